@@ -1,0 +1,192 @@
+"""softmax, log_softmax, logsumexp and the backward passes, in the float types."""
+
+import numpy as np
+import pytest
+import reference as ref
+from reference import BACKWARD, check_forward
+from samples import FLOATS, pick, random
+from scipy import special
+
+import pykernels as pk
+
+inf, nan = np.inf, np.nan
+every_float = pytest.mark.parametrize("dtype", FLOATS)
+# (shape, axis) for each algorithm: transposed short rows, plain rows, and a short and a long strided axis
+PATHS = pick([((37, 5), 1), ((19, 32), 1), ((9, 83), 1), ((9, 4500), 1), ((7, 83), 0), ((900, 19), 0)],
+             [((19, 5), 1), ((9, 83), 1), ((7, 19), 0)])  # fmt: skip
+LONG_PATHS = [((2, 300_007), 1), ((300_007, 2), 0), ((3, 5000, 21), 1), ((700, 3, 401), (0, 2))]
+every_path = pytest.mark.parametrize(("shape", "axis"), PATHS, ids=str)
+
+
+def check_backward(x, axis):
+    grad = random(x.shape, x.dtype, seed=1)
+    for name, forward in BACKWARD.items():
+        y = getattr(pk, forward)(x, axis)
+        got = getattr(pk, name)(grad, y, axis)
+        assert got.dtype == x.dtype
+        ref.assert_row_result(name, got, *ref.backward(name, grad, y, axis))
+
+
+@every_float
+@pytest.mark.parametrize("axis", [-1, 0])
+def test_every_length(dtype, axis):
+    for n in pick([*range(1, 131), 255, 256, 257, 511, 513, 1023, 1025, 4097], [1, 2, 7, 32, 83]):
+        x = random((19, n) if axis else (n, 19), dtype, seed=n)
+        check_forward(x, axis=axis)
+        check_backward(x, axis)
+
+
+@pytest.mark.parametrize("dtype", ["float32", "float64"])
+@every_path
+def test_any_spread_and_offset(dtype, shape, axis):
+    for spread, offset in pick([(1e-3, 0), (30, 0), (300, 0), (1, 1e4), (1, -1e4), (1e30, 0)], [(30, -1e4)]):
+        check_forward(random(shape, dtype, spread=spread) + offset, axis=axis)
+
+
+@pytest.mark.big
+@pytest.mark.parametrize(("shape", "axis"), LONG_PATHS, ids=str)
+def test_long_axes(shape, axis):
+    x = random(shape)
+    check_forward(x, axis=axis)
+    check_forward(np.sort(x, None).reshape(shape), axis=axis, scale=0.3, mask=random(shape, "bool"))
+    check_backward(x, axis)
+    check_forward(x.astype("float16"), axis=axis)
+
+
+@pytest.mark.big
+def test_long_rows_of_equal_terms():
+    """Rounding errors of equal terms add up instead of cancelling."""
+    for dtype in ("float32", "float64"):
+        for length in (5000, 262_144, 262_145):
+            x = np.full(length, -0.1, dtype)
+            x[length // 3] = 0
+            check_forward(x)
+
+
+@pytest.mark.big
+def test_sum_does_not_stall_along_a_long_first_axis():
+    x = np.ones((20_000_000, 2), np.float32)
+    pk.softmax(x, axis=0, out=x)
+    ref.assert_within(np.array([x.min(), x.max()]), [5e-8, 5e-8], 8 * np.finfo(np.float32).eps * 5e-8)
+
+
+@pytest.mark.parametrize("axis", [0, 1, -2, 3, (0, 1), (2, 3), (3, 0), (1, -1), (0, 1, 2, 3), None], ids=str)
+def test_axes(axis):
+    x = random((3, 4, 5, 7))
+    check_forward(x, axis=axis)
+    check_backward(x, axis)
+    kept = pk.logsumexp(x, axis, keepdims=True)
+    ref.assert_equal(kept, np.reshape(pk.logsumexp(x, axis), x.sum(axis, keepdims=True).shape))
+
+
+@every_path
+def test_scale(shape, axis):
+    x = random(shape) + 100
+    per_row = random(x.sum(axis, keepdims=True).shape, "float64", seed=1)
+    for scale in (0.125, 0.3, 7, -0.7, 0, np.float64(1.1), per_row):
+        check_forward(x, axis=axis, scale=scale)
+
+
+@every_float
+@every_path
+def test_masks(dtype, shape, axis):
+    x, keep = random(shape, dtype), random(shape, "bool", seed=1)
+    added = np.where(keep, random(shape, seed=2), -inf).astype(dtype)
+    integers = [keep * np.uint8(255), keep * np.int32(-256), keep * np.int64(2**40)]
+    for mask in pick([keep, keep[0], keep[:, :1], *integers, added, added[0], added[:, :1]], [keep[0], added]):
+        check_forward(x, axis=axis, scale=0.5, mask=mask)
+
+
+@every_path
+def test_dropped_entries_take_no_part(shape, axis):
+    keep = random(shape, "bool")
+    for mask in (keep, np.where(keep, 0, -inf).astype("float32")):
+        for poison in pick([nan, inf, 1e30], [nan]):
+            check_forward(np.where(keep, random(shape), np.float32(poison)), axis=axis, mask=mask)
+        check_forward(random(shape), axis=axis, mask=mask, scale=-2)
+
+
+@every_float
+def test_causal(dtype):
+    for shape in pick([(1, 1), (5, 5), (2, 3, 19, 19), (1, 83), (7, 83), (40, 6), (2, 130, 130)], [(2, 7, 37), (9, 4)]):
+        x = random(shape, dtype)
+        check_forward(x, causal=True)
+        x[..., ~np.tri(*shape[-2:], shape[-1] - shape[-2], bool)] = nan
+        check_forward(np.asfortranarray(x), causal=True, scale=0.3, mask=random(shape[-1], "bool"))
+
+
+@pytest.mark.parametrize("dtype", ["float32", "float64", "float16"])
+@pytest.mark.parametrize(("shape", "axis"), PATHS + pick([((8, 270_000), 1)], []), ids=str)
+def test_special_rows_spoil_only_themselves(dtype, shape, axis):
+    x = random(shape, dtype)
+    rows = np.moveaxis(x, axis, -1)
+    rows[0, 0] = rows[1, -1] = nan
+    rows[2, 0] = rows[3, -1] = inf
+    rows[4] = rows[5, :-1] = rows[6, 1] = -inf
+    check_forward(x, axis=axis)
+
+
+@every_path
+def test_nothing_kept_differs_from_all_minus_infinity(shape, axis):
+    x, mask = np.full(shape, -inf, np.float32), np.zeros(shape, bool)
+    ref.assert_equal(pk.softmax(x, axis, mask=mask), np.zeros_like(x))
+    ref.assert_equal(pk.log_softmax(x, axis, mask=mask), x)
+    ref.assert_equal(pk.logsumexp(x, axis, mask=mask), x.max(axis))
+    for function in (pk.softmax, pk.log_softmax):
+        assert np.isnan(function(x, axis)).all() and np.isnan(function(x, axis, mask=~mask)).all()
+
+
+def test_logsumexp_has_scipys_special_values():
+    x = np.float32([[inf, 1], [inf, inf], [inf, -inf], [-inf, -inf], [-inf, 2], [nan, 1], [nan, inf], [nan, -inf]])
+    for padding in (0, 81):
+        padded = np.pad(x, [(0, 0), (padding, 0)], constant_values=-inf)
+        ref.assert_equal(pk.logsumexp(padded), ref.quiet(special.logsumexp)(x, axis=-1))
+
+
+@pytest.mark.parametrize(
+    ("name", "x", "options", "expected"),
+    [
+        ("softmax", [-inf] * 4096 + [1, 2], {}, [0] * 4096 + [0.26894142, 0.73105858]),
+        ("softmax", [1, 1, 100], {"mask": [True, True, False]}, [0.5, 0.5, 0]),
+        ("softmax", [3e38, -3e38, 3e38], {}, [0.5, 0, 0.5]),
+        ("log_softmax", [17, 0], {}, [-4.1399376e-8, -17]),
+        ("log_softmax", [17, 0] + [-inf] * 81, {}, [-4.1399376e-8, -17] + [-inf] * 81),
+    ],
+)
+def test_known_values(name, x, options, expected):
+    for rows in (1, pick(19, 2)):
+        got = getattr(pk, name)(np.tile(np.float32(x), (rows, 1)), **options)
+        exact = np.tile(expected, (rows, 1))
+        ref.assert_within(got, exact, 8 * np.finfo(np.float32).eps * np.abs(exact))
+
+
+def test_empty():
+    for shape in [(10, 0), (0, 10), (0,)]:
+        x = np.empty(shape, np.float32)
+        for got in (pk.softmax(x), pk.log_softmax(x), pk.softmax_backward(x, x), pk.log_softmax_backward(x, x)):
+            ref.assert_equal(got, x)
+        ref.assert_equal(pk.logsumexp(x), np.full(shape[:-1], -inf, np.float32))
+
+
+@pytest.mark.parametrize(
+    ("source", "result"),
+    [("int8", None), ("uint16", None), ("int32", None), ("float16", "float32"), ("float32", "float64")],
+)
+def test_result_types(source, result):
+    x = np.abs(random((5, 83))).astype(source)
+    dtype = result or ("float64" if source == "int32" else "float32")
+    for name, expected in ref.softmax_family(x.astype(dtype)).items():
+        got = getattr(pk, name)(x, dtype=result)
+        assert got.dtype == dtype
+        ref.assert_row_result(name, got, *expected)
+
+
+@pytest.mark.parametrize("name", BACKWARD)
+@pytest.mark.parametrize("axis", [0, 1, None])
+def test_backward_is_the_numerical_derivative(name, axis):
+    forward, step = getattr(special, BACKWARD[name]), 1e-5
+    x, grad = (random(pick((3, 37), (2, 3)), "float64", seed) for seed in (0, 1))
+    nudges = step * np.eye(x.size).reshape(-1, *x.shape)
+    slopes = [np.sum(grad * (forward(x + d, axis) - forward(x - d, axis))) / (2 * step) for d in nudges]
+    got = getattr(pk, name)(grad, getattr(pk, BACKWARD[name])(x, axis), axis)
+    np.testing.assert_allclose(got.ravel(), slopes, atol=1e-7, rtol=1e-7)
