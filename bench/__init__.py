@@ -1,0 +1,1 @@
+"""Speed and accuracy of pykernels beside its peers. `python -m bench --help` lists the commands."""

@@ -1,0 +1,198 @@
+"""How each library does a case. A runner raises KeyError or NotImplementedError for work it lacks.
+
+Each takes (case, inputs, out, threads) and returns the call to time, which leaves its result in
+`out` or returns it. Set-up (graphs, primitives, compilation) stays outside the timing, in the
+peers' favour.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from functools import cache, partial
+from typing import Any
+
+import numpy as np
+
+from .cases import Q_IN, Q_OTHER, Q_OUT, Q_PROB, Case
+from .formulas import numpy_call
+from .onednn import OneDNN
+from .timing import Call
+
+Arrays = list[np.ndarray]
+
+
+def per_channel(case: Case, inputs: Arrays) -> tuple[str, Arrays]:
+    """Spell bias_add as the broadcast add that peers offer."""
+    if case.op == "bias_add":
+        return "add", [inputs[0], inputs[1].reshape(1, -1, 1, 1)]
+    return case.op, inputs
+
+
+def floats_only(case: Case) -> None:
+    if case.dtype == "quint8":
+        raise NotImplementedError
+
+
+def pykernels(case: Case, inputs: Arrays, out: np.ndarray, threads: int) -> Call:
+    import pykernels as pk
+
+    operands: list[Any] = inputs
+    options = {**case.options, "out": out}
+    function: Callable[..., Any]
+    if case.dtype == "quint8":
+        types = [pk.QuantType(np.uint8, *q) for q in (Q_IN, Q_OTHER)]
+        operands = list(map(pk.QuantizedArray, inputs, types))
+        options["out"] = pk.QuantizedArray(out, pk.QuantType(np.uint8, *(Q_OUT if case.op == "add" else Q_PROB)))
+    if case.dtype == "float16" and case.op == "gelu":
+        options["upcast"] = True
+    if case.op == "gelu_tanh":
+        function = partial(pk.gelu, approximate="tanh")
+    elif case.op == "bias_gelu":
+        function = pk.fuse(lambda x, bias: pk.gelu(x + bias))
+    elif case.op == "swiglu":
+        function = pk.fuse(lambda gate, up: pk.silu(gate) * up)
+    else:
+        function = getattr(pk, case.op)
+    return partial(function, *operands, **options)
+
+
+def numpy(case: Case, inputs: Arrays, out: np.ndarray, threads: int) -> Call:
+    floats_only(case)
+    return numpy_call(*per_channel(case, inputs), out, **case.options)
+
+
+def torch(case: Case, inputs: Arrays, out: np.ndarray, threads: int) -> Call:
+    import torch as t
+
+    floats_only(case)
+    t.set_num_threads(threads)
+    t.set_grad_enabled(False)
+    op, inputs = per_channel(case, inputs)
+    o, axis, nn, f = t.from_numpy(out), case.options.get("axis", -1), t._C._nn, t.nn.functional
+    direct = {name: getattr(t, name) for name in "sigmoid tanh exp log add multiply maximum divide greater".split()}
+    direct |= {"power": t.pow, "gelu": nn.gelu, "softplus": nn.softplus, "elu": nn.elu, "hardswish": nn.hardswish}
+    direct |= {"silu": nn.silu, "mish": nn.mish, "gelu_tanh": partial(nn.gelu, approximate="tanh")}
+    tensors = [t.from_numpy(x) for x in inputs]
+    if op in direct:
+        return partial(direct[op], *tensors, out=o)
+    formulas: dict[str, Callable[..., Any]] = {
+        "relu": lambda x: t.clamp_min(x, 0, out=o),
+        "softmax": lambda x: t._softmax(x, axis, False, out=o),
+        "log_softmax": lambda x: t._log_softmax(x, axis, False, out=o),
+        "softmax_backward": lambda g, y: t._softmax_backward_data(g, y, axis, g.dtype, grad_input=o),
+        "squared_difference": lambda a, b: t.sub(a, b, out=o).square_(),
+        "prelu": lambda x, slope: t.prelu(x, slope.view(-1)),
+        "bias_gelu": lambda x, bias: nn.gelu_(t.add(x, bias, out=o)),
+        "swiglu": lambda gate, up: nn.silu(gate, out=o).mul_(up),
+        "layer_norm": lambda x, w, b: f.layer_norm(x, w.shape, w, b),
+        "rms_norm": lambda x, w: f.rms_norm(x, w.shape, w, 1e-5),
+    }
+    return partial(formulas[op], *tensors)
+
+
+def onnxruntime(case: Case, inputs: Arrays, out: np.ndarray, threads: int) -> Call:
+    import onnxruntime as ort
+    from onnx import helper, numpy_helper
+
+    op, inputs = per_channel(case, inputs)
+    names, constants = ["a", "b", "c"][: len(inputs)], []
+    axis = case.options.get("axis", -1)
+
+    def node(kind: str, sources: list[str] = names, result: str = "y", **attributes: Any) -> Any:
+        return helper.make_node(kind, sources, [result], **attributes)
+
+    if case.dtype == "quint8":
+        for name, (scale, zero) in {"a": Q_IN, "b": Q_OTHER, "y": Q_OUT if op == "add" else Q_PROB}.items():
+            constants += [
+                numpy_helper.from_array(np.float32(scale), name + "s"),
+                numpy_helper.from_array(np.uint8(zero), name + "z"),
+            ]
+        sources = [name + part for name in names for part in ("", "s", "z")] + ["ys", "yz"]
+        attributes = {"axis": axis, "opset": 13} if op == "softmax" else {}
+        nodes = [node("QLinear" + op.title(), sources, domain="com.microsoft", **attributes)]
+    else:
+        plain = {name: name.title() for name in "relu sigmoid tanh gelu softplus elu mish exp log add greater".split()}
+        plain |= {"hardswish": "HardSwish", "multiply": "Mul", "maximum": "Max", "divide": "Div", "power": "Pow"}
+        plain |= {"prelu": "PRelu", "layer_norm": "LayerNormalization", "rms_norm": "RMSNormalization"}
+        silu = partial(node, "QuickGelu", ["a"], domain="com.microsoft", alpha=1.0)
+        nodes = [node(plain[op])] if op in plain else {
+            "gelu_tanh": [node("Gelu", approximate="tanh")],
+            "silu": [silu()],
+            "softmax": [node("Softmax", axis=axis)],
+            "log_softmax": [node("LogSoftmax", axis=axis)],
+            "squared_difference": [node("Sub", result="d"), node("Mul", ["d", "d"])],
+            "bias_gelu": [node("BiasGelu", domain="com.microsoft")],
+            "swiglu": [silu("s"), node("Mul", ["s", "b"])],
+        }[op]  # fmt: skip
+
+    def info(name: str, array: np.ndarray) -> Any:
+        return helper.make_tensor_value_info(name, helper.np_dtype_to_tensor_dtype(array.dtype), array.shape)
+
+    graph = helper.make_graph(nodes, op, list(map(info, names, inputs)), [info("y", out)], constants)
+    opsets = [helper.make_opsetid("", 23), helper.make_opsetid("com.microsoft", 1)]
+    options = ort.SessionOptions()
+    options.intra_op_num_threads, options.log_severity_level = threads, 3
+    session = ort.InferenceSession(
+        helper.make_model(graph, opset_imports=opsets, ir_version=11).SerializeToString(), options
+    )
+    binding = session.io_binding()
+    for name, array in zip(names, inputs, strict=True):
+        binding.bind_cpu_input(name, array)
+    binding.bind_output("y", "cpu", 0, out.dtype.type, out.shape, out.ctypes.data)
+
+    def call(keep_alive: object = (inputs, out)) -> None:  # the binding holds only their addresses
+        session.run_with_iobinding(binding)
+
+    return call
+
+
+def jax(case: Case, inputs: Arrays, out: np.ndarray, threads: int) -> Call:
+    import jax as j
+
+    floats_only(case)
+    j.config.update("jax_enable_x64", case.dtype == "float64")
+    op, inputs = per_channel(case, inputs)
+    axis, nn, jnp = case.options.get("axis", -1), j.nn, j.numpy
+    formulas = {name: getattr(nn, name) for name in "relu sigmoid silu softplus elu mish".split()}
+    formulas |= {name: getattr(jnp, name) for name in "tanh exp log add multiply maximum divide power greater".split()}
+    formulas |= {
+        "hardswish": nn.hard_swish,
+        "gelu": partial(nn.gelu, approximate=False),
+        "gelu_tanh": nn.gelu,
+        "softmax": partial(nn.softmax, axis=axis),
+        "log_softmax": partial(nn.log_softmax, axis=axis),
+        "softmax_backward": lambda g, y: y * (g - (g * y).sum(axis, keepdims=True)),
+        "squared_difference": lambda a, b: (a - b) ** 2,
+        "prelu": lambda x, slope: jnp.where(x > 0, x, x * slope),
+        "bias_gelu": lambda x, bias: nn.gelu(x + bias, approximate=False),
+        "swiglu": lambda gate, up: nn.silu(gate) * up,
+        "layer_norm": lambda x, w, b: nn.standardize(x) * w + b,
+        "rms_norm": lambda x, w: x * j.lax.rsqrt((x * x).mean(-1, keepdims=True) + 1e-5) * w,
+    }
+    formula, operands, result = formulas[op], [jnp.asarray(x) for x in inputs], [jnp.array(out)]
+    # Donating the last result is XLA's out=.
+    compiled = j.jit(lambda spent, *args: formula(*args), donate_argnums=0, keep_unused=True)
+
+    def call() -> Any:
+        result[0] = compiled(result[0], *operands).block_until_ready()
+        return result[0]
+
+    return call
+
+
+_onednn_library = cache(OneDNN)
+
+
+def onednn(case: Case, inputs: Arrays, out: np.ndarray, threads: int) -> Call:
+    floats_only(case)
+    call = _onednn_library().prepare(*per_channel(case, inputs), out, **case.options)
+    return lambda: call() or None
+
+
+def copy(case: Case, inputs: Arrays, out: np.ndarray, threads: int) -> Call:
+    """Not the case's work but its limit: moving as many bytes, on one thread."""
+    source = np.ones((sum(x.nbytes for x in inputs) + out.nbytes) // 2, np.uint8)
+    return partial(np.copyto, source.copy(), source)
+
+
+RUNNERS = {runner.__name__: runner for runner in (copy, numpy, torch, onnxruntime, jax, onednn, pykernels)}
