@@ -50,14 +50,16 @@ INIT
     echo "DEFAULT linux initrd=initrd clearcpuid=xsaves,xsavec,fsrm,pku console=ttyS2,115200 quiet" \
         "mitigations=off nokaslr cryptomgr.notests init_on_alloc=0 tsc=reliable no_timer_check" \
         "scsi_mod.scan=sync panic=-1 reboot=triple" >cd/isolinux.cfg
-    xorriso -as mkisofs -quiet -b isolinux.bin -no-emul-boot -boot-load-size 4 -boot-info-table -o boot.iso cd 2>/dev/null
+    xorriso -as mkisofs -quiet -b isolinux.bin -no-emul-boot -boot-load-size 4 -boot-info-table \
+        -o boot.iso cd 2>/dev/null
 }
 
 make_root_disk() {
     mkdir -p root/{bin,checkout,dev,proc,sys,tmp}
     python3 -m pip install -q --no-compile --no-warn-conflicts --python-version 3.11 --only-binary :all: \
         --target root/usr/lib/python3/dist-packages numpy scipy mpmath hypothesis ml_dtypes threadpoolctl pytest
-    local programs=(/usr/bin/python3.11 /usr/lib/x86_64-linux-gnu/lib{gomp.so.1,stdc++.so.6,pthread.so.0,dl.so.2,rt.so.1})
+    local programs=(/usr/bin/python3.11)
+    programs+=(/usr/lib/x86_64-linux-gnu/lib{gomp.so.1,stdc++.so.6,pthread.so.0,dl.so.2,rt.so.1})
     ldd "${programs[@]}" /usr/lib/python3.11/lib-dynload/*.so | grep -o '/[^ ]* (' | tr -d ' (' | sort -u |
         xargs cp -rL --parents -t root "${programs[@]}" /usr/lib/python3.11
     cp /bin/busybox root/bin/sh
@@ -77,6 +79,8 @@ tar -C "$checkout" -c --exclude=__pycache__ --exclude='*.c' pykernels tests pypr
 precompile guest
 {
     echo 'cd /checkout; export HOME=/tmp LANG=C.UTF-8 PYTHONUNBUFFERED=1'
+    # pytest would compile the tests and all of hypothesis again to rewrite their asserts, which takes minutes.
+    echo 'export PYTEST_DISABLE_PLUGIN_AUTOLOAD=1 PYTEST_ADDOPTS=--assert=plain'
     for name in "${!PYKERNELS_@}" "${!OMP_@}"; do echo "export $name=${!name@Q}"; done
     echo "exec /usr/bin/python3.11 ${*@Q}"
 } >guest/checkout/command
