@@ -1,0 +1,94 @@
+# Loads widen to `real` and stores narrow from it. `kind` is a constant wherever these are inlined.
+from libc.stdint cimport uint64_t
+
+
+cdef enum Kind:
+    NOTHING
+    REAL
+    UNIFORM    # a real that is the same along a row, held in a register
+    FLOAT16
+    BFLOAT16
+    UINT8
+    INT8
+    UINT16
+    INT16
+    LOW8       # results only: the low bits of each lane
+    LOW16
+    CHECK      # results only: nothing is stored, and a lane that is not zero raises the alarm
+
+ctypedef vec (*Formula)(const vec* x) noexcept nogil
+
+
+cdef inline Kind kind_of(uint64_t kinds, int argument) noexcept nogil:
+    return <Kind>((kinds >> (4 * argument)) & 15)
+
+
+cdef inline Py_ssize_t size_of(Kind kind) noexcept nogil:
+    if kind == UINT8 or kind == INT8 or kind == LOW8:
+        return 1
+    return sizeof(real) if kind == REAL or kind == UNIFORM else 2
+
+
+cdef inline vec load_as(Kind kind, const char* p) noexcept nogil:
+    if kind == FLOAT16:
+        return load_half(p)
+    if kind == BFLOAT16:
+        return from_bits(widen_u16(p) << 16)
+    if kind == UINT8:
+        return to_real(widen_u8(p))
+    if kind == INT8:
+        return to_real(widen_i8(p))
+    if kind == UINT16:
+        return to_real(widen_u16(p))
+    if kind == INT16:
+        return to_real(widen_i16(p))
+    return load(p)
+
+
+cdef inline ivec bfloat16_bits(vec x) noexcept nogil:
+    cdef ivec word = bits(select(equal(x, x), x, splat(NAN)))
+    return (word + isplat(0x7fff) + ((word >> 16) & isplat(1))) >> 16
+
+
+cdef inline void store_as(Kind kind, char* p, vec x) noexcept nogil:
+    if kind == FLOAT16:
+        store_half(p, x)
+    elif kind == BFLOAT16:
+        narrow16(p, bfloat16_bits(x))
+    elif kind == LOW8:
+        narrow8(p, bits(x))
+    elif kind == LOW16:
+        narrow16(p, bits(x))
+    elif kind == REAL:
+        store(p, x)
+
+
+cdef inline vec load_some(Kind kind, const char* p, Py_ssize_t count) noexcept nogil:
+    cdef vec padded
+    if count == LANES:
+        return load_as(kind, p)
+    if kind == REAL:
+        return load_first(p, count)
+    padded = splat(0)
+    copy_few(&padded, p, count * size_of(kind))
+    return load_as(kind, <const char*>&padded)
+
+
+cdef inline void store_some(Kind kind, char* p, vec x, Py_ssize_t count) noexcept nogil:
+    cdef vec padded
+    if count == LANES:
+        store_as(kind, p, x)
+    elif kind == REAL:
+        store_first(p, x, count)
+    else:
+        store_as(kind, <char*>&padded, x)
+        copy_few(p, &padded, count * size_of(kind))
+
+
+cdef inline void prefetch_ahead(const char** ahead, Py_ssize_t offset, Py_ssize_t stride) noexcept nogil:
+    # The cache lines under four vectors that are `stride` apart.
+    cdef int k
+    for k in range(4):
+        if k * sizeof(vec) % 64 == 0:
+            prefetch(ahead[0] + offset + k * stride)
+            prefetch(ahead[1] + offset + k * stride)

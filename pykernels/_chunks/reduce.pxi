@@ -1,0 +1,134 @@
+# The reducing loop. A row is walked a vector at a time and its lanes are folded at the end; columns are walked
+# LANES at once, and need no folding. All arguments but `call` are constants.
+
+ctypedef Pair (*Terms)(const vec* x) noexcept nogil
+
+cdef enum:
+    BLOCK = 8  # additions after which a block's sum moves into the compensated total
+
+
+cdef struct Sum:
+    vec block
+    vec total
+    vec lost  # what rounding took from `total`
+
+
+cdef inline vec combine(vec a, vec b, bint is_max) noexcept nogil:
+    return larger(a, b) if is_max else a + b
+
+
+cdef inline void close_block(Sum* s) noexcept nogil:
+    # Knuth's two-sum, so that the error does not grow with the length.
+    cdef vec total = s.total + s.block
+    cdef vec part = total - s.total
+    s.lost = s.lost + ((s.total - (total - part)) + (s.block - part))
+    s.total, s.block = total, splat(0)
+
+
+cdef inline vec settle(const Sum* s) noexcept nogil:
+    return s.total + (s.block + keep(equal(s.lost, s.lost), s.lost))
+
+
+cdef inline Pair terms_at(
+    Terms terms, vec* x, const char** source, const Py_ssize_t* stride, Py_ssize_t at, int streams, Py_ssize_t count
+) noexcept nogil:
+    cdef int k
+    for k in range(streams):
+        x[k] = load_some(REAL, source[k] + at * stride[k], count)
+    return terms(x)
+
+
+cdef inline void reduce_one(
+    const Call* call, Py_ssize_t line, bint columns,
+    Terms terms, int streams, int arity, bint is_max, int sums, bint stores, bint costly,
+) noexcept nogil:
+    # One row, or up to LANES columns. The first `streams` arguments run along the line; the rest have a value a line.
+    cdef vec[MAX_ARGUMENTS] x
+    cdef const char* source[MAX_ARGUMENTS]
+    cdef const char* ahead[2]
+    cdef Py_ssize_t[MAX_ARGUMENTS] stride
+    cdef Py_ssize_t lanes = min(call.width - line, <Py_ssize_t>LANES) if columns else LANES
+    cdef Py_ssize_t length = call.width if columns or call.limits == NULL else <Py_ssize_t>call.limits[line]
+    cdef Py_ssize_t vectors = call.rows if columns else <size_t>(length + LANES - 1) // LANES
+    cdef Py_ssize_t full = (vectors if lanes == LANES else 0) if columns else <size_t>length // LANES
+    cdef Py_ssize_t out_stride = call.out.pitch if columns else sizeof(vec)
+    cdef char* out = call.out.data + line * (sizeof(real) if columns else call.out.pitch)
+    cdef vec neutral = splat(-INFINITY if is_max else 0)
+    cdef Sum first, second
+    cdef Pair a, b, c, d
+    cdef Py_ssize_t at = 0, count, stop
+    cdef int k
+
+    for k in range(arity):
+        source[k] = call.arg[k].data + line * (call.arg[k].step * sizeof(real) if columns else call.arg[k].pitch)
+        stride[k] = call.arg[k].pitch if columns else sizeof(vec)
+        if k >= streams:
+            x[k] = load_some(REAL, source[k], lanes) if columns and call.arg[k].step else splat((<real*>source[k])[0])
+    for k in range(2):
+        ahead[k] = call.ahead[k].data + line * (sizeof(real) if columns else call.ahead[k].pitch)
+    first.block = second.block = neutral
+    first.total = first.lost = second.total = second.lost = splat(0)
+
+    while True:
+        stop = full if is_max else min(at + 4 * BLOCK, full)
+        while at + 4 <= stop:
+            a = terms_at(terms, x, source, stride, at, streams, LANES)
+            b = terms_at(terms, x, source, stride, at + 1, streams, LANES)
+            c = terms_at(terms, x, source, stride, at + 2, streams, LANES)
+            d = terms_at(terms, x, source, stride, at + 3, streams, LANES)
+            if costly and not columns:
+                prefetch_ahead(ahead, at * sizeof(vec), sizeof(vec))
+            elif costly:
+                for k in range(4):
+                    prefetch(ahead[line // LANES & 1] + (at + k) * call.ahead[line // LANES & 1].pitch)
+            if stores:
+                store(out + at * out_stride, a.first)
+                store(out + (at + 1) * out_stride, b.first)
+                store(out + (at + 2) * out_stride, c.first)
+                store(out + (at + 3) * out_stride, d.first)
+            first.block = combine(
+                first.block, combine(combine(a.first, b.first, is_max), combine(c.first, d.first, is_max), is_max), is_max
+            )
+            second.block = second.block + ((a.second + b.second) + (c.second + d.second))
+            at += 4
+        stop = min(at + 4, vectors) if at + 4 > full else at
+        while at < stop:
+            count = lanes if columns else min(length - at * LANES, <Py_ssize_t>LANES)
+            a = terms_at(terms, x, source, stride, at, streams, count)
+            if stores:
+                store_some(REAL, out + at * out_stride, a.first, count)
+            if count < LANES and not columns:
+                a = pair(select(first_lanes(count), a.first, neutral), keep(first_lanes(count), a.second))
+            first.block, second.block = combine(first.block, a.first, is_max), second.block + a.second
+            at += 1
+        if at == vectors:
+            break
+        if not is_max:
+            close_block(&first)
+            close_block(&second)
+
+    a = pair(first.block if is_max else settle(&first), settle(&second))
+    for k in range(sums):
+        if columns:
+            store_some(REAL, call.totals[k] + line * sizeof(real), a.second if k else a.first, lanes)
+        else:
+            (<real*>call.totals[k])[line] = max_lanes(a.first) if is_max else sum_lanes(a.second if k else a.first)
+    if stores and not columns:  # what takes no part is stored as the neutral value
+        while length < call.width:
+            count = min(call.width - length, <Py_ssize_t>LANES)
+            store_some(REAL, out + length * sizeof(real), neutral, count)
+            length += count
+
+
+cdef inline int reduce_lines(
+    const Call* call, Terms terms, int streams, int arity, bint is_max, int sums, bint stores, bint costly
+) noexcept nogil:
+    cdef Py_ssize_t line = 0
+    if call.columns:
+        while line < call.width:
+            reduce_one(call, line, True, terms, streams, arity, is_max, sums, stores, costly)
+            line += LANES
+    else:
+        for line in range(call.rows):
+            reduce_one(call, line, False, terms, streams, arity, is_max, sums, stores, costly)
+    return 0

@@ -1,0 +1,133 @@
+"""The list of chunk kernels. The build makes one kernel of each row for each target, and programs look rows up.
+
+This file imports nothing of the package, because setup.py runs it.
+"""
+
+from __future__ import annotations
+
+from typing import NamedTuple
+
+SIGNED = ("int8", "int16", "int32", "int64")
+UNSIGNED = ("uint8", "uint16", "uint32", "uint64")
+HALVES = ("float16", "bfloat16")
+SMALL = ("uint8", "int8", "uint16", "int16")
+COMPARISONS = ("is_equal", "is_not_equal", "is_less", "is_less_equal")
+
+
+class Row(NamedTuple):
+    """A formula from _math on these argument types.
+
+    In the float modules `v` is the module's own type, and `u` is that type held in a register: a parameter, or a
+    value that is the same along a row. As results, `low8` and `low16` are integers left in each lane's low bits.
+    """
+
+    name: str
+    arguments: tuple[str, ...]
+    result: str
+    cost: int = 2  # vector operations, roughly: it decides when to use threads and tables
+    flush: bool = False  # runs with subnormals as zero, which the error bound allows and which is never slow
+    shortcut: str = ""  # "formula guard": a cheaper formula with the same bits, for where the guard is clear
+    reduces: str = ""  # "max", "sum" or "sums" (two at once); the result is "v" if the terms are stored too
+
+
+def real_rows(single: bool) -> list[Row]:
+    """The kernels of the float32 module, or of the float64 one."""
+
+    def row(name: str, arguments: str, cost: int = 2, result: str = "v", **options: bool | str) -> Row:
+        return Row(name, tuple(arguments), result, cost, **options)  # type: ignore[arg-type]
+
+    rows = [
+        *(row(name, "v") for name in ("identity", "absolute", "square", "relu", "rint", "negative")),
+        row("root", "v", 8),
+        row("linear", "vuu", 3),
+        row("clamp", "vuu"),
+        row("leaky_relu", "vu", 4),
+        row("hardsigmoid", "vuu", 5),
+        row("hardswish", "v", 5, flush=True),
+        row("elu", "vu", 15, flush=True),
+        row("sigmoid", "v", 15, flush=True),
+        row("tanh", "v", 15, flush=True),
+        row("scaled_tanh", "vuu", 19),
+        row("softplus", "v", 25, flush=True),
+        row("scaled_softplus", "vu", 30),
+        row("silu", "v", 18, flush=True),
+        row("swish", "vu", 22),
+        row("mish", "v", 22, flush=True),
+        row("gelu", "v", 28, flush=True),
+        row("gelu_tanh", "v", 21, flush=True),
+        row("exp", "v", 16, flush=True),
+        row("erf", "v", 25, flush=True),
+        row("log", "v", 18, shortcut="log_normal not_positive_normal"),
+        row("power", "vv", 65, shortcut="power_normal power_is_special"),
+        *(row(name, kinds) for name in ("add", "subtract", "multiply", "maximum", "minimum") for kinds in ("vv", "vu")),
+        *(row(name, "vv", 3) for name in ("squared_difference", "prelu")),
+        row("prelu", "vu", 3),
+        row("divide", "vv", 6),
+        row("divide_floor", "vv", 20),
+        row("divide_trunc", "vv", 12),
+        row("where", "vvv"),
+        *(row(name, "vvu", result=result) for name in COMPARISONS for result in ("v", "low8")),
+        # Along an axis.
+        row("identity", "v", 1, "", reduces="max"),
+        row("identity", "v", 1, "v", reduces="max"),
+        row("identity", "v", 1, "", reduces="sum"),
+        row("multiply", "vv", 2, "", reduces="sum"),
+        row("square", "v", 2, "", reduces="sum"),
+        row("moments", "v", 3, "", reduces="sums"),
+        row("moments_about", "vu", 4, "v", reduces="sums"),
+        row("exp_gap", "vu", 14, "v", reduces="sum"),
+        row("exp_scaled_gap", "vuuu", 16, "v", reduces="sum"),
+        row("exp_others", "vu", 18, "", reduces="sums"),
+        row("exp_scaled_others", "vuuu", 20, "", reduces="sums"),
+        row("is_not_finite", "v", result="check"),
+        row("is_unreliable", "vv", result="check"),
+        row("log_total", "vv", 9),
+        row("spread", "vvvv"),
+        row("inverse_root", "v", 9),
+        row("inverse_binade", "v", 8),
+        row("add_mask", "vvv", 3),
+        row("drop_unless", "vv"),
+        *(row("log_share", kinds) for kinds in ("vvvv", "vuuu")),
+        *(row("softmax_gradient", kinds) for kinds in ("vvv", "vvu")),
+        row("log_softmax_gradient", "vvv", 17),
+        *(row("standardize_affine", kinds, 3) for kinds in ("vvvvv", "vvvuu")),
+        *(row("rescale", kinds) for kinds in ("vvv", "vvu")),
+    ]
+    if not single:
+        return rows
+    # Narrow types have their own kernel where the formula is too cheap to hide separate conversions.
+    for half in HALVES:
+        rows += [Row("identity", (half,), "v"), Row("identity", ("v",), half), Row("relu", (half,), half)]
+        rows += [Row(name, (half, other), half, 4) for name in ("add", "multiply") for other in (half, "u")]
+        rows += [Row("multiply", tuple(kinds), half, 3) for kinds in ("vv", "vu")]
+    for small in SMALL:
+        rows += [Row("identity", (small,), "v"), Row("unpack", (small, "u", "u"), "v", 3)]
+    rows += [row("pack", kinds, 8, low) for kinds in ("vvvvv", "vuuuu") for low in ("low8", "low16")]
+    rows += [Row("pack_sum", (byte, byte, *"uuuuuu"), "low8", 10) for byte in ("uint8", "int8")]
+    return [*rows, Row("drop_unless", ("v", "uint8"), "v")]
+
+
+def scalar_rows() -> list[Row]:
+    """The kernels that are plain loops. Those that ignore the sign are listed for the unsigned types alone."""
+    integers, words = (*SIGNED, *UNSIGNED, "wide"), (*UNSIGNED, "wide")
+    rows = [Row(name, (t, t), t) for t in words for name in ("add", "subtract", "multiply", "squared_difference")]
+    rows += [Row("power", (t, t), t, 60) for t in words]
+    rows += [Row(name, (t, t, "uint8"), "uint8") for t in words for name in COMPARISONS[:2]]
+    rows += [Row(name, (t, t, "uint8"), "uint8") for t in integers for name in COMPARISONS[2:]]
+    rows += [Row(name, (t, t), t) for t in integers for name in ("maximum", "minimum")]
+    rows += [Row(name, (t, t), t, 4) for t in integers for name in ("add_saturated", "subtract_saturated")]
+    rows += [Row(name, (t, t), t, 20) for t in integers for name in ("divide_floor", "divide_trunc")]
+    rows += [Row("clamp", (t, t, t), t) for t in integers]
+    for t in (*SIGNED, "wide"):
+        rows += [Row("prelu", (t, t), t, 3), Row("absolute", (t,), t)]
+    rows += [Row("multiply_far", ("wide", "wide"), "wide", 60)]
+    rows += [Row("choose", (t, t, "uint8"), t) for t in UNSIGNED]
+    rows += [Row("swap_bytes", (t,), t) for t in UNSIGNED[1:]]
+    rows += [Row("identity", (t,), word) for t in integers for word in (*words, "float32", "float64")]
+    rows += [Row("round_double", ("float64",), t, 6) for t in integers]
+    rows += [Row("round_float", ("float32",), "int32", 6), Row("round_to_odd", ("float64",), "float32", 8)]
+    rows += [Row("identity", ("float32",), "float64"), Row("identity", ("float64",), "float32")]
+    return rows + [Row("look_up", (index, "uint64"), entry, 6) for index in UNSIGNED[:2] for entry in UNSIGNED]
+
+
+MODULES = {"float32": real_rows(True), "float64": real_rows(False), "scalar": scalar_rows()}

@@ -1,0 +1,130 @@
+# The activations. NaN goes through each, and an infinity gives the limit.
+
+cdef inline vec identity(vec x) noexcept nogil:
+    return x
+
+
+cdef inline vec square(vec x) noexcept nogil:
+    return x * x
+
+
+cdef inline vec linear(vec x, vec alpha, vec beta) noexcept nogil:
+    return fma(finite_where_zero(x, alpha), alpha, beta)
+
+
+cdef inline vec relu(vec x) noexcept nogil:
+    return larger(splat(0), x)
+
+
+cdef inline vec prelu(vec x, vec slope) noexcept nogil:
+    return select(less(splat(0), x), x, x * slope)
+
+
+cdef inline vec leaky_relu(vec x, vec alpha) noexcept nogil:
+    return prelu(larger(finite_where_zero(splat(-INFINITY), alpha), x), alpha)
+
+
+cdef inline vec elu(vec x, vec alpha) noexcept nogil:
+    return select(less(splat(0), x), x, alpha * expm1_nonpositive(x))
+
+
+cdef inline vec hardsigmoid(vec x, vec alpha, vec beta) noexcept nogil:
+    return clamp(linear(x, alpha, beta), splat(0), splat(1))
+
+
+cdef inline vec hardswish(vec x) noexcept nogil:
+    x = larger(splat(-3), x)
+    return x * cap(splat(1), (x + splat(3)) * splat(1.0 / 6.0))
+
+
+cdef inline vec scaled_tanh(vec x, vec alpha, vec beta) noexcept nogil:
+    return alpha * tanh(beta * finite_where_zero(x, beta))
+
+
+cdef inline vec softplus_excess(vec x) noexcept nogil:
+    # softplus(x) - max(x, 0)
+    return log1p_reduced(exp_nonpositive(-absolute(x), 0), True)
+
+
+cdef inline vec softplus(vec x) noexcept nogil:
+    return relu(x) + softplus_excess(x)
+
+
+cdef inline vec scaled_softplus(vec x, vec beta) noexcept nogil:
+    return keep(less(splat(0), beta * x), x) + softplus_excess(beta * x) / beta
+
+
+cdef inline vec saturation() noexcept nogil:
+    # Beyond this, e^-x is lost beside 1.
+    return by_width(18, 38)
+
+
+cdef inline vec sigmoid(vec x) noexcept nogil:
+    cdef Reduced z = reduce_by_ln2(-clamp(x, exp_floor(1), saturation()), BIAS)
+    return splat(1) / fma(exp_near_zero(z.r), power_of_two(z.shifted), splat(1))
+
+
+# x / (c + e^-z) is still a normal number after e^-z has overflowed. Far to the left, both x and e^-z are
+# therefore shrunk by 2^-GATE_SHIFT; c is lost there anyway.
+cdef enum:
+    GATE_SHIFT = 16
+
+
+cdef struct Gate:
+    vec numerator
+    vec denominator
+
+
+cdef inline vec gate_floor() noexcept nogil:
+    # Here the shrunk e^-z overflows, and the quotient is zero.
+    return exp_floor(1 + GATE_SHIFT)
+
+
+cdef inline Gate gate(vec x, vec z, double c) noexcept nogil:
+    # z is at least gate_floor(), and x is finite wherever z is negative.
+    cdef Gate g
+    cdef ivec shrink = bits(keep(less(z, splat(-64)), from_bits(isplat(<unsigned long long>GATE_SHIFT << FRACTION_BITS))))
+    cdef Reduced e = reduce_by_ln2(-cap(saturation(), z), BIAS)
+    g.numerator = from_bits(bits(x) - shrink)
+    g.denominator = fma(exp_near_zero(e.r), from_bits(bits(power_of_two(e.shifted)) - shrink), splat(c))
+    return g
+
+
+cdef inline vec times_sigmoid(vec x, vec z) noexcept nogil:
+    cdef Gate g = gate(x, z, 1)
+    return g.numerator / g.denominator
+
+
+cdef inline vec silu(vec x) noexcept nogil:
+    x = larger(gate_floor(), x)
+    return times_sigmoid(x, x)
+
+
+cdef inline vec swish(vec x, vec beta) noexcept nogil:
+    cdef vec z = beta * finite_where_zero(x, beta)
+    return select(less(z, gate_floor()), splat(0), times_sigmoid(x, z))
+
+
+cdef inline vec mish(vec x) noexcept nogil:
+    # tanh(softplus(x)) = 1 / (v + 1 / (4v)) with v = e^-x + 1/2.
+    x = larger(gate_floor(), x)
+    cdef Gate g = gate(x, x, 0.5)
+    return g.numerator / (g.denominator + splat(0.25) / g.denominator)
+
+
+cdef inline vec gelu_tanh(vec x) noexcept nogil:
+    # (1 + tanh u) / 2 = sigmoid(2u). The floor is where 2u reaches gate_floor().
+    cdef double slope = 1.5957691216057308  # sqrt(8 / pi)
+    x = larger(by_width(-10.518, -21.273), x)
+    return times_sigmoid(x, x * fma(x * x, splat(slope * 0.044715), splat(slope)))
+
+
+cdef inline vec gelu(vec x) noexcept nogil:
+    # max(x, 0) - a Phi(-a) with a = |x|, so that nothing cancels in the left tail. a^2 is never rounded on its
+    # way into the exponential. At the cap, the power of two is zero.
+    cdef vec a = cap(by_width(13.27, 37.66), absolute(x))
+    cdef vec shifted = fma(a * a, splat(-M_LOG2E / 2), rounder(BIAS))
+    cdef vec n = shifted - rounder(BIAS)
+    cdef vec r = fma(n, splat(2) * ln2_low(), fma_exact(a, a, n * (splat(2) * ln2_high())))
+    cdef vec divisor = fma(a, splat(2.5066282746310007) - gelu_ratio(a), splat(2))
+    return fma(fma(a * r, gauss_series(r), a) / divisor, -power_of_two(shifted), relu(x))

@@ -1,0 +1,91 @@
+# Two operands, comparisons, and the steps between real values and stored integers.
+
+cdef inline vec add(vec a, vec b) noexcept nogil:
+    return a + b
+
+
+cdef inline vec subtract(vec a, vec b) noexcept nogil:
+    return a - b
+
+
+cdef inline vec multiply(vec a, vec b) noexcept nogil:
+    return a * b
+
+
+cdef inline vec divide(vec a, vec b) noexcept nogil:
+    return a / b
+
+
+cdef inline vec negative(vec x) noexcept nogil:
+    return -x
+
+
+cdef inline vec squared_difference(vec a, vec b) noexcept nogil:
+    return (a - b) * (a - b)
+
+
+cdef inline vec maximum(vec a, vec b) noexcept nogil:
+    return select(not_equal(a, a), a, larger(a, b))
+
+
+cdef inline vec minimum(vec a, vec b) noexcept nogil:
+    return select(not_equal(a, a), a, smaller(a, b))
+
+
+cdef inline vec where(vec condition, vec a, vec b) noexcept nogil:
+    return select(equal(condition, splat(0)), b, a)
+
+
+cdef inline vec floor(vec x) noexcept nogil:
+    return rint(x) - keep(less(x, rint(x)), splat(1))
+
+
+cdef inline vec divide_trunc(vec a, vec b) noexcept nogil:
+    return with_sign_of(floor(absolute(a / b)), a / b)
+
+
+cdef inline vec divide_floor(vec a, vec b) noexcept nogil:
+    # The floor of the exact quotient, as NumPy's: one less where rounding lifted it to a whole number.
+    cdef vec whole = floor(a / b)
+    cdef vec remainder = select(equal(whole, splat(0)), a, fma_exact(-whole, b, a))
+    remainder = from_bits(bits(remainder) ^ (bits(b) & bits(splat(-0.0))))
+    whole = whole - keep(less(remainder, splat(0)), splat(1))
+    return select(equal(absolute(a), splat(INFINITY)), select(equal(b, splat(0)), whole, splat(NAN)), whole)
+
+
+# A comparison gives the bits of `yes`, or zero: the number 1, or a byte in the low bits.
+
+cdef inline vec is_equal(vec a, vec b, vec yes) noexcept nogil:
+    return keep(equal(a, b), yes)
+
+
+cdef inline vec is_not_equal(vec a, vec b, vec yes) noexcept nogil:
+    return keep(not_equal(a, b), yes)
+
+
+cdef inline vec is_less(vec a, vec b, vec yes) noexcept nogil:
+    return keep(less(a, b), yes)
+
+
+cdef inline vec is_less_equal(vec a, vec b, vec yes) noexcept nogil:
+    return keep(less_equal(a, b), yes)
+
+
+cdef inline vec unpack(vec stored, vec zero_point, vec scale) noexcept nogil:
+    return (stored - zero_point) * scale
+
+
+cdef inline vec to_steps(vec x, vec low, vec high, vec zero_point) noexcept nogil:
+    # The stored integer, in the low bits. The zero point is added after rounding: an odd one would move ties.
+    return from_bits(bits(cap(high, larger(low, x)) + rounder(0)) + bits(zero_point + rounder(0)))
+
+
+cdef inline vec pack(vec x, vec factor, vec low, vec high, vec zero_point) noexcept nogil:
+    x = x * factor
+    return to_steps(keep(equal(x, x), x), low, high, zero_point)
+
+
+cdef inline vec pack_sum(
+    vec a, vec b, vec a_factor, vec b_factor, vec offset, vec low, vec high, vec zero_point
+) noexcept nogil:
+    return to_steps(fma(a, a_factor, fma(b, b_factor, offset)), low, high, zero_point)

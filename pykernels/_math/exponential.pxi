@@ -1,0 +1,67 @@
+# e^x = 2^n e^r with n = round(x / ln 2), |r| <= ln2/2.
+
+cdef struct Reduced:
+    vec shifted  # n + rounder(offset)
+    vec n
+    vec r
+
+
+cdef inline Reduced reduce_by_ln2(vec x, int offset) noexcept nogil:
+    cdef Reduced z
+    z.shifted = fma(x, splat(M_LOG2E), rounder(offset))
+    z.n = z.shifted - rounder(offset)
+    z.r = fma(z.n, -ln2_low(), fma(z.n, -ln2_high(), x))
+    return z
+
+
+cdef inline vec exp_near_zero(vec r) noexcept nogil:
+    return fma(r, exp_series(r), splat(1))
+
+
+cdef inline vec expm1_near_zero(vec r) noexcept nogil:
+    return fma(r * r, expm1_series(r), r)
+
+
+cdef inline vec exp_floor(int lift) noexcept nogil:
+    # The x whose n + lift is -BIAS, so that the power of two is zero.
+    return splat(-(BIAS + lift) * M_LN2)
+
+
+cdef inline vec exp_in_range(vec x) noexcept nogil:
+    return clamp(x, exp_floor(0), splat((BIAS + 1.25) * M_LN2))
+
+
+cdef inline vec exp(vec x) noexcept nogil:
+    cdef Reduced z = reduce_by_ln2(exp_in_range(x), BIAS)
+    return ldexp(exp_near_zero(z.r), z.n, z.shifted)
+
+
+cdef inline vec exp_nonpositive(vec x, int lift) noexcept nogil:
+    # 2^lift e^x for x <= 0.
+    cdef Reduced z = reduce_by_ln2(larger(exp_floor(lift), x), BIAS + lift)
+    return exp_near_zero(z.r) * power_of_two(z.shifted)
+
+
+cdef inline vec expm1_nonpositive(vec x) noexcept nogil:
+    # 2^n (e^r - 1) + (2^n - 1). One word of ln 2 is enough: 2^n shrinks its error.
+    x = larger(by_width(-18, -38), x)
+    cdef vec shifted = fma(x, splat(M_LOG2E), rounder(BIAS))
+    cdef vec scale = power_of_two(shifted)
+    return fma(scale, expm1_near_zero(fma(shifted - rounder(BIAS), splat(-M_LN2), x)), scale - splat(1))
+
+
+cdef inline vec tanh(vec x) noexcept nogil:
+    # The addition theorem on x = n ln2/2 + r, where tanh(n ln2/2) = (2^n - 1) / (2^n + 1).
+    x = clamp(x, by_width(-10, -20), by_width(10, 20))
+    cdef vec shifted = fma(x, splat(2 * M_LOG2E), rounder(BIAS))
+    cdef vec r = fma(shifted - rounder(BIAS), splat(-M_LN2 / 2), x)
+    cdef vec square = r * r
+    cdef vec rest = fma(r * square, tanh_series(square), r)
+    cdef vec below = power_of_two(shifted) - splat(1)
+    cdef vec above = power_of_two(shifted) + splat(1)
+    return fma(rest, above, below) / fma(rest, below, above)
+
+
+cdef inline vec erf(vec x) noexcept nogil:
+    cdef vec size = smaller(by_width(4, 6), absolute(x))
+    return with_sign_of(absolute(expm1_nonpositive(-fma(size, erf_ratio(size), size))), x)

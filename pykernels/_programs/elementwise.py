@@ -1,0 +1,272 @@
+"""The elementwise operations: for each, its formula, its integer form and its rule for types."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from .._arrays.quantized import per_channel
+from .._arrays.types import FLOATS, RANGES, SIZES, Given, fractional, holding, promote, unsigned
+from .._errors import UnsupportedError
+from . import integers
+from .conversions import convert, flag, load, load_steps, nonzero, result_scale, store_steps
+from .graph import SCALAR, Graph, Value, constant
+from .recipe import SIGNED_UNIT, UNIT, Recipe
+
+
+class Elementwise(Recipe):
+    """One kernel. With `integer`, plain integers keep their type; with `keeps`, so do quantized operands."""
+
+    def __init__(
+        self, name: str, kernel: str = "", *, arity: int = 1, integer: integers.Builder | None = None,
+        keeps: bool = False, sensitive: bool = True, ranges: dict[str, tuple[float, int]] | None = None,
+        refuses_half: bool = False, keeps_bool: bool = False,
+    ) -> None:  # fmt: skip
+        self.name, self.kernel, self.arity, self.integer = name, kernel or name, arity, integer
+        self.keeps, self.sensitive, self.ranges = keeps, sensitive and not keeps, ranges or {}
+        self.refuses_half, self.keeps_bool = refuses_half, keeps_bool or keeps or arity == 1
+
+    def real(self, graph: Graph, *values: Any) -> Value:
+        return graph.apply(self.kernel, *values)
+
+    def natural(self, data: list[Given]) -> Given:
+        if self.keeps and data[0].quant and all(given.quant == data[0].quant for given in data):
+            if data[0].quant.axis is None or data[0].quant.axis < 0 or len({given.ndim for given in data}) == 1:
+                return Given(data[0].dtype, quant=data[0].quant)
+        common = promote(data)
+        if self.integer and common not in FLOATS:
+            return Given("int8" if common == "bool" and not self.keeps_bool else common)
+        return super().natural(data)
+
+    def result(self, givens: Sequence[Given | None], asked: Given | None, explicit: bool) -> Given:
+        result = super().result(givens, asked, explicit)
+        if self.refuses_half and self.data(givens)[0].dtype == "float16" and result.dtype not in ("float32", "float64"):
+            raise UnsupportedError(
+                f"{self.name} does not take float16 directly. Pass upcast=True to compute in float32 and round once "
+                "to float16, or ask for a float32 result with dtype=np.float32."
+            )
+        return result
+
+    def build(self, graph: Graph, result: Given) -> Value:
+        data = self.data(graph.givens)
+        if self.integer and result.is_integer and all(given.is_integer for given in data):
+            return self.integer(graph, data, result.dtype)
+        return super().build(graph, result)
+
+
+class Identity(Elementwise):
+    """Also `cast` and `dequantize`."""
+
+    def real(self, graph: Graph, *values: Any) -> Value:
+        return values[0]
+
+    def build(self, graph: Graph, result: Given) -> Value:
+        x = self.data(graph.givens)[0]
+        if x.quant == result.quant:
+            return convert(graph, graph.operand(0), result.dtype)
+        return super().build(graph, result)
+
+
+class Cast(Identity):
+    def result(self, givens: Sequence[Given | None], asked: Given | None, explicit: bool) -> Given:
+        return asked if asked and explicit else super().result(givens, asked, explicit)
+
+
+class Dequantize(Identity):
+    def natural(self, data: list[Given]) -> Given:
+        return Given("float32")
+
+
+class Quantize(Identity):
+    """ONNX's QuantizeLinear: a true division, in float32 unless that would lose bits of `x`."""
+
+    def build(self, graph: Graph, result: Given) -> Value:
+        x = self.data(graph.givens)[0]
+        if x.quant:
+            return super().build(graph, result)
+        compute = "float64" if fractional(x.dtype) == "float64" else "float32"
+        steps = graph.apply("divide", load(graph, 0, compute), graph.capture(result_scale(result), compute))
+        return store_steps(graph, graph.apply("rint", steps) if compute == "float64" else steps, np.array(1), result)
+
+
+class Clip(Elementwise):
+    def real(self, graph: Graph, *values: Any) -> Value:
+        x, lower, upper = values
+        if lower.level == upper.level == SCALAR:
+            return graph.apply("clamp", x, lower, upper)
+        return graph.apply("minimum", graph.apply("maximum", x, lower), upper)
+
+
+class Square(Elementwise):
+    """`power(x, 2)`. The exponent is there for its type."""
+
+    def real(self, graph: Graph, *values: Any) -> Value:
+        return graph.apply("square", values[0])
+
+
+class Sum(Elementwise):
+    """`add` and `subtract`, which take one kernel from 8 bits to 8 bits."""
+
+    def build(self, graph: Graph, result: Given) -> Value:
+        a, b = data = self.data(graph.givens)
+        if not (
+            a.quant and b.quant and result.quant and a.dtype == b.dtype and SIZES[a.dtype] == SIZES[result.dtype] == 1
+            and all(quant.axis is None for quant in (a.quant, b.quant, result.quant))
+            and self.compute_type(data, result) == "float32"
+        ):  # fmt: skip
+            return super().build(graph, result)
+        step, zero, (low, high) = float(result.quant.scale), result.quant.zero_point, RANGES[result.dtype]
+        first, second = float(a.quant.scale) / step, float(b.quant.scale) / step * (1 if self.kernel == "add" else -1)
+        offset = -first * a.quant.zero_point - second * b.quant.zero_point
+        numbers = (constant(number, "float32") for number in (first, second, offset, low - zero, high - zero, zero))
+        return graph.apply("pack_sum", graph.operand(0), graph.operand(1), *numbers, result="uint8").view(result.dtype)
+
+
+class Where(Elementwise):
+    """The operands are a, b and then the condition."""
+
+    def real(self, graph: Graph, *values: Any) -> Value:
+        return graph.apply("where", values[2], *values[:2])
+
+    def load(self, graph: Graph, compute: str, result: Given) -> list[Value | None]:
+        return [*super().load(graph, compute, result)[:2], convert(graph, self._condition(graph), compute)]
+
+    def _condition(self, graph: Graph) -> Value:
+        given = graph.givens[2]
+        return nonzero(graph, load_steps(graph, 2, "float64") if given and given.quant else graph.operand(2))
+
+    def build(self, graph: Graph, result: Given) -> Value:
+        data = self.data(graph.givens)
+        if result.quant or any(given.quant for given in data):
+            return Recipe.build(self, graph, result)
+        integers.require_fit(data, result.dtype)
+        a, b = (convert(graph, graph.operand(i), result.dtype) for i in range(2))
+        return graph.on_bits("choose", a, b, self._condition(graph))
+
+
+class Comparison(Recipe):
+    arity, sensitive = 2, False
+
+    def __init__(self, name: str, kernel: str, swapped: bool, as_mask: bool) -> None:
+        self.name, self.kernel, self.order = name, kernel, slice(None, None, -1 if swapped else 1)
+        self.yes = 255 if as_mask else 1
+
+    def real(self, graph: Graph, *values: Any) -> Value:
+        return graph.apply(self.kernel, *values[self.order], self.yes)
+
+    def natural(self, data: list[Given]) -> Given:
+        return Given("bool" if self.yes == 1 else "uint8")
+
+    def flags(self, graph: Graph, *values: Any) -> Value:
+        a, b = values[self.order]
+        return flag(graph, self.kernel, a, b, self.yes).view(self.natural([]).dtype)
+
+    def _exact_operands(self, graph: Graph) -> Sequence[Value | None]:
+        data = self.data(graph.givens)
+        reach = max((max(map(abs, given.weak)) for given in data if given.weak), default=0)
+        # A Python float beyond 2^63 is a whole number, and float64 would round a 64-bit integer beside it.
+        if all(given.is_integer or given.weak and given.weak[0] >= 2**63 for given in data):
+            dtype = holding(*(given.bounds if given.is_integer else RANGES["wide"] for given in data))
+            if any(given.is_integer and not given.weak for given in data):
+                return [integers.exactly(graph, i, dtype) for i in range(2)]
+        common = promote(data)
+        if reach > {"float16": 65520.0, "float64": np.inf}.get(common, 3.39e38) or all(given.quant for given in data):
+            return [load(graph, i, "float64") for i in range(2)]
+        return self.load(graph, self.compute_type(data, Given("float32")), Given("bool"))
+
+    def build(self, graph: Graph, result: Given) -> Value:
+        flags = self.flags(graph, *self._exact_operands(graph))
+        if result.quant:
+            return store_steps(graph, convert(graph, flags, "float32"), 1 / result_scale(result), result)
+        return convert(graph, flags, result.dtype)
+
+
+class BiasAdd(Sum):
+    """The bias comes shaped to broadcast."""
+
+    def natural(self, data: list[Given]) -> Given:
+        return Given("int8" if data[0].dtype == "bool" else data[0].dtype, quant=data[0].quant)
+
+    def build(self, graph: Graph, result: Given) -> Value:
+        x, bias = self.data(graph.givens)
+        if not x.quant or bias.dtype in FLOATS:
+            return Elementwise.build(self, graph, result)
+        scale = per_channel(x.quant.scale, x.quant, x.ndim).astype(np.float64)
+        if bias.quant and np.any(scale != per_channel(bias.quant.scale, bias.quant, bias.ndim)):
+            raise ValueError(
+                f"bias_add needs x and bias to share a scale, but they have {x.quant.scale!s} and "
+                f"{bias.quant.scale!s}. Requantize the bias with quantize, or use add."
+            )
+        quants = [given.quant for given in (x, bias, result) if given.quant]
+        if result.quant and np.all(scale == result_scale(result)) and not any(np.any(q.zero_point) for q in quants):
+            return integers.saturating_sum("add")(graph, [x, bias], result.dtype)
+        compute = "float32" if max(SIZES[x.dtype], SIZES[bias.dtype]) <= 2 else "float64"  # either way the sum is exact
+        steps = graph.apply("add", load_steps(graph, 0, compute), (load_steps if bias.quant else load)(graph, 1, compute))
+        if result.quant:
+            return store_steps(graph, steps, scale / result_scale(result), result)
+        if SIZES[result.dtype] > 2 and result.dtype != "float32":
+            steps = convert(graph, steps, "float64")
+        return convert(graph, graph.apply("multiply", steps, graph.capture(scale, steps.dtype)), result.dtype)
+
+
+class LookUp(Recipe):
+    """Any function of one 8-bit or 16-bit operand, from its table. The second operand is the table's address."""
+
+    name = "look_up"
+
+    def build(self, graph: Graph, result: Given) -> Value:
+        x, table = graph.operand(0), graph.operand(1)
+        return graph.apply("look_up", x.view(unsigned(x.dtype)), table.view("uint64"), result=unsigned(result.dtype))
+
+
+def _recipes() -> dict[str, Recipe]:
+    plain: dict[str, Recipe] = {
+        "identity": Identity("identity", integer=integers.unchanged, keeps=True),
+        "cast": Cast("cast", integer=integers.unchanged, keeps=True),
+        "quantize": Quantize("quantize", keeps=True),
+        "dequantize": Dequantize("dequantize", sensitive=False),
+        "abs": Elementwise("abs", "absolute", integer=integers.absolute, sensitive=False),
+        "square": Elementwise("square", integer=integers.saturating_multiply, sensitive=False),
+        "round": Elementwise("round", "rint", integer=integers.unchanged, sensitive=False),
+        "relu": Elementwise("relu", integer=integers.relu, keeps=True),
+        "clip": Clip("clip", integer=integers.clip, keeps=True),
+        "sqrt": Elementwise("sqrt", "root"),
+        "negative": Elementwise("negative"),
+        "divide": Elementwise("divide", arity=2, sensitive=False),
+        "power": Elementwise("power", arity=2, integer=integers.power),
+        "power:2": Square("power", arity=2, integer=integers.power),
+        "where": Where("where", arity=2, integer=integers.unchanged, sensitive=False, keeps_bool=True),
+        "bias_add": BiasAdd("bias_add", "add", arity=2, integer=integers.saturating_sum("add"), sensitive=False),
+    }
+    for name in "linear leaky_relu hardswish hardsigmoid silu swish mish gelu_tanh exp log erf".split():
+        plain[name] = Elementwise(name)
+    for kernel in ("sigmoid", "tanh", "scaled_tanh", "softplus", "scaled_softplus", "elu", "gelu"):
+        name = kernel.removeprefix("scaled_")
+        ranges = {"sigmoid": UNIT, "tanh": SIGNED_UNIT}.get(name)
+        plain[kernel] = Elementwise(name, kernel, ranges=ranges, refuses_half=True)
+        plain[f"{kernel}:upcast"] = Elementwise(name, kernel, ranges=ranges)
+    for name, kind, wrapping, saturating in (
+        ("add", Sum, integers.wrapping("add"), integers.saturating_sum("add")),
+        ("subtract", Sum, integers.wrapping("subtract"), integers.saturating_sum("subtract")),
+        ("multiply", Elementwise, integers.wrapping("multiply"), integers.saturating_multiply),
+        ("squared_difference", Elementwise, integers.wrapping("squared_difference"), integers.saturating_squared_difference),
+        ("prelu", Elementwise, integers.wrapping_prelu, integers.saturating_prelu),
+    ):
+        for key, integer in ((name, wrapping), (f"{name}:saturate", saturating)):
+            plain[key] = kind(name, arity=2, integer=integer, sensitive=name == "squared_difference")
+    for name in ("maximum", "minimum"):
+        plain[name] = Elementwise(name, arity=2, integer=integers.extreme(name), keeps=True)
+    for kernel in ("divide_floor", "divide_trunc"):
+        plain[kernel] = Elementwise("divide", kernel, arity=2, integer=integers.quotient(kernel))
+    for name, kernel, swapped in (
+        ("equal", "is_equal", False), ("not_equal", "is_not_equal", False),
+        ("less", "is_less", False), ("less_equal", "is_less_equal", False),
+        ("greater", "is_less", True), ("greater_equal", "is_less_equal", True),
+    ):  # fmt: skip
+        plain[name], plain[f"{name}:mask"] = (Comparison(name, kernel, swapped, mask) for mask in (False, True))
+    return plain
+
+
+RECIPES = _recipes()

@@ -1,0 +1,202 @@
+"""From a graph to the listing that the drivers run: simplify it, choose kernels, and share out scratch."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import NamedTuple
+
+from .._arrays.types import HALVES, SIZES
+from .._drivers.engine import SLOT_LIMIT
+from .._errors import UnsupportedError
+from . import kernels
+from .graph import SCALAR, TILE, Graph, Instruction, Value
+
+TILE_BYTES = 24 * 1024  # of all a tile's operands and temporaries together, to stay in a 32 KB L1 cache
+NANOSECONDS_AN_OPERATION, NANOSECONDS_A_BYTE = 0.2, 0.015
+
+
+class Step(NamedTuple):
+    """engine.pxd describes the fields of these two."""
+
+    name: str
+    kernel: int
+    row_kernel: int
+    uniform: int
+    level: int
+    reduction: int
+    args: list[int]
+    out: int
+    totals: list[int]
+    limits: int
+    flush: bool
+    may_shrink: bool
+
+
+class Listing(NamedTuple):
+    steps: list[Step]
+    slots: list[tuple[int, int, bytes]]  # level, item size, constant
+    stage_starts: list[int]
+    result: int
+    early: int
+    length: int
+    tile_items: int
+    lanes: int
+    nanoseconds: float
+    cost: float  # vector operations an element
+
+
+def _needed(steps: list[Instruction]) -> list[Instruction]:
+    """Without the steps that neither the last one nor a check depends on."""
+    live, kept = set(steps[-1].writes), []
+    for step in reversed(steps):
+        if step.is_check or live.intersection(step.writes):
+            live.update(step.reads)
+            kept.append(step)
+    return kept[::-1]
+
+
+def _absorb_conversions(steps: list[Instruction]) -> list[Instruction]:
+    """Let a kernel read or write a half type itself, where the table has such a kernel."""
+    producers: dict[Value, Instruction] = {}
+
+    def unconverted(value: Value) -> Value:
+        step = producers.get(value)
+        return step.args[0] if step and step.name == "identity" and step.args[0].dtype in HALVES and value.level else value
+
+    merged = []
+    for step in steps:
+        inner = producers.get(step.args[0])
+        if inner and not inner.reduces and step.name == "identity" and step.out and step.out.dtype in HALVES:
+            options = (inner._replace(args=args, out=step.out) for args in (tuple(map(unconverted, inner.args)), inner.args))
+            step = next((option for option in options if kernels.general(option)), step)
+        if step.out:
+            producers[step.out] = step
+        merged.append(step)
+    return merged
+
+
+def _stages(graph: Graph, build: Callable[[Graph], Value]) -> list[list[Instruction]]:
+    """Each tier's instructions, up to the first tier that has no check. The last instruction writes the result."""
+    stages: list[list[Instruction]] = []
+    while not stages or any(step.is_check for step in stages[-1]):
+        graph.tier, graph.instructions = len(stages), []
+        value = build(graph)
+        last = graph.instructions[-1] if graph.instructions else None
+        if not last or last.out is not value.memory or last.reduces or value.level == SCALAR:
+            graph.spread(value, value.level or TILE)
+        stages.append(_needed(_absorb_conversions(graph.instructions)))
+    return stages
+
+
+def _early(steps: list[Instruction], operands: set[Value]) -> Value | None:
+    """Stored terms that may go straight to the result's memory, since nothing after them reads an operand."""
+    last = steps[-1]
+    for step in reversed(steps):
+        if step.reduces and step.out in last.reads:
+            assert step.out and last.out
+            return step.out if SIZES[step.out.dtype] == SIZES[last.out.dtype] and last.level == TILE else None
+        if step.is_check or any(value.level == TILE and value in operands for value in step.reads):
+            break
+    return None
+
+
+class _Slots:
+    """Gives each value a slot. A temporary's slot is used again once nothing reads it."""
+
+    def __init__(self) -> None:
+        self.table: list[tuple[int, int, bytes]] = []
+        self.of: dict[Value | None, int] = {None: -1}
+        self.temporaries: set[int] = set()
+        self.free: list[int] = []
+
+    def add(self, value: Value | None) -> int:
+        self.table.append((value.level, SIZES[value.dtype], value.constant) if value else (SCALAR, 0, b""))
+        if value:
+            self.of[value] = len(self.table) - 1
+        return len(self.table) - 1
+
+    def find(self, value: Value | None) -> int:
+        value = value and value.memory
+        if value is None or value in self.of:
+            return self.of[value]
+        entry = (value.level, SIZES[value.dtype], value.constant)
+        if value.level == SCALAR:
+            return self.table.index(entry) if value.constant and entry in self.table else self.add(value)
+        reusable = next((slot for slot in reversed(self.free) if self.table[slot] == entry), None)
+        if reusable is None:
+            self.temporaries.add(self.add(value))
+        else:
+            self.free.remove(reusable)
+            self.of[value] = reusable
+        return self.of[value]
+
+    def release(self, values: list[Value]) -> None:
+        self.free += sorted({self.of[value] for value in values if self.of.get(value) in self.temporaries})
+
+
+def _assign(steps: list[Instruction], slots: _Slots, broadcastable: set[Value]) -> list[Step]:
+    """`broadcastable` holds the tiles that may have a pitch or a step of zero; it grows."""
+    slots.free = sorted(slots.temporaries)
+    last_read = {value: i for i, step in enumerate(steps) for value in step.reads}
+    listed = []
+    for i, step in enumerate(steps):
+        kernel, row_kernel = kernels.choose(step)
+        args, limits = [slots.find(arg) for arg in step.args], slots.find(step.limits)
+        varying = {value for value in step.reads if value.level}
+        may_shrink = step.level == TILE and not step.reduces and step is not steps[-1] and varying <= broadcastable
+        may_shrink = may_shrink and bool(varying)
+        # A broadcast tile is read again for each row, so the step that reads it cannot write over it.
+        done = [value for value in varying if last_read[value] == i]
+        late = [value for value in done if step.reduces and value.level != TILE or value in broadcastable]
+        late = [] if may_shrink and len(varying) == 1 else late
+        slots.release([value for value in done if value not in late])
+        out, totals = slots.find(step.out), [slots.find(total) for total in step.totals]
+        slots.release(late + [value for value in step.writes if value not in last_read])
+        if may_shrink:
+            broadcastable.update(step.writes)
+        reduction = ("", "max", "sum").index(step.reduces.removesuffix("s"))
+        listed.append(Step(
+            step.name, kernel.address, row_kernel.address, row_kernel.uniform, step.level, reduction,
+            args, out, [*totals, -1, -1][:2], limits, kernel.flush or step.flush, may_shrink,
+        ))  # fmt: skip
+    return listed
+
+
+def lower(graph: Graph, build: Callable[[Graph], Value]) -> Listing:
+    """`build` is called once for each tier, and returns the result's stored value."""
+    stages = _stages(graph, build)
+    operands = [*graph.operands, *(value for _, value in graph.captured)]
+    along_axis = any(step.reduces for step in stages[0])
+    slots = _Slots()
+    for operand in operands:
+        slots.add(operand)
+    result, early = slots.add(stages[0][-1].out), -1
+    tiles = {value for value in operands if value and value.level == TILE}
+    prologue, staged = [], []
+    for steps in stages:
+        slots.of[steps[-1].out] = result
+        if stored := _early(steps, tiles):
+            slots.of[stored] = early = slots.add(stored) if early < 0 else early
+        listed = _assign(steps, slots, tiles - {operands[0]} if along_axis else set(tiles))
+        prologue += [step for step in listed if step.level == SCALAR]
+        staged.append([step for step in listed if step.level != SCALAR])
+    if len(slots.table) > SLOT_LIMIT:
+        raise UnsupportedError(f"this function has over {SLOT_LIMIT} constants and temporaries; fuse it in parts")
+
+    starts = [len(prologue) + sum(map(len, staged[:k])) for k in range(len(staged) + 1)]
+    used = {slot for step in staged[0] for slot in (*step.args, step.out) if slot >= 0 and slot != early}
+    sizes = {slot: slots.table[slot][1] for slot in used if slots.table[slot][0] == TILE}
+    cost = sum(kernels.choose(step)[0].cost for step in stages[0] if step.level == TILE)
+    moved = sum(size for slot, size in sizes.items() if slot <= result)
+    return Listing(
+        steps=prologue + [step for steps in staged for step in steps],
+        slots=slots.table,
+        stage_starts=starts,
+        result=result,
+        early=early,
+        length=slots.of.get(graph.length, -1),
+        tile_items=max(TILE_BYTES // sum(sizes.values()) // 512 * 512, 512),
+        lanes=kernels.vector_bytes() // max(4, *sizes.values()),
+        nanoseconds=NANOSECONDS_AN_OPERATION * cost + NANOSECONDS_A_BYTE * moved,
+        cost=cost,
+    )

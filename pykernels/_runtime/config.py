@@ -1,0 +1,24 @@
+"""A report on the build and the process."""
+
+from __future__ import annotations
+
+import sys
+
+import numpy as np
+
+from .._version import __version__
+from .cpu import COMPILER
+from .targets import available_targets, target
+from .team import OPENMP_VERSION, get_num_threads
+
+
+def show_config() -> None:
+    """Print the build, the target and the threads."""
+    from threadpoolctl import threadpool_info
+
+    runtimes = ", ".join(pool["prefix"] for pool in threadpool_info() if pool["user_api"] == "openmp")
+    print(f"pykernels {__version__}, Python {sys.version.split()[0]}, NumPy {np.__version__}")
+    print(f"compiler: {COMPILER}")
+    print(f"OpenMP:   {f'{OPENMP_VERSION} ({runtimes})' if OPENMP_VERSION else 'none: a serial build, on one thread'}")
+    print(f"target:   {target()} (available: {', '.join(available_targets())})")
+    print(f"threads:  {get_num_threads()}")

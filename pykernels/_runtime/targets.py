@@ -1,0 +1,55 @@
+"""The choice of instruction set."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from importlib.util import find_spec
+
+from . import cpu
+
+# Called when the target changes, to forget what was built for the last one.
+on_change: list[Callable[[], None]] = []
+
+_available = [name for name in cpu.supported() if find_spec(f"pykernels._targets.{name}_float32")]
+
+
+def _checked(name: str) -> str:
+    if name not in _available:
+        raise ImportError(
+            f"PYKERNELS_TARGET is {name!r}, which this CPU or this build of pykernels lacks. "
+            f"Unset it, or choose one of: {', '.join(_available)}."
+        )
+    return name
+
+
+_current = _checked(os.environ.get("PYKERNELS_TARGET") or _available[-1])
+
+
+def target() -> str:
+    """The instruction set in use."""
+    return _current
+
+
+def available_targets() -> list[str]:
+    """The instruction sets that this CPU runs, slowest first. `PYKERNELS_TARGET` picks one at import."""
+    return list(_available)
+
+
+def _switch(name: str) -> None:
+    global _current
+    _current = name
+    for forget in on_change:
+        forget()
+
+
+@contextmanager
+def use(name: str) -> Iterator[None]:
+    """Run on another target for a while, in every thread. For tests and benchmarks."""
+    before = _current
+    _switch(_checked(name))
+    try:
+        yield
+    finally:
+        _switch(before)

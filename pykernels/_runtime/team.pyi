@@ -1,0 +1,3 @@
+OPENMP_VERSION: int
+
+def get_num_threads() -> int: ...

@@ -1,0 +1,129 @@
+/* AVX2 with FMA and F16C: 256-bit vectors, masks in vector registers. */
+#pragma once
+#include <immintrin.h>
+
+#define PK_OP(name) PK_BY_WIDTH(_mm256_##name##_ps, _mm256_##name##_pd)
+
+typedef pk_real pk_vec __attribute__((vector_size(32)));
+typedef pk_word pk_ivec __attribute__((vector_size(32)));
+typedef pk_vec pk_mask;
+
+PK_INLINE pk_vec pk_splat(pk_real x) { return PK_OP(set1)(x); }
+PK_INLINE pk_ivec pk_isplat(pk_word x) { return x + (pk_ivec){0}; }
+PK_INLINE pk_vec pk_load(const void *p) { return PK_OP(loadu)(p); }
+PK_INLINE void pk_store(void *p, pk_vec x) { PK_OP(storeu)(p, x); }
+PK_INLINE void pk_stream(void *p, pk_vec x) { PK_OP(stream)(p, x); }
+PK_INLINE void pk_fence(void) { _mm_sfence(); }
+
+PK_INLINE pk_mask pk_less(pk_vec a, pk_vec b) { return PK_OP(cmp)(a, b, _CMP_LT_OQ); }
+PK_INLINE pk_mask pk_less_equal(pk_vec a, pk_vec b) { return PK_OP(cmp)(a, b, _CMP_LE_OQ); }
+PK_INLINE pk_mask pk_equal(pk_vec a, pk_vec b) { return PK_OP(cmp)(a, b, _CMP_EQ_OQ); }
+PK_INLINE pk_mask pk_not_equal(pk_vec a, pk_vec b) { return PK_OP(cmp)(a, b, _CMP_NEQ_UQ); }
+PK_INLINE pk_mask pk_either(pk_mask a, pk_mask b) { return PK_OP(or)(a, b); }
+PK_INLINE int pk_any(pk_mask m) { return PK_OP(movemask)(m); }
+PK_INLINE pk_vec pk_select(pk_mask m, pk_vec a, pk_vec b) { return PK_OP(blendv)(b, a, m); }
+PK_INLINE pk_vec pk_keep(pk_mask m, pk_vec a) { return PK_OP(and)(m, a); }
+PK_INLINE pk_mask pk_first_lanes(ptrdiff_t n) {
+    static const int32_t window[16] = {-1, -1, -1, -1, -1, -1, -1, -1};
+    return pk_load(window + 8 - n * (PK_BITS / 32));
+}
+
+PK_INLINE pk_vec pk_fma(pk_vec a, pk_vec b, pk_vec c) { return PK_OP(fmadd)(a, b, c); }
+PK_INLINE pk_vec pk_larger(pk_vec a, pk_vec b) { return PK_OP(max)(a, b); }
+PK_INLINE pk_vec pk_smaller(pk_vec a, pk_vec b) { return PK_OP(min)(a, b); }
+PK_INLINE pk_vec pk_abs(pk_vec x) { return PK_OP(andnot)(pk_splat(-0.0), x); }
+PK_INLINE pk_vec pk_sqrt(pk_vec x) { return PK_OP(sqrt)(x); }
+PK_INLINE pk_vec pk_rint(pk_vec x) { return PK_OP(round)(x, _MM_FROUND_TO_NEAREST_INT | _MM_FROUND_NO_EXC); }
+
+#if !PK_DOUBLE
+#define PK_OWN_CAP /* the integer minimum leaves the multiplier's pipes free */
+PK_INLINE pk_vec pk_cap(pk_vec a, pk_vec b) { return (pk_vec)_mm256_min_epi32((__m256i)a, (__m256i)b); }
+#endif
+
+#define PK_OWN_FIRST
+PK_INLINE pk_vec pk_load_first(const void *p, ptrdiff_t n) {
+    /* Masked-out lanes that reach into the next page are slow if it is unmapped, and fault under emulators. */
+    if (__builtin_expect(((uintptr_t)p & 4095) > 4096 - sizeof(pk_vec), 0)) {
+        pk_real lanes[PK_LANES] = {0};
+        for (int i = 0; i < PK_LANES; i++)
+            if (i < n) lanes[i] = ((const volatile pk_real *)p)[i];
+        return pk_load(lanes);
+    }
+    return PK_OP(maskload)(p, (__m256i)pk_first_lanes(n));
+}
+PK_INLINE void pk_store_first(void *p, pk_vec x, ptrdiff_t n) { PK_OP(maskstore)(p, (__m256i)pk_first_lanes(n), x); }
+
+#if PK_DOUBLE
+#define PK_FOLD(op)                                                                     \
+    __m128d half = _mm_##op##_pd(_mm256_castpd256_pd128(x), _mm256_extractf128_pd(x, 1)); \
+    return _mm_##op##_sd(half, _mm_unpackhi_pd(half, half))[0]
+#else
+#define PK_FOLD(op)                                                                    \
+    __m128 half = _mm_##op##_ps(_mm256_castps256_ps128(x), _mm256_extractf128_ps(x, 1)); \
+    half = _mm_##op##_ps(half, _mm_movehl_ps(half, half));                             \
+    return _mm_##op##_ss(half, _mm_movehdup_ps(half))[0]
+#endif
+PK_INLINE pk_real pk_sum_lanes(pk_vec x) { PK_FOLD(add); }
+PK_INLINE pk_real pk_max_lanes(pk_vec x) { PK_FOLD(max); }
+
+/* In each 128-bit half, the lanes' low bytes, moved to the place of vector `slot` out of four. */
+PK_INLINE __m256i pk_low_bytes(pk_ivec i, int slot) {
+    const unsigned __int128 picks = PK_BY_WIDTH(0x0c080400, 0x0800), ones = PK_BY_WIDTH(0xffffffff, 0xffff);
+    const unsigned __int128 order = ~((ones ^ picks) << (slot * 4 * PK_LANES));
+    const long long low = (long long)order, high = (long long)(order >> 64);
+    return _mm256_shuffle_epi8((__m256i)i, _mm256_setr_epi64x(low, high, low, high));
+}
+#define PK_ZIP(half, bytes) \
+    PK_BY_WIDTH(_mm_unpack##half##_epi32, _mm_unpack##half##_epi16)(_mm256_castsi256_si128(bytes), _mm256_extracti128_si256(bytes, 1))
+
+PK_INLINE void pk_narrow8(void *p, pk_ivec i) {
+    __m256i bytes = pk_low_bytes(i, 0);
+    __m128i zipped = PK_ZIP(lo, bytes);
+    memcpy(p, &zipped, PK_LANES);
+}
+
+#define PK_OWN_NARROW4
+PK_INLINE void pk_narrow8x4(void *p, pk_ivec a, pk_ivec b, pk_ivec c, pk_ivec d) {
+    __m256i bytes = (pk_low_bytes(a, 0) | pk_low_bytes(b, 1)) | (pk_low_bytes(c, 2) | pk_low_bytes(d, 3));
+    _mm_storeu_si128(p, PK_ZIP(lo, bytes));
+    if (!PK_DOUBLE) _mm_storeu_si128((__m128i *)p + 1, PK_ZIP(hi, bytes));
+}
+
+#if !PK_DOUBLE
+PK_INLINE pk_ivec pk_widen_u8(const void *p) { return (pk_ivec)_mm256_cvtepu8_epi32(_mm_loadu_si64(p)); }
+PK_INLINE pk_ivec pk_widen_i8(const void *p) { return (pk_ivec)_mm256_cvtepi8_epi32(_mm_loadu_si64(p)); }
+PK_INLINE pk_ivec pk_widen_u16(const void *p) { return (pk_ivec)_mm256_cvtepu16_epi32(_mm_loadu_si128(p)); }
+PK_INLINE pk_ivec pk_widen_i16(const void *p) { return (pk_ivec)_mm256_cvtepi16_epi32(_mm_loadu_si128(p)); }
+PK_INLINE pk_vec pk_to_real(pk_ivec i) { return _mm256_cvtepi32_ps((__m256i)i); }
+PK_INLINE void pk_narrow16(void *p, pk_ivec i) {
+    __m256i low = (__m256i)(i & 0xffff);
+    _mm_storeu_si128(p, _mm_packus_epi32(_mm256_castsi256_si128(low), _mm256_extracti128_si256(low, 1)));
+}
+PK_INLINE pk_vec pk_load_half(const void *p) { return _mm256_cvtph_ps(_mm_loadu_si128(p)); }
+PK_INLINE void pk_store_half(void *p, pk_vec x) { _mm_storeu_si128(p, _mm256_cvtps_ph(x, _MM_FROUND_TO_NEAREST_INT)); }
+#endif
+
+PK_INLINE ptrdiff_t pk_lookup_bytes(uint8_t *out, const uint8_t *in, ptrdiff_t n, const uint8_t *table) {
+    /* A shuffle reads 16 entries and gives zero for a negative index. With the index lowered by 16 a step,
+       an entry is the XOR of the differences between consecutive sixteenths of its half of the table. */
+    __m256i steps[16];
+    for (int k = 0; k < 16; k++) {
+        const __m128i *part = (const __m128i *)table + k;
+        __m128i step = _mm_loadu_si128(part);
+        if (k % 8) step ^= _mm_loadu_si128(part - 1);
+        steps[k] = _mm256_broadcastsi128_si256(step);
+    }
+    ptrdiff_t done = 0;
+    for (; done + 32 <= n; done += 32) {
+        __m256i x = _mm256_loadu_si256((const __m256i *)(in + done)), index = x & _mm256_set1_epi8(127);
+        __m256i low = _mm256_setzero_si256(), high = low;
+#pragma GCC unroll 8
+        for (int k = 0; k < 8; k++) {
+            low ^= _mm256_shuffle_epi8(steps[k], index);
+            high ^= _mm256_shuffle_epi8(steps[k + 8], index);
+            index = _mm256_sub_epi8(index, _mm256_set1_epi8(16));
+        }
+        _mm256_storeu_si256((__m256i *)(out + done), _mm256_blendv_epi8(low, high, x));
+    }
+    return done;
+}

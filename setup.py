@@ -1,0 +1,120 @@
+"""Build the drivers once, and the chunk kernels once for each instruction set that the compiler knows.
+
+PYKERNELS_BUILD_TARGETS=avx2,generic builds only those targets.
+"""
+
+from __future__ import annotations
+
+import os
+import platform
+import runpy
+import tempfile
+import warnings
+from pathlib import Path
+
+import numpy
+from Cython import Tempita
+from Cython.Build import cythonize
+from setuptools import Extension, setup
+from setuptools.command.build_ext import build_ext
+from setuptools.errors import CompileError, LinkError
+
+PACKAGE = Path("pykernels")
+AVX2 = ["-mavx2", "-mfma", "-mf16c"]
+X86 = {
+    "avx2": ("avx2.h", AVX2),
+    "avx512": ("avx512.h", [*AVX2, "-mavx512f", "-mavx512bw", "-mavx512dq", "-mavx512vl", "-mprefer-vector-width=512"]),
+}
+ARM = {"neon": ("neon.h", [])} | {
+    f"sve{bits}": ("sve.h", ["-march=armv8.2-a+sve", f"-msve-vector-bits={bits}"]) for bits in (256, 512)
+}
+TARGETS = {"generic": ("generic.h", [])} | {"x86_64": X86, "aarch64": ARM, "arm64": ARM}.get(platform.machine(), {})
+
+# Contraction stays off, so that a formula rounds the same way in a loop's body and in its tail.
+FLAGS = ["-O2", "-g0", "-ffp-contract=off", "-fno-math-errno", "-fno-trapping-math", "-fwrapv", "-fno-strict-aliasing"]
+FLAGS += ["-Wno-unused-function", "-Wno-unused-value"]
+KERNEL_FLAGS = ["-O3", "-DCYTHON_INLINE=inline __attribute__((always_inline))"]
+# GCC interleaves the four vectors of an unrolled loop only if it schedules before it allocates registers.
+GCC_KERNEL_FLAGS = ["-fschedule-insns", "-fsched-pressure", "-fno-unswitch-loops", "-fno-split-loops", "-Wno-psabi"]
+DIRECTIVES = {
+    "language_level": 3, "boundscheck": False, "wraparound": False, "initializedcheck": False, "cdivision": True,
+    "auto_pickle": False, "annotation_typing": False,
+}  # fmt: skip
+
+
+def extension(name: str, source: Path, header: str = "generic.h", bits: int = 32, *flags: str) -> Extension:
+    return Extension(
+        name,
+        [str(source)],
+        include_dirs=[numpy.get_include(), str(PACKAGE / "_simd"), str(PACKAGE / "_runtime")],
+        define_macros=[
+            ("NPY_NO_DEPRECATED_API", "NPY_2_0_API_VERSION"),
+            ("PK_TARGET_HEADER", f'"{header}"'),
+            ("PK_BITS", str(bits)),
+        ],
+        extra_compile_args=[*FLAGS, *flags],
+        depends=[str(path) for path in PACKAGE.glob("*/*.h")],
+    )
+
+
+def target_extensions() -> list[Extension]:
+    modules = runpy.run_path(str(PACKAGE / "_chunks" / "table.py"))["MODULES"]
+    found = []
+    for module, rows in modules.items():
+        template = PACKAGE / "_targets" / ("scalar.pyx.in" if module == "scalar" else "real.pyx.in")
+        text = Tempita.sub(template.read_text(), rows=rows)
+        for target in os.environ.get("PYKERNELS_BUILD_TARGETS", ",".join(TARGETS)).split(","):
+            source = Path("build", "targets", f"{target}_{module}.pyx")
+            source.parent.mkdir(parents=True, exist_ok=True)
+            if not source.exists() or source.read_text() != text:
+                source.write_text(text)
+            header, flags = TARGETS[target]
+            bits = 64 if module == "float64" else 32
+            found.append(extension(f"pykernels._targets.{source.stem}", source, header, bits, *KERNEL_FLAGS, *flags))
+    return found
+
+
+class Build(build_ext):
+    """Leaves out what the compiler lacks: OpenMP, or SVE."""
+
+    def accepts(self, flags: list[str], code: str = "", link: bool = False) -> bool:
+        with tempfile.TemporaryDirectory() as folder:
+            source = Path(folder, "probe.c")
+            source.write_text(code + "\n")
+            try:
+                objects = self.compiler.compile([str(source)], folder, extra_postargs=["-Werror", *flags])
+                if link:
+                    self.compiler.link_shared_object(objects, "probe.so", folder, extra_postargs=flags)
+            except (CompileError, LinkError):
+                return False
+        return True
+
+    def build_extensions(self) -> None:
+        openmp = self.accepts(["-fopenmp"], "#include <omp.h>\nint f(void) { return omp_get_max_threads(); }", True)
+        if not openmp:
+            warnings.warn("This compiler has no OpenMP: pykernels will run on one thread.", stacklevel=1)
+        gcc = self.accepts(GCC_KERNEL_FLAGS)
+        sve = "#include <arm_sve.h>\ntypedef svfloat32_t v __attribute__((arm_sve_vector_bits(256)));"
+        if "sve256" in TARGETS and not self.accepts(ARM["sve256"][1], sve + "v f(v a) { return a * a; }"):
+            warnings.warn("This compiler has no fixed-length SVE: those targets are left out.", stacklevel=1)
+            self.extensions = [module for module in self.extensions if ".sve" not in module.name]
+        for module in self.extensions:
+            if "._targets." in module.name:
+                module.extra_compile_args += GCC_KERNEL_FLAGS * gcc
+            elif module.name.endswith(("team", "engine")) and openmp:
+                module.extra_compile_args.append("-fopenmp")
+                module.extra_link_args.append("-fopenmp")
+        super().build_extensions()
+
+
+if __name__ == "__main__":  # cythonize's workers import this file
+    jobs = min(os.cpu_count() or 1, 8)
+    shared = [extension(".".join(path.with_suffix("").parts), path) for path in sorted(PACKAGE.glob("*/*.pyx"))]
+    setup(
+        ext_modules=cythonize(
+            target_extensions() + shared, build_dir="build/c", include_path=["."], nthreads=jobs,
+            compiler_directives=DIRECTIVES,
+        ),
+        cmdclass={"build_ext": Build},
+        options={"build_ext": {"parallel": jobs}},
+    )  # fmt: skip
