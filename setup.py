@@ -28,7 +28,8 @@ X86 = {
 ARM = {"neon": ("neon.h", [])} | {
     f"sve{bits}": ("sve.h", ["-march=armv8.2-a+sve", f"-msve-vector-bits={bits}"]) for bits in (256, 512)
 }
-TARGETS = {"generic": ("generic.h", [])} | {"x86_64": X86, "aarch64": ARM, "arm64": ARM}.get(platform.machine(), {})
+MACHINE = os.environ.get("_PYTHON_HOST_PLATFORM", platform.machine()).rpartition("-")[2]  # set in a cross build
+TARGETS = {"generic": ("generic.h", [])} | {"x86_64": X86, "aarch64": ARM, "arm64": ARM}.get(MACHINE, {})
 
 # Contraction stays off, so that a formula rounds the same way in a loop's body and in its tail.
 FLAGS = ["-O2", "-g0", "-ffp-contract=off", "-fno-math-errno", "-fno-trapping-math", "-fwrapv", "-fno-strict-aliasing"]

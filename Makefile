@@ -1,0 +1,66 @@
+# Every target sets up what it needs: the environment in .venv, and builds other than the in-place one in build/.
+# ARGS goes to pytest, as in `make test ARGS="-k softmax"`.
+PYTHON ?= python3
+VENV ?= .venv
+WORK ?= build
+BIN := $(abspath $(VENV))/bin
+PIP := $(BIN)/python -m pip install -q
+QUICK := -q -p no:cacheprovider --quick
+
+.PHONY: demo build test lint test-slow test-arm test-x86 test-avx512 test-sanitize test-dist clean
+
+demo: build
+	$(BIN)/python -m pykernels
+
+test: build
+	$(BIN)/python -m pytest -q $(ARGS)
+
+test-slow: build
+	$(BIN)/python -m pytest -q -m slow $(ARGS)
+
+lint: $(VENV)/.lint
+	$(BIN)/ruff check .
+	$(BIN)/cython-lint $$(find pykernels -name '*.pyx' -o -name '*.pxd' -o -name '*.pxi')
+	$(BIN)/mypy
+
+test-arm: $(VENV)/.build
+	PYTHON=$(BIN)/python tools/test-emulated.sh $(WORK)/emulated $(ARGS)
+
+test-x86: build
+	PYTHON=$(BIN)/python tools/test-dispatch.sh $(ARGS)
+
+test-avx512: build
+	for cpu in corei7_skylake_x corei7_icelake_u; do \
+	    tools/emulate-avx512.sh $(WORK)/bochs $$cpu \
+	        -m pytest $(QUICK) --expect-target avx512 --target avx512 -m 'not (once or slow or download)' $(ARGS) || exit; \
+	done
+
+test-sanitize: $(VENV)/.installed
+	PYTHON=$(BIN)/python tools/test-sanitized.sh $(WORK)/sanitized $(ARGS)
+
+test-dist: $(VENV)/.build
+	PYTHON=$(BIN)/python tools/test-dist.sh
+
+# Compiles what changed.
+build: $(VENV)/.installed
+	$(BIN)/python setup.py -q build_ext --inplace
+
+# Building first keeps the objects, which pip would throw away.
+$(VENV)/.installed: $(VENV)/.build
+	$(BIN)/python setup.py -q build_ext --inplace
+	$(PIP) --no-build-isolation -e '.[test]'
+	touch $@
+
+$(VENV)/.lint: $(VENV)/.build
+	$(PIP) $(call listed,['project']['optional-dependencies']['lint'])
+	touch $@
+
+$(VENV)/.build: pyproject.toml
+	test -e $(BIN)/python || $(PYTHON) -m venv $(VENV)
+	$(PIP) $(call listed,['build-system']['requires'])
+	touch $@
+
+listed = $$($(BIN)/python -c "import tomllib; print(*tomllib.load(open('pyproject.toml', 'rb'))$1)")
+
+clean:
+	rm -rf build dist *.egg-info pykernels/*/*.so

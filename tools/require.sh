@@ -1,0 +1,11 @@
+#!/bin/bash
+# Install the Debian packages of the programs that are missing, or say how to.
+#
+#   tools/require.sh PROGRAM:PACKAGE...
+set -euo pipefail
+missing=()
+for pair; do type -p "${pair%:*}" >/dev/null || missing+=("${pair#*:}"); done
+[ ${#missing[@]} != 0 ] || exit 0
+[ "$(id -u)" = 0 ] || { echo "Run this first: sudo apt-get install ${missing[*]}" >&2; exit 1; }
+apt-get -qq update
+apt-get -qq install -y "${missing[@]}" >/dev/null
