@@ -6,4 +6,5 @@ set -euo pipefail
 mkdir -p "${1:?usage: copy-checkout.sh DIR}"
 copy=$(realpath "$1")
 cd "$(dirname "$0")/.."
+tools/require.sh rsync:rsync
 rsync -a --delete --exclude='*.so' --exclude=__pycache__ pykernels tests setup.py pyproject.toml README.md "$copy"

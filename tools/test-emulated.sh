@@ -10,21 +10,18 @@ shift
 
 # For each name: qemu's CPU, the target that it must pick, and its SVE length.
 if [ "$(uname -m)" = aarch64 ]; then
-    machine=x86_64 all="nehalem haswell"
+    machine=x86_64 debian=amd64 all="nehalem haswell"
     declare -A cpus=([nehalem]="Nehalem generic 0" [haswell]="Haswell avx2 0")
 else
-    machine=aarch64 all="a72 sve128 sve256 sve512"
+    machine=aarch64 debian=arm64 all="a72 sve128 sve256 sve512"
     sve=max,pauth=off  # emulated pointer authentication is very slow
     declare -A cpus=([a72]="cortex-a72 neon 0" [sve128]="$sve,sve128=on neon 128"
                      [sve256]="$sve,sve256=on sve256 256" [sve512]="$sve,sve512=on sve512 512")
 fi
 
 compiler=$machine-linux-gnu-gcc root=$work/sysroot
-if [ "$(type -p "$compiler" qemu-$machine rsync | wc -l)" != 3 ]; then
-    packages=(qemu-user rsync "gcc-${machine/_/-}-linux-gnu")
-    [ "$(id -u)" = 0 ] || { echo "Run this first: sudo apt-get install ${packages[*]}" >&2; exit 1; }
-    apt-get -qq update && apt-get -qq install -y "${packages[@]}"
-fi
+"$tools/require.sh" qemu-$machine:qemu-user "$compiler:gcc-${machine/_/-}-linux-gnu" \
+    "/usr/$machine-linux-gnu/include/stdio.h:libc6-dev-$debian-cross"
 [ -e "$root/usr/bin/python" ] || "$tools/make-sysroot.sh" "$root" $machine
 
 "$tools/copy-checkout.sh" "$work/checkout"

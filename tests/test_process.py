@@ -1,0 +1,426 @@
+"""What pykernels does to the process around it, and how it copes with what others did. Nothing here is timed."""
+
+import contextlib
+import ctypes
+import gc
+import importlib.util
+import math
+import os
+import platform
+import subprocess
+import sys
+import textwrap
+import threading
+import tracemalloc
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+
+import numpy as np
+import pytest
+from calls import ELEMENTWISE, Q8, ROWWISE
+from samples import pick, random, stored
+from threadpoolctl import threadpool_limits
+
+import pykernels as pk
+from pykernels._runtime.quota import cpu_quota
+from pykernels._runtime.team import OPENMP_VERSION
+
+once = pytest.mark.once
+on_linux = pytest.mark.skipif(sys.platform != "linux", reason="needs Linux")
+with_openmp = pytest.mark.skipif(not OPENMP_VERSION, reason="a serial build")
+with_a_team = pytest.mark.skipif(pk.get_num_threads() < 2, reason="needs two threads")
+
+# For each driver, a function and the shape of an operand that is large enough for threads.
+DRIVERS = {
+    "dense": (pk.gelu, (512, 1024), {}),
+    "tiles": (pk.fuse(lambda x: pk.gelu(x) * x), (512, 1024), {}),
+    "rows": (pk.softmax, (512, 1024), {}),
+    "columns": (pk.softmax, (16, 32768), {"axis": 0}),
+    "split": (pk.softmax, (2**21,), {}),
+}
+
+
+def python(code, **variables):
+    """Runs `code` in a new interpreter, and returns what it prints."""
+    environment = {name: value for name, value in os.environ.items() if not name.startswith(("OMP_", "PYKERNELS_"))}
+    environment |= {"PYTHONPATH": str(Path(pk.__file__).parents[1]), "OPENBLAS_NUM_THREADS": "1", **variables}
+    command = [sys.executable, "-P", "-c", textwrap.dedent(code)]
+    done = subprocess.run(command, env=environment, capture_output=True, text=True, timeout=600)
+    assert done.returncode == 0, done.stderr
+    return done.stdout.strip()
+
+
+def team_size():
+    return pk.plan(pk.gelu, pk.Spec(2**24, np.float32)).threads
+
+
+# Targets
+
+
+@once
+def test_the_variable_picks_the_target_and_the_fastest_is_the_default():
+    code = "import pykernels as pk; print(pk.target(), pk.relu([-1.0, 2.0]))"
+    assert python(code) == f"{pk.available_targets()[-1]} [0. 2.]"
+    assert python(code, PYKERNELS_TARGET=pk.available_targets()[0]) == f"{pk.available_targets()[0]} [0. 2.]"
+
+
+@once
+@pytest.mark.parametrize("name", ["mmx", "avx2" if "neon" in pk.available_targets() else "neon"])
+def test_a_target_that_cannot_run_is_a_clear_import_error(name):
+    message = python("try: import pykernels\nexcept ImportError as error: print(error)", PYKERNELS_TARGET=name)
+    assert all(word in message for word in ["PYKERNELS_TARGET", name, *pk.available_targets()])
+
+
+@once
+def test_show_config(capsys):
+    pk.show_config()
+    report = capsys.readouterr().out
+    assert pk.__version__ in report and f"target:   {pk.target()}" in report
+    assert f"threads:  {pk.get_num_threads()}" in report and ("serial build" in report) == (not OPENMP_VERSION)
+
+
+# Threads
+
+
+@once
+@with_a_team
+def test_threads_follow_threadpoolctl():
+    before = pk.get_num_threads()
+    for limit in (1, 2):
+        with threadpool_limits(limit):
+            pk.gelu(np.ones(2**18, np.float32))
+            assert pk.get_num_threads() == team_size() == limit
+    assert pk.get_num_threads() == team_size() == before
+
+
+@once
+@on_linux
+@with_openmp
+@pytest.mark.parametrize("count", [1, 3])
+def test_omp_num_threads_holds_even_beyond_the_affinity_mask(count):
+    code = """
+        import os, numpy as np, pykernels as pk
+        os.sched_setaffinity(0, [min(os.sched_getaffinity(0))])
+        before = len(os.listdir("/proc/self/task"))
+        pk.gelu(np.ones(2**20, np.float32))
+        print(pk.get_num_threads(), len(os.listdir("/proc/self/task")) - before)
+    """
+    assert python(code, OMP_NUM_THREADS=str(count)) == f"{count} {count - 1}"
+
+
+@once
+@on_linux
+@with_a_team
+@pytest.mark.parametrize("imported_before", ["os", "os, pykernels"])
+def test_threads_stay_within_the_affinity_mask(imported_before):
+    code = f"""
+        import {imported_before}
+        os.sched_setaffinity(0, [min(os.sched_getaffinity(0))])
+        import pykernels as pk
+        print(pk.get_num_threads(), pk.plan(pk.gelu, pk.Spec(2**24, "float32")).threads)
+    """
+    assert python(code) == "1 1"
+
+
+def v1(folder, quota):
+    return {f"{folder}/cpu.cfs_quota_us": f"{quota}\n", f"{folder}/cpu.cfs_period_us": "100000\n"}
+
+
+CGROUPS = {
+    "v2": ("0::/", {"cpu.max": "150000 100000\n"}, 1.5),
+    "v2 without a limit": ("0::/", {"cpu.max": "max 100000\n"}, math.inf),
+    "v2 in a subgroup": ("0::/a/b", {"a/cpu.max": "max 100000", "a/b/cpu.max": "100000 50000"}, 2),
+    "v2 under a tighter parent": ("0::/a/b", {"a/cpu.max": "50000 100000", "a/b/cpu.max": "400000 100000"}, 0.5),
+    "v2 beside a tighter group": ("0::/a", {"a/cpu.max": "300000 100000", "b/cpu.max": "100000 100000"}, 3),
+    "v1": ("5:memory:/m\n4:cpu,cpuacct:/a", v1("cpu,cpuacct/a", 250000), 2.5),
+    "v1 without a limit": ("4:cpu:/", v1("cpu", -1), math.inf),
+    "v1 in a container": ("4:cpuacct,cpu:/docker/1f", v1("cpu", 200000), 2),
+    "v1 beside cpuset": ("3:cpuset:/a\n4:cpu:/", v1("cpu/a", 100000), math.inf),
+    "both versions": ("4:cpu:/a\n0::/a", v1("cpu/a", 300000), 3),
+    "nothing mounted": ("0::/a", {}, math.inf),
+}
+
+
+def mock_cgroup(root, membership, files):
+    for name, text in {"proc/self/cgroup": membership, **{f"sys/fs/cgroup/{k}": v for k, v in files.items()}}.items():
+        (root / name).parent.mkdir(parents=True, exist_ok=True)
+        (root / name).write_text(text)
+    return str(root)
+
+
+@once
+@pytest.mark.parametrize("case", CGROUPS)
+def test_cgroup_quota(case, tmp_path):
+    membership, files, expected = CGROUPS[case]
+    assert cpu_quota(str(tmp_path)) == math.inf
+    assert cpu_quota(mock_cgroup(tmp_path, membership, files)) == expected
+
+
+@once
+@with_a_team
+@pytest.mark.parametrize(("variables", "expected"), [({}, "1"), ({"OMP_NUM_THREADS": "2"}, "2")])
+def test_threads_stay_within_the_quota_unless_the_variable_is_set(variables, expected, tmp_path):
+    code = f"""
+        import runpy, sys, types
+        cpu_quota = runpy.run_path({cpu_quota.__code__.co_filename!r})["cpu_quota"]
+        root = {mock_cgroup(tmp_path, "0::/", {"cpu.max": "50000 100000"})!r}
+        sys.modules["pykernels._runtime.quota"] = types.SimpleNamespace(cpu_quota=lambda: cpu_quota(root))
+        import pykernels as pk
+        print(pk.get_num_threads())
+    """
+    assert python(code, **variables) == expected
+
+
+@with_a_team
+def test_small_arrays_stay_on_one_thread_and_costly_functions_leave_it_sooner():
+    def threaded_from(function):
+        return next(2**k for k in range(31) if pk.plan(function, pk.Spec(2**k, np.float32)).threads > 1)
+
+    assert 1024 < threaded_from(pk.gelu) < threaded_from(pk.relu) <= 2**22
+    assert pk.plan(pk.softmax, pk.Spec((8, 128), np.float32)).threads == 1
+
+
+@once
+@pytest.mark.parametrize("library", ["numpy", pytest.param("torch", marks=pytest.mark.big)])
+def test_a_forked_child_works(library):
+    if not importlib.util.find_spec(library):
+        pytest.skip(f"needs {library}")
+    code = f"""
+        import os, signal, numpy as np, {library} as other
+        other.exp(other.ones(2**20))
+        import pykernels as pk
+        x = np.linspace(-9, 9, 2**18, dtype=np.float32).reshape(256, -1)
+        results = lambda: pk.gelu(x).tobytes() + pk.softmax(x).tobytes()
+
+        def in_a_child(depth):
+            reader, writer = os.pipe()
+            if not os.fork():
+                signal.alarm(200)  # ends a child that hangs
+                answer = hash(results())
+                os.write(writer, b"%d" % (answer if not depth or in_a_child(depth - 1) == answer else 0))
+                os._exit(0)
+            os.close(writer)
+            assert os.wait()[1] == 0
+            return int(os.read(reader, 99))
+
+        # Before the parent's first kernel, after it, and from a child that has run one.
+        print(len({{in_a_child(0), hash(results()), in_a_child(1), hash(results())}}))
+    """
+    assert python(code, OMP_NUM_THREADS="2") == "1"
+
+
+@once
+def test_many_python_threads_at_once():
+    q = random((64, 300), Q8)
+    jobs = [lambda alpha=alpha: pk.tanh(q, alpha, dtype=Q8) for alpha in (1, 2, 3)]  # each wants another table
+    for call in ELEMENTWISE + ROWWISE:
+        operands = call.operands((pick(200, 16), 300))
+        jobs.append(lambda call=call, operands=operands: call(*operands))
+    jobs = [job for job in jobs for _ in range(pick(8, 2))] * 2
+    with switch_interval(1e-6), ThreadPoolExecutor(8) as pool:
+        results = list(pool.map(lambda job: stored(job()).tobytes(), jobs))
+    assert results == [stored(job()).tobytes() for job in jobs]
+
+
+@contextlib.contextmanager
+def switch_interval(seconds):
+    before = sys.getswitchinterval()
+    sys.setswitchinterval(seconds)
+    try:
+        yield
+    finally:
+        sys.setswitchinterval(before)
+
+
+@once
+@pytest.mark.parametrize("driver", DRIVERS)
+def test_kernels_release_the_gil(driver):
+    function, shape, options = DRIVERS[driver]
+    x = np.ones(shape, np.float32)
+    assert f":{driver}:" in pk.plan(function, x, **options).implementation
+    out, gate, woken = function(x, **options), threading.Event(), []
+    # With so long an interval, the other thread runs only if this one gives the GIL up.
+    with switch_interval(1000):
+        other = threading.Thread(target=lambda: woken.append(gate.wait()))
+        other.start()
+        gate.set()
+        released = any(function(x, out=out, **options) is out and woken for _ in range(2000))
+    other.join()
+    assert released
+
+
+# The floating-point mode and the environment
+
+# Where the control register is in glibc's fenv_t, its control bits, and those that flush subnormals and round upward.
+REGISTERS = {"x86_64": (7, 0xFFC0, 0x8040, 0x4000), "aarch64": (0, 0xFFFFFFFF, 1 << 24, 1 << 22)}
+WORD, CONTROL, FLUSH, UPWARD = REGISTERS.get(platform.machine(), (0, 0, 0, 0))
+with_fenv = pytest.mark.skipif(not CONTROL or platform.libc_ver()[0] != "glibc", reason="needs glibc's fenv_t")
+
+
+def float_environment():
+    words = (ctypes.c_uint32 * 8)()
+    assert ctypes.CDLL("libm.so.6").fegetenv(words) == 0
+    return words
+
+
+@contextlib.contextmanager
+def float_mode(bits):
+    before, changed = float_environment(), float_environment()
+    changed[WORD] |= bits
+    assert ctypes.CDLL("libm.so.6").fesetenv(changed) == 0
+    try:
+        yield changed[WORD] & CONTROL
+    finally:
+        ctypes.CDLL("libm.so.6").fesetenv(before)
+
+
+@with_fenv
+@pytest.mark.parametrize("bits", [0, FLUSH, UPWARD], ids=["default", "flush", "upward"])
+def test_the_callers_mode_is_kept_and_changes_no_result(bits):
+    for call in ELEMENTWISE + ROWWISE:
+        operands = call.operands((pick(400, 4), 300))
+        for x in operands:
+            if stored(x).dtype.kind == "f":
+                x[::2, ::2] *= np.finfo(x.dtype).tiny
+                x[1::2, ::3] *= 30
+        expected = stored(call(*operands)).tobytes()
+        for limit in (1, None):
+            with threadpool_limits(limit), float_mode(bits) as mode:
+                result = call(*operands)
+                assert float_environment()[WORD] & CONTROL == mode, str(call)
+            assert stored(result).tobytes() == expected, str(call)
+
+
+@once
+@with_fenv
+def test_a_team_that_started_under_flush_to_zero_keeps_subnormals():
+    code = f"""
+        import ctypes, numpy as np
+        libm, words = ctypes.CDLL("libm.so.6"), (ctypes.c_uint32 * 8)()
+        x = np.full(2**20, 3, np.uint32).view(np.float32)
+        libm.fegetenv(words)
+        words[{WORD}] |= {FLUSH}
+        libm.fesetenv(words)
+        import pykernels as pk
+        print(*(np.unique(add(x, x).view(np.uint32)) for add in (pk.add, np.add)))
+    """
+    assert python(code, OMP_NUM_THREADS="3") == "[6] [0]"
+
+
+@once
+@with_fenv
+def test_import_and_calls_leave_the_mode_and_the_environment_alone():
+    code = f"""
+        import ctypes, itertools, os, numpy as np
+
+        def state():
+            words = (ctypes.c_uint32 * 8)()
+            ctypes.CDLL("libm.so.6").fegetenv(words)
+            environ = ctypes.POINTER(ctypes.c_char_p).in_dll(ctypes.CDLL(None), "environ")
+            return words[{WORD}] & {CONTROL}, list(itertools.takewhile(bool, environ)), dict(os.environ), np.geterr()
+
+        before = state()
+        import pykernels as pk
+        imported = state()
+        pk.softmax(pk.gelu(np.ones((256, 1024), np.float32)))
+        print(before == imported == state())
+    """
+    assert python(code) == "True"
+
+
+@once
+def test_import_pulls_in_nothing_but_numpy_and_the_standard_library():
+    code = """
+        import sys, numpy
+        before = set(sys.modules)
+        import pykernels
+        pykernels.softmax(pykernels.gelu([1.0, 2.0]))
+        print(*{name.partition(".")[0] for name in set(sys.modules) - before} - sys.stdlib_module_names)
+    """
+    assert {name for name in python(code).split() if "cython" not in name} - {"numpy"} == {"pykernels"}
+
+
+# Memory
+
+
+@once
+@pytest.mark.parametrize("function", [pk.relu, pk.softmax, lambda x: pk.add(x, x), lambda x: pk.quantize(x, Q8)])
+def test_a_result_too_large_is_a_memory_error(function):
+    with pytest.raises(MemoryError):
+        function(np.broadcast_to(np.float32(1), (2**29, 2**29)))
+
+
+@once
+@on_linux
+@with_openmp
+@pytest.mark.big  # emulators and sanitizers do not work with this limit
+def test_failed_scratch_is_a_memory_error_and_nothing_is_written():
+    code = """
+        import resource, numpy as np, pykernels as pk
+        from threadpoolctl import threadpool_limits
+        x, out = np.ones((4096, 1024), np.float16), np.zeros((4096, 1024), np.float16)
+        scratch = pk.plan(pk.softmax, x).scratch_bytes
+        assert scratch > 2**24
+        used = int(open("/proc/self/statm").read().split()[0]) * resource.getpagesize()
+        resource.setrlimit(resource.RLIMIT_AS, (used + scratch // 2,) * 2)
+        try:
+            pk.softmax(x, out=out)
+        except MemoryError as error:
+            print("scratch" in str(error), out.any())
+        with threadpool_limits(1):
+            print(pk.softmax(x, out=out).min() == 1 / 1024)
+    """
+    assert python(code, OMP_NUM_THREADS="8192").split() == ["True", "False", "True"]
+
+
+@once
+@pytest.mark.parametrize("count", [pick(10_000, 1000), pytest.param(1_000_000, marks=pytest.mark.slow)])
+def test_calls_leak_neither_memory_nor_references(count):
+    x, out, mask, q = random((4, 16)), np.empty((4, 16), np.float32), random((4, 16), "bool"), random((4, 16), Q8)
+    half, row, alpha = x.astype(np.float16), x[0].copy(), float("0.3")
+    fused, plan = pk.fuse(lambda a, b: pk.gelu(a + b)), pk.plan(pk.softmax, x)
+    good = [
+        lambda: pk.gelu(x),
+        lambda: pk.leaky_relu(x, alpha, out=out),
+        lambda: pk.add(x[:, ::-1], row),
+        lambda: pk.relu(out[:-1], out=out[1:]),
+        lambda: pk.exp([1.0, 2.0]),
+        lambda: pk.softmax(x, mask=mask, scale=alpha),
+        lambda: pk.layer_norm(half, row, row),
+        lambda: pk.sigmoid(q),
+        lambda: pk.quantize(x, Q8),
+        lambda: fused(x, row),
+        lambda: plan(x),
+    ]
+    bad = [
+        (ValueError, lambda: pk.add(x, x.T)),
+        (ValueError, lambda: pk.relu(x, out=row)),
+        (ValueError, lambda: fused(x, x.T)),
+        (ValueError, lambda: plan(row)),
+        (np.exceptions.AxisError, lambda: pk.softmax(x, axis=5, mask=mask)),
+        (pk.UnsupportedError, lambda: pk.tanh(half)),
+        (pk.UnsupportedError, lambda: pk.exp("text")),
+    ]
+
+    def measure(rounds):
+        for _ in range(rounds):
+            for call in good:
+                call()
+            for error, call in bad:
+                with contextlib.suppress(error):
+                    call()
+                    pytest.fail("no error")
+        gc.collect()
+        # Python's cache of attribute look-ups holds on to some thousand names that NumPy makes afresh.
+        (getattr(sys, "_clear_internal_caches", None) or sys._clear_type_cache)()
+        watched = (x, out, mask, q, q.data, half, row, alpha, fused, plan, Q8, x.dtype, half.dtype, q.data.dtype)
+        return tracemalloc.get_traced_memory()[0], [sys.getrefcount(value) for value in watched]
+
+    tracemalloc.start()
+    try:
+        memory, references = measure(50)
+        memory_after, references_after = measure(count // len(good + bad) + 1)
+    finally:
+        tracemalloc.stop()
+    assert references_after == references
+    assert memory_after - memory < 4096  # in the default run, one object lost by one of the calls is twice this
