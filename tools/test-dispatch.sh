@@ -12,5 +12,5 @@ export PYTEST_DISABLE_PLUGIN_AUTOLOAD=1
 for pair in Nehalem:generic Haswell-noTSX,-pcid,-x2apic,-tsc-deadline,-invpcid:avx2; do
     echo "== ${pair%%[-:]*}"
     qemu-x86_64 -cpu "${pair%:*}" "$python" -m pytest -q -p no:cacheprovider --assert=plain \
-        --quick --expect-target "${pair#*:}" --target "${pair#*:}" "${@:-tests/test_targets.py}"
+        --quick --expect-target "${pair#*:}" --target "${pair#*:}" "${@:-@tests/subset.txt}"
 done
