@@ -71,6 +71,8 @@ def target_extensions() -> list[Extension]:
                 source.write_text(text)
             header, flags = TARGETS[target]
             bits = 64 if module == "float64" else 32
+            if module != "scalar" and target != "generic":  # vectorized by hand; the compiler would pack the pointers
+                flags = [*flags, "-fno-tree-slp-vectorize"]
             found.append(extension(f"pykernels._targets.{source.stem}", source, header, bits, *KERNEL_FLAGS, *flags))
     return found
 

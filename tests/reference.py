@@ -109,7 +109,8 @@ def assert_within(got, exact, bound, note="", residual=0):
     """
     got, exact = np.asarray(got), np.asarray(exact)
     value, tiny, unit = convert(got), limits(got.dtype)[1], ulp(exact, got.dtype)
-    bound = np.where(np.abs(exact) < tiny, np.fmax(bound, tiny), bound)
+    subnormal = (np.abs(exact) < tiny) | (np.abs(exact) == tiny) & (np.sign(exact) * residual < 0)
+    bound = np.where(subnormal, np.fmax(bound, tiny), bound)
     close = np.isfinite(value) & np.isfinite(exact) & (np.abs((value - exact) / unit - residual) <= bound / unit)
     overflowed = np.isinf(value) & (value == convert(convert(convert(exact), got.dtype)))
     _require(close | overflowed | (value == exact) | (np.isnan(value) & np.isnan(exact)), got, exact, note)

@@ -73,8 +73,9 @@ def test_another_shape_or_type_is_refused():
     ]:
         with pytest.raises(error):
             plan(operand, **{"mask": mask, **options})
-    with pytest.raises((TypeError, ValueError)):
-        plan(x)
+    with pytest.raises(ValueError, match="mask"):
+        pk.plan(pk.softmax, x, mask=pk.Spec((5,), bool))(x)
+    ref.assert_same_bits(plan(x).data, plan(x, mask=mask).data)  # an array given at planning is the default
     with pytest.raises(TypeError):
         pk.plan(np.exp, x.data)
     with pytest.raises(TypeError):

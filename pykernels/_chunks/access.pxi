@@ -2,18 +2,28 @@
 from libc.stdint cimport uint64_t
 
 
+cdef extern from * nogil:
+    """
+    #define PK_AT(k, count, f, ...) if (k < (count)) f(k, __VA_ARGS__);
+    #define PK_FOUR(k, ...) PK_AT(k, __VA_ARGS__) PK_AT(k + 1, __VA_ARGS__) PK_AT(k + 2, __VA_ARGS__) PK_AT(k + 3, __VA_ARGS__)
+    #define PK_FOR_EACH(...) do { PK_FOUR(0, __VA_ARGS__) PK_FOUR(4, __VA_ARGS__) } while (0)
+    """
+    # for_each(count, f, *args) is f(k, *args) for k in range(count), up to 8. Compilers leave a real loop rolled,
+    # and its vectors in memory.
+    void for_each "PK_FOR_EACH"(int count, ...)
+    bint unlikely(bint condition)
+
+
 cdef enum Kind:
     NOTHING
     REAL
     UNIFORM    # a real that is the same along a row, held in a register
     FLOAT16
     BFLOAT16
-    UINT8
+    UINT8      # as results, these two take the lanes' bits as signed integers, and saturate
     INT8
-    UINT16
+    UINT16     # as a result, the low bits of each lane
     INT16
-    LOW8       # results only: the low bits of each lane
-    LOW16
     CHECK      # results only: nothing is stored, and a lane that is not zero raises the alarm
 
 ctypedef vec (*Formula)(const vec* x) noexcept nogil
@@ -24,7 +34,7 @@ cdef inline Kind kind_of(uint64_t kinds, int argument) noexcept nogil:
 
 
 cdef inline Py_ssize_t size_of(Kind kind) noexcept nogil:
-    if kind == UINT8 or kind == INT8 or kind == LOW8:
+    if kind == UINT8 or kind == INT8:
         return 1
     return sizeof(real) if kind == REAL or kind == UNIFORM else 2
 
@@ -55,9 +65,9 @@ cdef inline void store_as(Kind kind, char* p, vec x) noexcept nogil:
         store_half(p, x)
     elif kind == BFLOAT16:
         narrow16(p, bfloat16_bits(x))
-    elif kind == LOW8:
-        narrow8(p, bits(x))
-    elif kind == LOW16:
+    elif kind == UINT8 or kind == INT8:
+        saturate8(p, bits(x), kind == INT8)
+    elif kind == UINT16:
         narrow16(p, bits(x))
     elif kind == REAL:
         store(p, x)

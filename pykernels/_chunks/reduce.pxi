@@ -81,6 +81,9 @@ cdef inline void reduce_one(
             elif costly:
                 for k in range(4):
                     prefetch(ahead[line // LANES & 1] + (at + k) * call.ahead[line // LANES & 1].pitch)
+            elif not stores and not columns:
+                for k in range(0, 4 * <int>sizeof(vec), 64):
+                    prefetch(out + at * out_stride + k)
             if stores:
                 store(out + at * out_stride, a.first)
                 store(out + (at + 1) * out_stride, b.first)

@@ -18,7 +18,7 @@ class Row(NamedTuple):
     """A formula from _math on these argument types.
 
     In the float modules `v` is the module's own type, and `u` is that type held in a register: a parameter, or a
-    value that is the same along a row. As results, `low8` and `low16` are integers left in each lane's low bits.
+    value that is the same along a row. A formula with an integer result leaves that in each lane's bits.
     """
 
     name: str
@@ -66,7 +66,7 @@ def real_rows(single: bool) -> list[Row]:
         row("divide_floor", "vv", 20),
         row("divide_trunc", "vv", 12),
         row("where", "vvv"),
-        *(row(name, "vvu", result=result) for name in COMPARISONS for result in ("v", "low8")),
+        *(row(name, "vvu", result=result) for name in COMPARISONS for result in ("v", "uint8")),
         # Along an axis.
         row("identity", "v", 1, "", reduces="max"),
         row("identity", "v", 1, "v", reduces="max"),
@@ -97,13 +97,13 @@ def real_rows(single: bool) -> list[Row]:
         return rows
     # Narrow types have their own kernel where the formula is too cheap to hide separate conversions.
     for half in HALVES:
-        rows += [Row("identity", (half,), "v"), Row("identity", ("v",), half), Row("relu", (half,), half)]
+        rows += [Row("identity", (half,), "v"), Row("identity", ("v",), half)]
         rows += [Row(name, (half, other), half, 4) for name in ("add", "multiply") for other in (half, "u")]
         rows += [Row("multiply", tuple(kinds), half, 3) for kinds in ("vv", "vu")]
     for small in SMALL:
         rows += [Row("identity", (small,), "v"), Row("unpack", (small, "u", "u"), "v", 3)]
-    rows += [row("pack", kinds, 8, low) for kinds in ("vvvvv", "vuuuu") for low in ("low8", "low16")]
-    rows += [Row("pack_sum", (byte, byte, *"uuuuuu"), "low8", 10) for byte in ("uint8", "int8")]
+    rows += [row("pack", kinds, 8, small) for kinds in ("vvvvv", "vuuuu") for small in ("uint8", "int8", "uint16")]
+    rows += [Row("pack_sum", (byte, byte, *"uuuu"), byte, 8) for byte in ("uint8", "int8")]
     return [*rows, Row("drop_unless", ("v", "uint8"), "v")]
 
 
@@ -120,7 +120,7 @@ def scalar_rows() -> list[Row]:
     rows += [Row("clamp", (t, t, t), t) for t in integers]
     for t in (*SIGNED, "wide"):
         rows += [Row("prelu", (t, t), t, 3), Row("absolute", (t,), t)]
-    rows += [Row("multiply_far", ("wide", "wide"), "wide", 60)]
+    rows += [Row("multiply_far", ("wide", "wide"), "wide", 60), Row("keep_above", ("int16", "int16"), "int16")]
     rows += [Row("choose", (t, t, "uint8"), t) for t in UNSIGNED]
     rows += [Row("swap_bytes", (t,), t) for t in UNSIGNED[1:]]
     rows += [Row("identity", (t,), word) for t in integers for word in (*words, "float32", "float64")]

@@ -79,6 +79,7 @@ cdef struct Code:
     bint along_axis
     bint rows_only      # a step has limits
     bint single         # one step, so nothing needs to stay in the cache
+    bint bound_by_memory
     int lanes
     double nanoseconds  # an element, roughly
 

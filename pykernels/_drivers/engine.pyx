@@ -11,6 +11,8 @@ from pykernels._runtime.machine cimport MODE_CONTROL, MODE_DEFAULT, MODE_FLUSH, 
 from pykernels._runtime.team cimport Shift
 from pykernels._simd.simd cimport fence, transpose4
 
+from .._runtime.caches import last_cache_size
+
 include "layout.pxi"
 include "copy.pxi"
 include "tile.pxi"
@@ -54,6 +56,7 @@ cdef class Routine:
         code.slot_count, code.stage_count = len(listing.slots), len(listing.stage_starts) - 1
         code.result, code.early, code.length = listing.result, listing.early, listing.length
         code.tile_items, code.lanes, code.nanoseconds = listing.tile_items, listing.lanes, listing.nanoseconds
+        code.bound_by_memory = listing.bound_by_memory
         code.single = len(listing.steps) == code.stage_start[0] + 1
 
     def __dealloc__(self):

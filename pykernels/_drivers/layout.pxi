@@ -9,7 +9,9 @@ cdef enum:
     WHOLE_COLUMN_ITEMS = 1024
     SPLIT_ITEMS = 8192
     SINGLE_STEP_ITEMS = 1 << 14
-    STREAM_FROM_BYTES = 24 << 20
+
+
+cdef Py_ssize_t last_cache_bytes = last_cache_size()
 
 
 cdef struct Span:
@@ -88,7 +90,7 @@ cdef Span append_axes(
     span.first = layout.ndim
     for i in range(ndim):
         axis = axes[i]
-        if (work.reduced >> axis & 1) != reduced:
+        if <bint>(work.reduced >> axis & 1) != reduced:
             continue
         merges = layout.ndim > span.first
         for k in range(count):
@@ -221,8 +223,17 @@ cdef inline bint early_is_result(const Layout* layout) noexcept nogil:
     return not layout.stream and not layout.split
 
 
+cdef inline Py_ssize_t traffic(const Code* code, const Work* work) noexcept nogil:
+    cdef Py_ssize_t total = 0
+    cdef int k
+    for k in range(code.result + 1):
+        total += product(work.view[k].shape, 0, work.view[k].ndim) * code.slots[k].size
+    return total
+
+
 cdef inline bint should_stream(const Code* code, const Work* work) noexcept nogil:
-    return work.may_stream and work.size * code.slots[code.result].size >= STREAM_FROM_BYTES
+    # The result would not stay cached anyway, so its memory need not be read before it is written.
+    return work.may_stream and code.bound_by_memory and traffic(code, work) > last_cache_bytes
 
 
 cdef void lay_out(Layout* layout, const Code* code, const Work* work) noexcept nogil:

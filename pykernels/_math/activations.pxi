@@ -43,7 +43,7 @@ cdef inline vec scaled_tanh(vec x, vec alpha, vec beta) noexcept nogil:
 
 cdef inline vec softplus_excess(vec x) noexcept nogil:
     # softplus(x) - max(x, 0)
-    return log1p_reduced(exp_nonpositive(-absolute(x), 0), True)
+    return log1p_reduced(exp_nonpositive(-absolute(x), 0, False), True)
 
 
 cdef inline vec softplus(vec x) noexcept nogil:
@@ -60,7 +60,7 @@ cdef inline vec saturation() noexcept nogil:
 
 
 cdef inline vec sigmoid(vec x) noexcept nogil:
-    cdef Reduced z = reduce_by_ln2(-clamp(x, exp_floor(1), saturation()), BIAS)
+    cdef Reduced z = reduce_by_ln2(clamp(x, exp_floor(1), saturation()), -1, BIAS, False)
     return splat(1) / fma(exp_near_zero(z.r), power_of_two(z.shifted), splat(1))
 
 
@@ -80,35 +80,35 @@ cdef inline vec gate_floor() noexcept nogil:
     return exp_floor(1 + GATE_SHIFT)
 
 
-cdef inline Gate gate(vec x, vec z, double c) noexcept nogil:
+cdef inline Gate gate(vec x, vec z, double c, bint rough) noexcept nogil:
     # z is at least gate_floor(), and x is finite wherever z is negative.
     cdef Gate g
     cdef ivec shrink = bits(keep(less(z, splat(-64)), from_bits(isplat(<unsigned long long>GATE_SHIFT << FRACTION_BITS))))
-    cdef Reduced e = reduce_by_ln2(-cap(saturation(), z), BIAS)
+    cdef Reduced e = reduce_by_ln2(cap(saturation(), z), -1, BIAS, rough)
     g.numerator = from_bits(bits(x) - shrink)
     g.denominator = fma(exp_near_zero(e.r), from_bits(bits(power_of_two(e.shifted)) - shrink), splat(c))
     return g
 
 
-cdef inline vec times_sigmoid(vec x, vec z) noexcept nogil:
-    cdef Gate g = gate(x, z, 1)
+cdef inline vec times_sigmoid(vec x, vec z, bint rough) noexcept nogil:
+    cdef Gate g = gate(x, z, 1, rough)
     return g.numerator / g.denominator
 
 
 cdef inline vec silu(vec x) noexcept nogil:
     x = larger(gate_floor(), x)
-    return times_sigmoid(x, x)
+    return times_sigmoid(x, x, False)
 
 
 cdef inline vec swish(vec x, vec beta) noexcept nogil:
     cdef vec z = beta * finite_where_zero(x, beta)
-    return select(less(z, gate_floor()), splat(0), times_sigmoid(x, z))
+    return select(less(z, gate_floor()), splat(0), times_sigmoid(x, z, False))
 
 
 cdef inline vec mish(vec x) noexcept nogil:
     # tanh(softplus(x)) = 1 / (v + 1 / (4v)) with v = e^-x + 1/2.
     x = larger(gate_floor(), x)
-    cdef Gate g = gate(x, x, 0.5)
+    cdef Gate g = gate(x, x, 0.5, False)
     return g.numerator / (g.denominator + splat(0.25) / g.denominator)
 
 
@@ -116,7 +116,7 @@ cdef inline vec gelu_tanh(vec x) noexcept nogil:
     # (1 + tanh u) / 2 = sigmoid(2u). The floor is where 2u reaches gate_floor().
     cdef double slope = 1.5957691216057308  # sqrt(8 / pi)
     x = larger(by_width(-10.518, -21.273), x)
-    return times_sigmoid(x, x * fma(x * x, splat(slope * 0.044715), splat(slope)))
+    return times_sigmoid(x, x * fma(x * x, splat(slope * 0.044715), splat(slope)), True)
 
 
 cdef inline vec gelu(vec x) noexcept nogil:

@@ -75,17 +75,15 @@ cdef inline vec unpack(vec stored, vec zero_point, vec scale) noexcept nogil:
     return (stored - zero_point) * scale
 
 
-cdef inline vec to_steps(vec x, vec low, vec high, vec zero_point) noexcept nogil:
-    # The stored integer, in the low bits. The zero point is added after rounding: an odd one would move ties.
-    return from_bits(bits(cap(high, larger(low, x)) + rounder(0)) + bits(zero_point + rounder(0)))
+cdef inline vec to_steps(vec x, vec zero_point) noexcept nogil:
+    # The stored integer, as the lane's bits. The zero point is added after rounding: an odd one would move ties.
+    return from_bits(bits(x + rounder(0)) - bits(rounder(0) - zero_point))
 
 
 cdef inline vec pack(vec x, vec factor, vec low, vec high, vec zero_point) noexcept nogil:
     x = x * factor
-    return to_steps(keep(equal(x, x), x), low, high, zero_point)
+    return to_steps(cap(high, larger(low, keep(equal(x, x), x))), zero_point)
 
 
-cdef inline vec pack_sum(
-    vec a, vec b, vec a_factor, vec b_factor, vec offset, vec low, vec high, vec zero_point
-) noexcept nogil:
-    return to_steps(fma(a, a_factor, fma(b, b_factor, offset)), low, high, zero_point)
+cdef inline vec pack_sum(vec a, vec b, vec a_factor, vec b_factor, vec offset, vec zero_point) noexcept nogil:
+    return to_steps(fma(a, a_factor, fma(b, b_factor, offset)), zero_point)

@@ -26,17 +26,17 @@ cdef inline vec scaled_gap(vec x, vec top, vec scale, vec scale_low) noexcept no
 
 
 cdef inline vec exp_gap(vec x, vec top) noexcept nogil:
-    return exp_nonpositive(x - top, LIFT)
+    return exp_nonpositive(x - top, LIFT, True)
 
 
 cdef inline vec exp_scaled_gap(vec x, vec top, vec scale, vec scale_low) noexcept nogil:
-    return exp_nonpositive(scaled_gap(x, top, scale, scale_low), LIFT)
+    return exp_nonpositive(scaled_gap(x, top, scale, scale_low), LIFT, True)
 
 
 cdef inline Pair apart_from_top(vec x, vec top, vec term) noexcept nogil:
-    # The other terms, and a count of the largest, so that log1p can see a sum far below 1.
-    cdef mask other = not_equal(x - top, splat(0))
-    return pair(keep(other, term), splat(1) - keep(other, splat(1)))
+    # The largest terms, each exactly 1, are summed apart, so that log1p can see a rest far below 1.
+    cdef vec tied = keep(equal(x - top, splat(0)), term)
+    return pair(term - tied, tied)
 
 
 cdef inline Pair exp_others(vec x, vec top) noexcept nogil:
@@ -48,7 +48,7 @@ cdef inline Pair exp_scaled_others(vec x, vec top, vec scale, vec scale_low) noe
 
 
 cdef inline vec log_total(vec others, vec tops) noexcept nogil:
-    return log1p_nonnegative(unlift(others) + (tops - splat(1)))
+    return log1p_nonnegative(unlift(others) + (unlift(tops) - splat(1)))
 
 
 cdef inline vec log_share(vec x, vec top, vec scale, vec total) noexcept nogil:

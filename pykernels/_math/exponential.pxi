@@ -6,11 +6,13 @@ cdef struct Reduced:
     vec r
 
 
-cdef inline Reduced reduce_by_ln2(vec x, int offset) noexcept nogil:
+cdef inline Reduced reduce_by_ln2(vec x, int sign, int offset, bint rough) noexcept nogil:
+    # Reduces sign * x. `rough` allows one word of ln 2, which errs by up to |x| eps / 6.
     cdef Reduced z
-    z.shifted = fma(x, splat(M_LOG2E), rounder(offset))
+    z.shifted = fma(x, splat(sign * M_LOG2E), rounder(offset))
+    x = x if sign > 0 else -x
     z.n = z.shifted - rounder(offset)
-    z.r = fma(z.n, -ln2_low(), fma(z.n, -ln2_high(), x))
+    z.r = fma(z.n, splat(-M_LN2), x) if rough and FUSED else fma(z.n, -ln2_low(), fma(z.n, -ln2_high(), x))
     return z
 
 
@@ -32,13 +34,13 @@ cdef inline vec exp_in_range(vec x) noexcept nogil:
 
 
 cdef inline vec exp(vec x) noexcept nogil:
-    cdef Reduced z = reduce_by_ln2(exp_in_range(x), BIAS)
+    cdef Reduced z = reduce_by_ln2(exp_in_range(x), 1, BIAS, False)
     return ldexp(exp_near_zero(z.r), z.n, z.shifted)
 
 
-cdef inline vec exp_nonpositive(vec x, int lift) noexcept nogil:
+cdef inline vec exp_nonpositive(vec x, int lift, bint rough) noexcept nogil:
     # 2^lift e^x for x <= 0.
-    cdef Reduced z = reduce_by_ln2(larger(exp_floor(lift), x), BIAS + lift)
+    cdef Reduced z = reduce_by_ln2(larger(exp_floor(lift), x), 1, BIAS + lift, rough)
     return exp_near_zero(z.r) * power_of_two(z.shifted)
 
 
@@ -64,4 +66,9 @@ cdef inline vec tanh(vec x) noexcept nogil:
 
 cdef inline vec erf(vec x) noexcept nogil:
     cdef vec size = smaller(by_width(4, 6), absolute(x))
-    return with_sign_of(absolute(expm1_nonpositive(-fma(size, erf_ratio(size), size))), x)
+    cdef vec result = absolute(expm1_nonpositive(-fma(size, erf_ratio(size), size)))
+    # A subnormal, read as zero above, can have a normal erf. Its bits count steps, so they are scaled instead.
+    cdef vec whole = splat(1ULL << FRACTION_BITS)
+    cdef ivec steps = bits(x) & isplat((1ULL << FRACTION_BITS) - 1)
+    cdef ivec more = bits(fma(from_bits(steps | bits(whole)) - whole, splat(M_2_SQRTPI - 1), whole)) - bits(whole)
+    return with_sign_of(select(less(size, smallest_normal()), from_bits(steps + more), result), x)

@@ -66,6 +66,10 @@ cdef inline integer clamp(integer x, integer low, integer high) noexcept nogil:
     return minimum(maximum(x, low), high)
 
 
+cdef inline integer keep_above(integer x, integer floor) noexcept nogil:
+    return x if x > floor else 0
+
+
 cdef inline integer prelu(integer x, integer slope) noexcept nogil:
     return x if x > 0 else <integer>(x * slope)
 

@@ -75,7 +75,7 @@ cdef inline vec power_of(Split z, vec y) noexcept nogil:
     y = y + y
     cdef vec product = y * high
     cdef vec bounded = exp_in_range(product)
-    cdef Reduced e = reduce_by_ln2(bounded, BIAS)
+    cdef Reduced e = reduce_by_ln2(bounded, 1, BIAS, False)
     cdef vec r = e.r + keep(equal(bounded, product), fma(y, low, fma_exact(y, high, -product)))
     return ldexp(expm1_near_zero(r) + splat(1), e.n, e.shifted)
 

@@ -82,6 +82,14 @@ def row_scales(axis: Any, shape: Shape, scale: Any) -> Any:
     )
 
 
+def check_mask(mask: Any, x: Any) -> None:
+    if any(isinstance(value, Symbol) or is_container(value) for value in (mask, x)):
+        return
+    shape = shaped(mask).shape
+    if len(shape) > x.ndim or any(n not in (1, full) for n, full in zip(shape[::-1], x.shape[::-1], strict=False)):
+        raise ValueError(f"mask has shape {shape}, which does not broadcast to the shape of x, {x.shape}")
+
+
 def _takes_limits(axis: Any, shape: Shape) -> bool:
     if len(shape) < 2:
         raise ValueError(f"causal=True works over the last two axes, but x has shape {shape}")

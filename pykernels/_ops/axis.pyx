@@ -16,6 +16,16 @@ cdef Operation LOG_SOFTMAX_BACKWARD = operation("log_softmax_backward"), LAYER_N
 cdef Operation RMS_NORM = operation("rms_norm"), L2_NORMALIZE = operation("l2_normalize")
 
 
+cdef bint broadcasts_to(values, x) noexcept:
+    if not (cnp.PyArray_CheckExact(values) and cnp.PyArray_CheckExact(x)):
+        return False
+    cdef int d, extra = cnp.PyArray_NDIM(x) - cnp.PyArray_NDIM(values)
+    for d in range(0 if extra < 0 else cnp.PyArray_NDIM(values)):
+        if cnp.PyArray_DIM(values, d) not in (1, cnp.PyArray_DIM(x, extra + d)):
+            return False
+    return extra >= 0
+
+
 cdef object forward(Operation op, x, axis, scale, mask, bint causal, out, dtype, bint squeezed=False):
     cdef bint is_blocked = False
     if not cnp.PyArray_CheckExact(x):
@@ -34,6 +44,8 @@ cdef object forward(Operation op, x, axis, scale, mask, bint causal, out, dtype,
             scale = None
     if is_blocked:
         return blocked.forward(op, x, axis, scale, any_scale, mask, causal, out, dtype)
+    if mask is not None and not broadcasts_to(mask, x):
+        arguments.check_mask(mask, x)
     if causal:
         triangle = arguments.derive(partial(arguments.causal_mask, axis), x)
         limits = arguments.derive(partial(arguments.causal_limits, axis), x)

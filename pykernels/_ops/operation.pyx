@@ -252,7 +252,7 @@ cdef tuple describe(Program program, Work* work, int count, Py_ssize_t* shape, i
         for d in range(ndim - 1, -1, -1):
             strides[d] = stride
             stride *= shape[d]
-        work.view[program.routine.code.result] = View(NULL, ndim, shape, strides, True, True)
+        work.view[program.routine.code.result] = View(NULL, ndim, shape, &strides[0], True, True)
     return shape_of(shape, ndim), program.quant or program.storage, *program.describe(work)
 
 

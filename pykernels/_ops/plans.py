@@ -79,7 +79,7 @@ class Plan:
 
     def __init__(self, function: Callable[..., Any], *operands: Any, **options: Any) -> None:
         module = getattr(function, "__module__", None) or ""
-        if not hasattr(function, "steps") and not (
+        if not hasattr(type(function), "steps") and not (
             module.startswith("pykernels.") and "out" in inspect.signature(function).parameters
         ):
             raise UnsupportedError(f"plan takes a pykernels function that has out=, or a fused one, not {function!r}")

@@ -36,7 +36,7 @@ def wrap(graph: Graph, value: Value, dtype: str) -> Value:
 def _pack(graph: Graph, value: Value, factor: Value, zero_point: np.ndarray, storage: str) -> Value:
     low, high = RANGES[storage]
     limits = (graph.capture(np.asarray(part), "float32") for part in (low - zero_point, high - zero_point, zero_point))
-    return graph.apply("pack", value, factor, *limits, result=unsigned(storage)).view(storage)
+    return graph.apply("pack", value, factor, *limits, result="uint16" if storage == "int16" else storage).view(storage)
 
 
 def convert(graph: Graph, value: Value, dtype: str) -> Value:

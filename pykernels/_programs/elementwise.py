@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from .._arrays.quantized import per_channel
-from .._arrays.types import FLOATS, RANGES, SIZES, Given, fractional, holding, promote, unsigned
+from .._arrays.types import FLOATS, HALVES, RANGES, SIZES, Given, fractional, holding, numpy_dtype, promote, unsigned
 from .._errors import UnsupportedError
 from . import integers
 from .conversions import convert, flag, load, load_steps, nonzero, result_scale, store_steps
@@ -91,6 +91,15 @@ class Quantize(Identity):
         return store_steps(graph, graph.apply("rint", steps) if compute == "float64" else steps, np.array(1), result)
 
 
+class Relu(Elementwise):
+    def build(self, graph: Graph, result: Given) -> Value:
+        if result.dtype not in HALVES or result.dtype != self.data(graph.givens)[0].dtype:
+            return super().build(graph, result)
+        # Read as signed integers, the halves above -inf are those that are positive or NaN.
+        minus_infinity = int(np.array(-np.inf, numpy_dtype(result.dtype)).view(np.int16))
+        return graph.apply("keep_above", graph.operand(0).view("int16"), minus_infinity).view(result.dtype)
+
+
 class Clip(Elementwise):
     def real(self, graph: Graph, *values: Any) -> Value:
         x, lower, upper = values
@@ -112,16 +121,16 @@ class Sum(Elementwise):
     def build(self, graph: Graph, result: Given) -> Value:
         a, b = data = self.data(graph.givens)
         if not (
-            a.quant and b.quant and result.quant and a.dtype == b.dtype and SIZES[a.dtype] == SIZES[result.dtype] == 1
+            a.quant and b.quant and result.quant and a.dtype == b.dtype == result.dtype and SIZES[a.dtype] == 1
             and all(quant.axis is None for quant in (a.quant, b.quant, result.quant))
             and self.compute_type(data, result) == "float32"
         ):  # fmt: skip
             return super().build(graph, result)
-        step, zero, (low, high) = float(result.quant.scale), result.quant.zero_point, RANGES[result.dtype]
+        step, zero = float(result.quant.scale), result.quant.zero_point
         first, second = float(a.quant.scale) / step, float(b.quant.scale) / step * (1 if self.kernel == "add" else -1)
         offset = -first * a.quant.zero_point - second * b.quant.zero_point
-        numbers = (constant(number, "float32") for number in (first, second, offset, low - zero, high - zero, zero))
-        return graph.apply("pack_sum", graph.operand(0), graph.operand(1), *numbers, result="uint8").view(result.dtype)
+        numbers = (constant(number, "float32") for number in (first, second, offset, zero))
+        return graph.apply("pack_sum", graph.operand(0), graph.operand(1), *numbers)
 
 
 class Where(Elementwise):
@@ -230,7 +239,7 @@ def _recipes() -> dict[str, Recipe]:
         "abs": Elementwise("abs", "absolute", integer=integers.absolute, sensitive=False),
         "square": Elementwise("square", integer=integers.saturating_multiply, sensitive=False),
         "round": Elementwise("round", "rint", integer=integers.unchanged, sensitive=False),
-        "relu": Elementwise("relu", integer=integers.relu, keeps=True),
+        "relu": Relu("relu", integer=integers.relu, keeps=True),
         "clip": Clip("clip", integer=integers.clip, keeps=True),
         "sqrt": Elementwise("sqrt", "root"),
         "negative": Elementwise("negative"),

@@ -11,7 +11,8 @@ from .._errors import UnsupportedError
 from . import kernels
 from .graph import SCALAR, TILE, Graph, Instruction, Value
 
-TILE_BYTES = 24 * 1024  # of all a tile's operands and temporaries together, to stay in a 32 KB L1 cache
+TILE_BYTES = 64 * 1024  # of all a tile's operands and temporaries; each step touches only a part of that
+STREAM_BELOW = 0.11  # vector operations for each byte moved; streaming stores slow costlier programs down
 NANOSECONDS_AN_OPERATION, NANOSECONDS_A_BYTE = 0.2, 0.015
 
 
@@ -42,6 +43,7 @@ class Listing(NamedTuple):
     tile_items: int
     lanes: int
     nanoseconds: float
+    bound_by_memory: bool
     cost: float  # vector operations an element
 
 
@@ -198,5 +200,6 @@ def lower(graph: Graph, build: Callable[[Graph], Value]) -> Listing:
         tile_items=max(TILE_BYTES // sum(sizes.values()) // 512 * 512, 512),
         lanes=kernels.vector_bytes() // max(4, *sizes.values()),
         nanoseconds=NANOSECONDS_AN_OPERATION * cost + NANOSECONDS_A_BYTE * moved,
+        bound_by_memory=cost < STREAM_BELOW * moved,
         cost=cost,
     )

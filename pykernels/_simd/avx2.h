@@ -20,7 +20,7 @@ PK_INLINE pk_mask pk_less_equal(pk_vec a, pk_vec b) { return PK_OP(cmp)(a, b, _C
 PK_INLINE pk_mask pk_equal(pk_vec a, pk_vec b) { return PK_OP(cmp)(a, b, _CMP_EQ_OQ); }
 PK_INLINE pk_mask pk_not_equal(pk_vec a, pk_vec b) { return PK_OP(cmp)(a, b, _CMP_NEQ_UQ); }
 PK_INLINE pk_mask pk_either(pk_mask a, pk_mask b) { return PK_OP(or)(a, b); }
-PK_INLINE int pk_any(pk_mask m) { return PK_OP(movemask)(m); }
+PK_INLINE int pk_any(pk_mask m) { return PK_OP(movemask)(m) != 0; }
 PK_INLINE pk_vec pk_select(pk_mask m, pk_vec a, pk_vec b) { return PK_OP(blendv)(b, a, m); }
 PK_INLINE pk_vec pk_keep(pk_mask m, pk_vec a) { return PK_OP(and)(m, a); }
 PK_INLINE pk_mask pk_first_lanes(ptrdiff_t n) {
@@ -66,30 +66,18 @@ PK_INLINE void pk_store_first(void *p, pk_vec x, ptrdiff_t n) { PK_OP(maskstore)
 PK_INLINE pk_real pk_sum_lanes(pk_vec x) { PK_FOLD(add); }
 PK_INLINE pk_real pk_max_lanes(pk_vec x) { PK_FOLD(max); }
 
-/* In each 128-bit half, the lanes' low bytes, moved to the place of vector `slot` out of four. */
-PK_INLINE __m256i pk_low_bytes(pk_ivec i, int slot) {
-    const unsigned __int128 picks = PK_BY_WIDTH(0x0c080400, 0x0800), ones = PK_BY_WIDTH(0xffffffff, 0xffff);
-    const unsigned __int128 order = ~((ones ^ picks) << (slot * 4 * PK_LANES));
-    const long long low = (long long)order, high = (long long)(order >> 64);
-    return _mm256_shuffle_epi8((__m256i)i, _mm256_setr_epi64x(low, high, low, high));
-}
-#define PK_ZIP(half, bytes) \
-    PK_BY_WIDTH(_mm_unpack##half##_epi32, _mm_unpack##half##_epi16)(_mm256_castsi256_si128(bytes), _mm256_extracti128_si256(bytes, 1))
-
+#if PK_DOUBLE
 PK_INLINE void pk_narrow8(void *p, pk_ivec i) {
-    __m256i bytes = pk_low_bytes(i, 0);
-    __m128i zipped = PK_ZIP(lo, bytes);
-    memcpy(p, &zipped, PK_LANES);
+    __m128i pairs = _mm256_castsi256_si128((__m256i)i) | _mm_slli_epi64(_mm256_extracti128_si256((__m256i)i, 1), 8);
+    _mm_storeu_si32(p, _mm_shuffle_epi8(pairs, _mm_set1_epi32(0x09010800)));
+}
+#else
+PK_INLINE void pk_saturate8x4(void *p, pk_ivec a, pk_ivec b, pk_ivec c, pk_ivec d, int is_signed) {
+    __m256i ab = _mm256_packs_epi32((__m256i)a, (__m256i)b), cd = _mm256_packs_epi32((__m256i)c, (__m256i)d);
+    __m256i bytes = is_signed ? _mm256_packs_epi16(ab, cd) : _mm256_packus_epi16(ab, cd);
+    _mm256_storeu_si256(p, _mm256_permutevar8x32_epi32(bytes, _mm256_setr_epi32(0, 4, 1, 5, 2, 6, 3, 7)));
 }
 
-#define PK_OWN_NARROW4
-PK_INLINE void pk_narrow8x4(void *p, pk_ivec a, pk_ivec b, pk_ivec c, pk_ivec d) {
-    __m256i bytes = (pk_low_bytes(a, 0) | pk_low_bytes(b, 1)) | (pk_low_bytes(c, 2) | pk_low_bytes(d, 3));
-    _mm_storeu_si128(p, PK_ZIP(lo, bytes));
-    if (!PK_DOUBLE) _mm_storeu_si128((__m128i *)p + 1, PK_ZIP(hi, bytes));
-}
-
-#if !PK_DOUBLE
 PK_INLINE pk_ivec pk_widen_u8(const void *p) { return (pk_ivec)_mm256_cvtepu8_epi32(_mm_loadu_si64(p)); }
 PK_INLINE pk_ivec pk_widen_i8(const void *p) { return (pk_ivec)_mm256_cvtepi8_epi32(_mm_loadu_si64(p)); }
 PK_INLINE pk_ivec pk_widen_u16(const void *p) { return (pk_ivec)_mm256_cvtepu16_epi32(_mm_loadu_si128(p)); }

@@ -48,12 +48,16 @@ PK_INLINE void pk_copy_few(void *to, const void *from, ptrdiff_t bytes) {
     _mm512_mask_storeu_epi8(to, m, _mm512_maskz_loadu_epi8(m, from));
 }
 
-PK_INLINE void pk_narrow8(void *p, pk_ivec i) {
-    __m128i bytes = PK_BY_WIDTH(_mm512_cvtepi32_epi8, _mm512_cvtepi64_epi8)((__m512i)i);
-    memcpy(p, &bytes, PK_LANES);
+#if PK_DOUBLE
+PK_INLINE void pk_narrow8(void *p, pk_ivec i) { _mm_storel_epi64(p, _mm512_cvtepi64_epi8((__m512i)i)); }
+#else
+PK_INLINE void pk_saturate8x4(void *p, pk_ivec a, pk_ivec b, pk_ivec c, pk_ivec d, int is_signed) {
+    const __m512i order = _mm512_setr_epi32(0, 4, 8, 12, 1, 5, 9, 13, 2, 6, 10, 14, 3, 7, 11, 15);
+    __m512i ab = _mm512_packs_epi32((__m512i)a, (__m512i)b), cd = _mm512_packs_epi32((__m512i)c, (__m512i)d);
+    __m512i bytes = is_signed ? _mm512_packs_epi16(ab, cd) : _mm512_packus_epi16(ab, cd);
+    _mm512_storeu_si512(p, _mm512_permutexvar_epi32(order, bytes));
 }
 
-#if !PK_DOUBLE
 PK_INLINE pk_ivec pk_widen_u8(const void *p) { return (pk_ivec)_mm512_cvtepu8_epi32(_mm_loadu_si128(p)); }
 PK_INLINE pk_ivec pk_widen_i8(const void *p) { return (pk_ivec)_mm512_cvtepi8_epi32(_mm_loadu_si128(p)); }
 PK_INLINE pk_ivec pk_widen_u16(const void *p) { return (pk_ivec)_mm512_cvtepu16_epi32(_mm256_loadu_si256(p)); }

@@ -30,7 +30,7 @@ PK_INLINE pk_vec pk_abs(pk_vec x) { return (pk_vec)((pk_ivec)x & ~PK_SIGN); }
 #ifdef __SSE2__
 PK_INLINE void pk_stream(void *p, pk_vec x) { PK_SSE(stream)(p, x); }
 PK_INLINE void pk_fence(void) { _mm_sfence(); }
-PK_INLINE int pk_any(pk_mask m) { return PK_SSE(movemask)((pk_vec)m); }
+PK_INLINE int pk_any(pk_mask m) { return PK_SSE(movemask)((pk_vec)m) != 0; }
 PK_INLINE pk_vec pk_larger(pk_vec a, pk_vec b) { return PK_SSE(max)(a, b); }
 PK_INLINE pk_vec pk_smaller(pk_vec a, pk_vec b) { return PK_SSE(min)(a, b); }
 PK_INLINE pk_vec pk_sqrt(pk_vec x) { return PK_SSE(sqrt)(x); }
@@ -86,17 +86,29 @@ PK_INLINE pk_real pk_max_lanes(pk_vec x) {
     return x[0] > x[1] ? x[0] : x[1];
 }
 
-#define PK_NARROW(name, type)                                                                \
-    PK_INLINE void name(void *p, pk_ivec i) {                                                \
-        typedef type small __attribute__((vector_size(PK_LANES * sizeof(type))));            \
-        small s = __builtin_convertvector(i, small);                                         \
-        memcpy(p, &s, sizeof s);                                                             \
-    }
-PK_NARROW(pk_narrow8, uint8_t)
-
-#if !PK_DOUBLE
-PK_NARROW(pk_narrow16, uint16_t)
+#if PK_DOUBLE
+PK_INLINE void pk_narrow8(void *p, pk_ivec i) { memcpy(p, (uint8_t[]){i[0], i[1]}, 2); }
+#else
 typedef int32_t pk_signed __attribute__((vector_size(16)));
+
+PK_INLINE void pk_narrow16(void *p, pk_ivec i) {
+    typedef uint16_t small __attribute__((vector_size(8)));
+    small s = __builtin_convertvector(i, small);
+    memcpy(p, &s, sizeof s);
+}
+
+PK_INLINE void pk_saturate8x4(void *p, pk_ivec a, pk_ivec b, pk_ivec c, pk_ivec d, int is_signed) {
+#ifdef __SSE2__
+    __m128i ab = _mm_packs_epi32((__m128i)a, (__m128i)b), cd = _mm_packs_epi32((__m128i)c, (__m128i)d);
+    _mm_storeu_si128(p, is_signed ? _mm_packs_epi16(ab, cd) : _mm_packus_epi16(ab, cd));
+#else
+    const int32_t low = is_signed ? -128 : 0, high = low + 255;
+    int32_t lanes[16];
+    memcpy(lanes, (pk_ivec[]){a, b, c, d}, sizeof lanes);
+    for (int i = 0; i < 16; i++) ((uint8_t *)p)[i] = lanes[i] < low ? low : lanes[i] > high ? high : lanes[i];
+#endif
+}
+
 #define PK_WIDEN(name, type)                                                                 \
     PK_INLINE pk_ivec name(const void *p) {                                                  \
         type s __attribute__((vector_size(4 * sizeof(type))));                               \

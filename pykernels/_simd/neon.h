@@ -38,17 +38,17 @@ PK_INLINE pk_vec pk_rint(pk_vec x) { return PK_OP(vrndnq)(x); }
 PK_INLINE pk_real pk_sum_lanes(pk_vec x) { return PK_OP(vaddvq)(x); }
 PK_INLINE pk_real pk_max_lanes(pk_vec x) { return PK_OP(vmaxvq)(x); }
 
+#if PK_DOUBLE
 PK_INLINE void pk_narrow8(void *p, pk_ivec i) {
-    static const uint8_t low_bytes[8] = {0, PK_BITS / 8, 8, 12};
-    uint8x8_t bytes = vqtbl1_u8((uint8x16_t)i, vld1_u8(low_bytes));
-    memcpy(p, &bytes, PK_LANES);
+    vst1q_lane_u8(p, (uint8x16_t)i, 0);
+    vst1q_lane_u8((uint8_t *)p + 1, (uint8x16_t)i, 8);
 }
-
-#if !PK_DOUBLE
-#define PK_OWN_NARROW4
-PK_INLINE void pk_narrow8x4(void *p, pk_ivec a, pk_ivec b, pk_ivec c, pk_ivec d) {
-    uint16x8_t first = vuzp1q_u16((uint16x8_t)a, (uint16x8_t)b), second = vuzp1q_u16((uint16x8_t)c, (uint16x8_t)d);
-    vst1q_u8(p, vuzp1q_u8((uint8x16_t)first, (uint8x16_t)second));
+#else
+PK_INLINE void pk_saturate8x4(void *p, pk_ivec a, pk_ivec b, pk_ivec c, pk_ivec d, int is_signed) {
+    int16x8_t ab = vqmovn_high_s32(vqmovn_s32((int32x4_t)a), (int32x4_t)b);
+    int16x8_t cd = vqmovn_high_s32(vqmovn_s32((int32x4_t)c), (int32x4_t)d);
+    if (is_signed) vst1q_s8(p, vqmovn_high_s16(vqmovn_s16(ab), cd));
+    else vst1q_u8(p, vqmovun_high_s16(vqmovun_s16(ab), cd));
 }
 
 PK_INLINE uint32x2_t pk_four_bytes(const void *p) { uint32_t bytes; memcpy(&bytes, p, 4); return vdup_n_u32(bytes); }

@@ -4,7 +4,10 @@
 PK_INLINE pk_ivec pk_bits(pk_vec x) { pk_ivec i; memcpy(&i, &x, sizeof i); return i; }
 PK_INLINE pk_vec pk_from_bits(pk_ivec i) { pk_vec x; memcpy(&x, &i, sizeof x); return x; }
 
-#ifndef PK_OWN_FMA_EXACT
+#ifdef PK_OWN_FMA_EXACT
+#define PK_FUSED 0
+#else
+#define PK_FUSED 1
 #define pk_fma_exact pk_fma
 #endif
 
@@ -44,13 +47,6 @@ PK_INLINE pk_vec pk_load_first(const void *p, ptrdiff_t n) {
 PK_INLINE void pk_store_first(void *p, pk_vec x, ptrdiff_t n) { pk_copy_few(p, &x, n * sizeof(pk_real)); }
 #endif
 
-#ifndef PK_OWN_NARROW4
-PK_INLINE void pk_narrow8x4(void *p, pk_ivec a, pk_ivec b, pk_ivec c, pk_ivec d) {
-    char *q = p;
-    pk_narrow8(q, a), pk_narrow8(q + PK_LANES, b), pk_narrow8(q + 2 * PK_LANES, c), pk_narrow8(q + 3 * PK_LANES, d);
-}
-#endif
-
 #if PK_DOUBLE /* narrow types are read and written by the float32 kernels alone */
 #define pk_widen_u8(p) (__builtin_trap(), pk_isplat(0))
 #define pk_widen_i8 pk_widen_u8
@@ -60,6 +56,16 @@ PK_INLINE void pk_narrow8x4(void *p, pk_ivec a, pk_ivec b, pk_ivec c, pk_ivec d)
 #define pk_load_half pk_to_real
 #define pk_narrow16(p, i) __builtin_trap()
 #define pk_store_half pk_narrow16
+/* Comparisons are the exception, and their bytes need no saturation. */
+#define pk_saturate8(p, i, is_signed) pk_narrow8(p, i)
+#define pk_saturate8x4(p, a, b, c, d, is_signed) \
+    (pk_narrow8(p, a), pk_narrow8((p) + PK_LANES, b), pk_narrow8((p) + 2 * PK_LANES, c), pk_narrow8((p) + 3 * PK_LANES, d))
+#elif !defined(PK_OWN_SATURATE)
+PK_INLINE void pk_saturate8(void *p, pk_ivec i, int is_signed) {
+    char bytes[4 * PK_LANES];
+    pk_saturate8x4(bytes, i, i, i, i, is_signed);
+    memcpy(p, bytes, PK_LANES);
+}
 #endif
 
 PK_INLINE void pk_transpose4(char *to, ptrdiff_t to_pitch, const char *from, ptrdiff_t from_pitch) {

@@ -11,6 +11,7 @@ cdef extern from "lanes.h" nogil:
 
     enum:
         DOUBLE "PK_DOUBLE"
+        FUSED "PK_FUSED"                # whether `fma` is `fma_exact`
         LANES "PK_LANES"
         FRACTION_BITS "PK_FRACTION_BITS"
         BIAS "PK_BIAS"
@@ -57,11 +58,11 @@ cdef extern from "lanes.h" nogil:
     real sum_lanes "pk_sum_lanes"(vec x)                             # pairwise
     real max_lanes "pk_max_lanes"(vec x)                             # NaN gives any lane
 
-    # The low bits of each lane, side by side in memory.
-    void narrow8 "pk_narrow8"(void* p, ivec i)
-    void narrow8x4 "pk_narrow8x4"(void* p, ivec a, ivec b, ivec c, ivec d)
+    # Lanes side by side in memory, narrowed. In float64 modules the lanes are 0 to 255 already.
+    void saturate8 "pk_saturate8"(void* p, ivec i, bint is_signed)   # of signed lanes
+    void saturate8x4 "pk_saturate8x4"(void* p, ivec a, ivec b, ivec c, ivec d, bint is_signed)
     # float32 modules only.
-    void narrow16 "pk_narrow16"(void* p, ivec i)
+    void narrow16 "pk_narrow16"(void* p, ivec i)                     # the low bits
     ivec widen_u8 "pk_widen_u8"(const void* p)
     ivec widen_i8 "pk_widen_i8"(const void* p)
     ivec widen_u16 "pk_widen_u16"(const void* p)

@@ -53,9 +53,20 @@ PK_INLINE void pk_copy_few(void *to, const void *from, ptrdiff_t bytes) {
     svst1_u8(live, to, svld1_u8(live, from));
 }
 
-PK_INLINE void pk_narrow8(void *p, pk_ivec i) { PK_BY_WIDTH(svst1b_u32, svst1b_u64)(PK_ALL, p, i); }
+#if PK_DOUBLE
+PK_INLINE void pk_narrow8(void *p, pk_ivec i) { svst1b_u64(PK_ALL, p, i); }
+#else
+#define PK_OWN_SATURATE
+PK_INLINE void pk_saturate8(void *p, pk_ivec i, int is_signed) {
+    svint32_t above = svmax_n_s32_x(PK_ALL, svreinterpret_s32_u32(i), is_signed ? -128 : 0);
+    svst1b_s32(PK_ALL, p, svmin_n_s32_x(PK_ALL, above, is_signed ? 127 : 255));
+}
+PK_INLINE void pk_saturate8x4(void *p, pk_ivec a, pk_ivec b, pk_ivec c, pk_ivec d, int is_signed) {
+    char *q = p;
+    pk_saturate8(q, a, is_signed), pk_saturate8(q + PK_LANES, b, is_signed);
+    pk_saturate8(q + 2 * PK_LANES, c, is_signed), pk_saturate8(q + 3 * PK_LANES, d, is_signed);
+}
 
-#if !PK_DOUBLE
 PK_INLINE pk_ivec pk_widen_u8(const void *p) { return svld1ub_u32(PK_ALL, p); }
 PK_INLINE pk_ivec pk_widen_i8(const void *p) { return svld1sb_u32(PK_ALL, p); }
 PK_INLINE pk_ivec pk_widen_u16(const void *p) { return svld1uh_u32(PK_ALL, p); }
