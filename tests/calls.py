@@ -12,11 +12,16 @@ Q8 = pk.QuantType(np.int8, 0.05, -3)
 QU8 = pk.QuantType(np.uint8, 0.11, 120)
 Q16 = pk.QuantType(np.int16, 0.0003, 11)
 
+FUSED = {
+    "swiglu": pk.fuse(lambda gate, up: pk.silu(gate) * up),
+    "add_norm": pk.fuse(lambda x, residual: pk.layer_norm(x + residual)),
+}
+
 
 class Call(namedtuple("Call", "name types options", defaults=({},))):
     @property
     def function(self):
-        return getattr(pk, self.name)
+        return FUSED.get(self.name) or getattr(pk, self.name)
 
     def operands(self, shape):
         operands = [random(shape, dtype, seed) for seed, dtype in enumerate(self.types)]
@@ -59,6 +64,7 @@ ELEMENTWISE = [
     Call("cast", ["float64"], {"dtype": "int16"}),
     Call("quantize", ["float32"], {"dtype": Q8}),
     Call("dequantize", [QU8]),
+    Call("swiglu", ["float32", "float16"]),
 ]
 ROWWISE = [
     *(Call(name, ["float32"]) for name in FORWARD),
@@ -68,4 +74,8 @@ ROWWISE = [
     Call("log_softmax", ["float16"]),
     Call("softmax", [Q8]),
     Call("log_softmax", ["float32"], {"dtype": QU8, "axis": 0}),
+    Call("layer_norm", ["float32"]),
+    Call("rms_norm", ["bfloat16"]),
+    Call("l2_normalize", ["float64"], {"axis": 0}),
+    Call("add_norm", ["float32"] * 2),
 ]

@@ -23,7 +23,7 @@ def _from_torch(tensor: Any, writable: bool) -> np.ndarray:
     if tensor.requires_grad:
         raise UnsupportedError("this tensor requires grad, and pykernels has no autograd: pass tensor.detach()")
     if tensor.device.type != "cpu":
-        raise UnsupportedError(f"this tensor is on the {tensor.device} device; pykernels runs on the CPU: pass tensor.cpu()")
+        raise UnsupportedError(f"this tensor is on the {tensor.device} device, not on the CPU: pass tensor.cpu()")
     torch = sys.modules["torch"]
     try:
         if not writable:
@@ -33,6 +33,18 @@ def _from_torch(tensor: Any, writable: bool) -> np.ndarray:
         return tensor.numpy()
     except (TypeError, RuntimeError) as error:
         raise UnsupportedError(f"this tensor cannot be seen as a NumPy array: {error}") from error
+
+
+def _from_dlpack(value: Any, writable: bool) -> np.ndarray:
+    try:
+        device = tuple(map(int, value.__dlpack_device__()))
+        if device[0] in DLPACK_HOST_DEVICES:
+            return np.from_dlpack(value)
+    except (BufferError, RuntimeError, TypeError, ValueError) as error:
+        if writable or not hasattr(value, "__array__"):
+            raise UnsupportedError(f"this array cannot be seen as a NumPy array through DLPack: {error}") from error
+        return np.asarray(value)  # it may hold what NumPy's DLPack cannot, such as bfloat16
+    raise UnsupportedError(f"this array is on DLPack device {device}; copy it to the CPU first")
 
 
 def as_array(value: Any, writable: bool = False) -> np.ndarray:
@@ -46,11 +58,9 @@ def as_array(value: Any, writable: bool = False) -> np.ndarray:
     if isinstance(value, np.ndarray):
         return np.asarray(value)
     if hasattr(value, "__dlpack__"):
-        device = tuple(value.__dlpack_device__())
-        if device[0] not in DLPACK_HOST_DEVICES:
-            raise UnsupportedError(f"this array is on DLPack device {device}; copy it to the CPU first")
-        if writable or str(getattr(value, "dtype", "")) != "bfloat16":  # NumPy's DLPack has no bfloat16
-            return np.from_dlpack(value)
-    if writable:
-        raise UnsupportedError(f"out must be a NumPy array, a QuantizedArray or a CPU tensor, not {type(value).__name__}")
-    return np.asarray(value)
+        return _from_dlpack(value, writable)
+    if not writable:
+        return np.asarray(value)
+    if is_instance(value, "xarray", "DataArray", "Variable") and isinstance(value.data, np.ndarray):
+        return as_array(value.data)
+    raise UnsupportedError(f"out must be a NumPy array, a QuantizedArray or a CPU tensor, not {type(value).__name__}")

@@ -4,14 +4,18 @@ cimport cython
 from pykernels._ops.operation cimport Operation
 
 import inspect
+import sys
 
 import numpy as np
 
 from .._errors import UnsupportedError
 from .._ops.arguments import shaped
+from .._ops.containers import common_shape
 from .._ops.protocols import Symbol
 from .chain import Chain, reached
 from .tracing import trace
+
+cdef type ndarray = np.ndarray
 
 
 @cython.final
@@ -20,34 +24,38 @@ cdef class Traced:
 
     cdef Operation operation
     cdef object chain
-    cdef list sources  # for each operand: an argument's position, or its node
+    cdef list sources  # of each operand, as `source_of` gives them
     cdef bint as_given
 
     def __init__(self, chain, int count):
         self.chain, self.operation = chain, Operation(chain, "", chain.spans)
-        nodes = [chain.nodes[place] for place in chain.operands]
-        self.sources = [node.what if node.kind == "argument" else node for node in nodes]
-        self.as_given = [source for source in self.sources if type(source) is int] == list(range(count))
-        self.as_given &= len(self.sources) == count
+        self.sources = [self.source_of(place) for place in chain.operands]
+        self.as_given = self.sources == list(range(count))
 
-    cdef object operand(self, node, tuple arguments):
-        if node.kind == "argument":
-            return arguments[node.what]
-        if node.kind != "derived":
-            return node.what
-        nodes, (function, like, arrays) = self.chain.nodes, node.what
-        leaves = [self.operand(nodes[place], arguments) for place in reached(nodes, like) if nodes[place].kind != "step"]
-        shape = np.broadcast_shapes(*[shaped(leaf).shape for leaf in leaves if leaf is not None])
-        return function(shape, *[self.operand(nodes[place], arguments) for place in arrays])
+    cdef object source_of(self, int place):
+        # An argument's position, (value,), or (function, sources of its shape, sources of its arrays).
+        nodes = self.chain.nodes
+        kind, what, _ = nodes[place]
+        if kind != "derived":
+            return what if kind == "argument" else (what,)
+        leaves = [leaf for leaf in reached(nodes, what.like) if nodes[leaf].kind in ("argument", "captured")]
+        return what.function, [self.source_of(leaf) for leaf in leaves], [self.source_of(one) for one in what.arrays]
+
+    cdef object operand(self, source, tuple arguments):
+        if type(source) is int:
+            return arguments[source]
+        if len(<tuple>source) == 1:
+            return (<tuple>source)[0]
+        function, leaves, arrays = <tuple>source
+        shape = common_shape([shaped(self.operand(leaf, arguments)) for leaf in leaves])
+        return function(shape, *[self.operand(array, arguments) for array in arrays])
 
     cdef object call(self, tuple arguments, out, dtype):
         for argument in arguments:
             if argument is None:
                 raise UnsupportedError("a fused function takes arrays and numbers, not None")
         if not self.as_given:
-            arguments = tuple([
-                arguments[source] if type(source) is int else self.operand(source, arguments) for source in self.sources
-            ])
+            arguments = tuple([self.operand(source, arguments) for source in self.sources])
         return self.operation.call(arguments, out, dtype)
 
 
@@ -56,12 +64,13 @@ cdef class Fused:
 
     cdef object function, signature
     cdef dict traces
+    cdef Py_ssize_t shown  # the number of arguments of the last call
     cdef dict __dict__
 
     def __init__(self, function, signature, chains=()):
         self.function, self.signature = function, signature
         self.traces = {count: Traced(chain, count) for count, chain in chains}
-        for name in ("__name__", "__qualname__", "__doc__"):
+        for name in ("__name__", "__qualname__", "__module__", "__doc__"):
             if getattr(function, name, None):
                 setattr(self, name, getattr(function, name))
 
@@ -69,6 +78,8 @@ cdef class Fused:
         found = self.traces.get(count)
         if found is None:
             self.signature.bind(*range(count))
+            if self.function is None:
+                raise UnsupportedError(f"this function was unpickled, and could not be fused for {count} arguments")
             found = self.traces[count] = Traced(Chain(*trace(self.function, count)), count)
         return <Traced>found
 
@@ -77,7 +88,10 @@ cdef class Fused:
         if any([self.signature.parameters[name].kind > inspect.Parameter.VAR_POSITIONAL for name in bound.arguments]):
             raise UnsupportedError("a fused function's arguments cannot be keyword-only")
         if bound.kwargs:
+            # The defaults of arguments that were skipped fill the gaps; later ones stay the function's own.
+            count = max(map(list(self.signature.parameters).index, bound.arguments)) + 1
             bound.apply_defaults()
+            return bound.args[:count]
         return bound.args
 
     def __call__(self, *arguments, out=None, dtype=None, **named):
@@ -85,42 +99,60 @@ cdef class Fused:
             arguments = self.positional(arguments, named)
         for argument in arguments:
             if type(argument) is not ndarray and isinstance(argument, Symbol):
-                return self.inline(arguments, out, dtype)
-        return self.traced(len(arguments)).call(arguments, out, dtype)
+                return self.inline(argument, arguments, out, dtype)
+        traced = self.traced(len(arguments))
+        self.shown = len(arguments)
+        return traced.call(arguments, out, dtype)
 
-    cdef object inline(self, tuple arguments, out, dtype):
-        if out is not None or dtype is not None or self.function is None:
-            raise UnsupportedError("inside another fused function, this one takes no out= or dtype=, nor can it be unpickled")
-        return self.function(*arguments)
+    cdef object inline(self, symbol, tuple arguments, out, dtype):
+        if out is not None or dtype is not None:
+            raise UnsupportedError("inside another fused function, this one takes no out= or dtype=: give them to that")
+        if self.function is not None:
+            return self.function(*arguments)
+        chain = self.traced(len(arguments)).chain
+        return symbol.replay(chain.nodes, chain.last, arguments)
 
-    cdef list required(self):
-        return [p for p in self.signature.parameters.values() if p.default is p.empty and p.kind < p.VAR_POSITIONAL]
+    cdef list named(self):
+        return [p for p in self.signature.parameters.values() if p.kind < p.VAR_POSITIONAL]
+
+    cdef int required(self) except -1:
+        return len([p for p in self.named() if p.default is p.empty])
+
+    @property
+    def __signature__(self):
+        return self.signature
 
     @property
     def steps(self):
-        """The steps, as lines of Python: of the last trace, or else for the arguments that have no default."""
-        count = next(reversed(self.traces), None) or len(self.required())
-        names = [p.name for p in self.signature.parameters.values() if p.kind < p.VAR_POSITIONAL]
+        """The steps, as lines of Python: of the last call, or else for the arguments that have no default."""
+        count = self.shown or self.required()
+        names = [p.name for p in self.named()]
         return self.traced(count).chain.describe(names + [f"args[{i}]" for i in range(count)]) if count else []
 
     def __repr__(self):
         try:
             steps = self.steps
-        except UnsupportedError as error:
+        except Exception as error:  # the function's own, too: a repr must not raise
             steps = [f"# {error}"]
         return "\n    ".join([f"fused {getattr(self, '__name__', 'function')}{self.signature}:", *steps])
 
     def __reduce__(self):
-        # Where there can be only one trace, it stands in for the function, which may be a lambda.
-        fixed = len(self.required()) == len(self.signature.parameters)
-        if not fixed:
+        parameters = list(self.signature.parameters.values())
+        if any([p.kind == p.VAR_POSITIONAL for p in parameters]):
+            # No list of traces is complete. A decorated function has lost its name to this object, so that is sent.
+            module, name = getattr(self, "__module__", None), getattr(self, "__qualname__", "")
+            if module != "__main__" and getattr(sys.modules.get(module), name, None) is self:
+                return name
             return Fused, (self.function, self.signature), vars(self)
-        count = len(self.signature.parameters)
-        bare = [p.replace(annotation=p.empty) for p in self.signature.parameters.values()]
-        return Fused, (None, inspect.Signature(bare), [(count, self.traced(count).chain)]), vars(self)
-
-
-cdef type ndarray = np.ndarray
+        # The traces stand in for the function, which may be a lambda.
+        chains = [(self.required(), self.traced(self.required()).chain)]
+        for count in range(self.required() + 1, len(self.named()) + 1):
+            try:
+                chains.append((count, self.traced(count).chain))
+            except Exception:  # an argument with a default may be a setting, which no array can stand for
+                continue
+        bare = [p.replace(annotation=p.empty) for p in self.named()]
+        return Fused, (None, inspect.Signature(bare), chains), vars(self)
 
 
 def fuse(function):

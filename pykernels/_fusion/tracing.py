@@ -74,9 +74,21 @@ class Tracer(Symbol):
 
     def derive(self, function: Callable[..., Any], x: Any, *arrays: Any) -> Tracer:
         if any(isinstance(array, Tracer) and not array.is_operand for array in arrays):
-            raise _refuse("compute a bias that is not along the last axis", "pass it as an argument, or use +")
+            raise _refuse("compute a bias or a scale that it must reshape", "pass it as an argument, or use + or *")
         derived = Derived(function, self.place_of(x), tuple(map(self.place_of, arrays)))
         return Tracer(self._nodes, Node("derived", derived))
+
+    def replay(self, nodes: Sequence[Node], last: int, arguments: Sequence[Any]) -> Any:
+        """The result of another trace on `arguments`, as steps of this one."""
+        made: dict[int | None, Any] = {None: None}
+        for place, (kind, what, args) in enumerate(nodes):
+            if kind == "step":
+                made[place] = self.record(operation(what), [made[arg] for arg in args], None, None, -1)
+            elif kind == "derived":
+                made[place] = self.derive(what.function, made[what.like], *(made[array] for array in what.arrays))
+            else:
+                made[place] = arguments[what] if kind == "argument" else what
+        return made[last]
 
     __add__, __radd__ = _operator(binary.add), _operator(binary.add, True)
     __sub__, __rsub__ = _operator(binary.subtract), _operator(binary.subtract, True)
