@@ -10,6 +10,10 @@ COMMANDS = {
     "race": "time every case beside the installed peers (the default)",
     "sizes": "throughput against size, from L1 to DRAM",
     "cliffs": "find the lengths, layouts and values that are slow",
+    "minilm": "a MiniLM forward pass, beside plain NumPy and ONNX Runtime",
+    "chain": "a five-step chain: fused, unfused and in numexpr",
+    "openblas": "kernels between NumPy's matmuls, where two thread pools meet",
+    "scale": "time an element and extra memory, from 10^7 to 10^9 elements",
     "accuracy": "the worst error of each activation, over every float32",
     "charts": "draw the saved results",
 }
