@@ -45,9 +45,8 @@ test-dist: $(VENV)/.build
 build: $(VENV)/.installed
 	$(BIN)/python setup.py -q build_ext --inplace
 
-# Building first keeps the objects, which pip would throw away.
 $(VENV)/.installed: $(VENV)/.build
-	$(BIN)/python setup.py -q build_ext --inplace
+	@echo "Building pykernels, which takes a few minutes the first time."
 	$(PIP) --no-build-isolation -e '.[test]'
 	touch $@
 

@@ -8,6 +8,8 @@ from __future__ import annotations
 import os
 import platform
 import runpy
+import sys
+import sysconfig
 import tempfile
 import warnings
 from pathlib import Path
@@ -80,6 +82,11 @@ def target_extensions() -> list[Extension]:
 class Build(build_ext):
     """Leaves out what the compiler lacks: OpenMP, or SVE."""
 
+    def finalize_options(self) -> None:
+        super().finalize_options()
+        if self.editable_mode:  # share the work with `build_ext --inplace`; pip would start afresh in a new folder
+            self.build_lib = f"build/lib.{sysconfig.get_platform()}-{sys.implementation.cache_tag}"
+
     def accepts(self, flags: list[str], code: str = "", link: bool = False) -> bool:
         with tempfile.TemporaryDirectory() as folder:
             source = Path(folder, "probe.c")
@@ -107,6 +114,8 @@ class Build(build_ext):
             elif module.name.endswith(("team", "engine")) and openmp:
                 module.extra_compile_args.append("-fopenmp")
                 module.extra_link_args.append("-fopenmp")
+            if module.name.endswith("engine"):
+                module.extra_compile_args.append("-O3")  # vectorizes the strided copies
         super().build_extensions()
 
 

@@ -36,10 +36,14 @@ CC="$(type -p ccache) $compiler" LDSHARED="$compiler -shared" CFLAGS="-Wall -DND
 run() {
     read -r QEMU_CPU target bits <<<"${cpus[$1]}"
     export QEMU_CPU PYTEST_DISABLE_PLUGIN_AUTOLOAD=1
-    "$root/usr/bin/python" -c "import ctypes; assert 8 * (max(ctypes.CDLL(None).prctl(51), 0) & 0xffff) == $bits"
-    "$root/usr/bin/python" -m pytest -q -p no:cacheprovider --quick --expect-target "$target" --target "$target" "${@:2}"
+    "$root/usr/bin/python" -c "import ctypes; assert 8 * (max(ctypes.CDLL(None).prctl(51), 0) & 0xffff) == $bits" ||
+        return
+    "$root/usr/bin/python" -m pytest -q -p no:cacheprovider \
+        --quick --expect-target "$target" --target "$target" "${@:2}"
 }
+status=0
 for name in ${CPUS:-$all}; do
     echo "== $name"
-    (run "$name" "$@")
+    run "$name" "$@" || status=1
 done
+exit $status
