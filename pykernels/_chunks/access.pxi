@@ -11,6 +11,7 @@ cdef extern from * nogil:
     # for_each(count, f, *args) is f(k, *args) for k in range(count), up to 8. Compilers leave a real loop rolled,
     # and its vectors in memory.
     void for_each "PK_FOR_EACH"(int count, ...)
+    bint likely(bint condition)
     bint unlikely(bint condition)
 
 
@@ -95,10 +96,10 @@ cdef inline void store_some(Kind kind, char* p, vec x, Py_ssize_t count) noexcep
         copy_few(p, &padded, count * size_of(kind))
 
 
-cdef inline void prefetch_ahead(const char** ahead, Py_ssize_t offset, Py_ssize_t stride) noexcept nogil:
-    # The cache lines under four vectors that are `stride` apart.
+cdef inline void prefetch_ahead(const char** ahead, Py_ssize_t offset) noexcept nogil:
+    # The cache lines under four vectors.
     cdef int k
     for k in range(4):
         if k * sizeof(vec) % 64 == 0:
-            prefetch(ahead[0] + offset + k * stride)
-            prefetch(ahead[1] + offset + k * stride)
+            prefetch(ahead[0] + offset + k * sizeof(vec))
+            prefetch(ahead[1] + offset + k * sizeof(vec))

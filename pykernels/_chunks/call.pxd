@@ -19,7 +19,7 @@ cdef struct Plane:
 cdef struct Call:
     Py_ssize_t rows
     Py_ssize_t width
-    Plane out             # a reduction that stores nothing prefetches it
+    Plane out
     Plane arg[MAX_ARGUMENTS]
     Plane ahead[2]        # memory that is needed next: costly kernels prefetch it as they go
     bint stream           # write `out` past the caches

@@ -1,6 +1,5 @@
 # The elementwise loop. All arguments but `call` are constants, so each kernel is this loop around its formula.
 from libc.stdint cimport uintptr_t
-from libc.string cimport memcpy
 
 ctypedef mask (*Guard)(const vec* x) noexcept nogil
 
@@ -8,37 +7,41 @@ cdef enum:
     ALIGN_FROM = 32  # vectors in a row, from which aligning the stores repays a partial vector
 
 
-cdef struct Row:
-    const char* source[MAX_ARGUMENTS]
-    Py_ssize_t stride[MAX_ARGUMENTS]  # bytes from an item to the next; 0 where one vector repeats
+cdef struct Sources:
+    const char* row[MAX_ARGUMENTS]
+    Py_ssize_t pitch[MAX_ARGUMENTS]
+    Py_ssize_t moving[MAX_ARGUMENTS]  # all ones; or zero where a row has one value, and `start` repeats it
+    const char* start[MAX_ARGUMENTS]
     vec uniform[MAX_ARGUMENTS]
-    char* out
 
 
-cdef inline void start_row(int k, Row* row, const Call* call, Py_ssize_t index, uint64_t kinds, vec* repeated) noexcept nogil:
+cdef inline void open_source(int k, Sources* s, const Call* call) noexcept nogil:
+    s.row[k], s.pitch[k], s.moving[k] = call.arg[k].data, call.arg[k].pitch, -call.arg[k].step
+
+
+cdef inline void next_row(int k, Sources* s, uint64_t kinds, vec* repeated) noexcept nogil:
     cdef Kind kind = kind_of(kinds, k)
-    cdef int lane
-    row.source[k] = call.arg[k].data + index * call.arg[k].pitch
-    row.stride[k] = size_of(kind) * call.arg[k].step
+    s.start[k] = s.row[k]
     if kind == UNIFORM:
-        row.uniform[k] = splat((<const real*>row.source[k])[0])
-    elif unlikely(call.arg[k].step == 0):
+        s.uniform[k] = splat((<const real*>s.row[k])[0])
+    elif unlikely(not s.moving[k]):
+        repeated += 4 * k
         if kind == REAL:
-            repeated[k] = splat((<const real*>row.source[k])[0])
-        for lane in range(0 if kind == REAL else LANES):
-            memcpy(<char*>&repeated[k] + lane * size_of(kind), row.source[k], size_of(kind))
-        row.source[k] = <const char*>&repeated[k]
+            repeated[0] = repeated[1] = repeated[2] = repeated[3] = splat((<const real*>s.row[k])[0])
+        else:
+            repeat_item(<char*>repeated, s.row[k], size_of(kind), 4 * LANES * size_of(kind))
+        s.start[k] = <const char*>repeated
+    s.row[k] += s.pitch[k]
 
 
-cdef inline void take(int k, Row* row, vec* x, Py_ssize_t count, uint64_t kinds, int vector) noexcept nogil:
-    if kind_of(kinds, k) == UNIFORM:
-        x[k] = row.uniform[k]
+cdef inline void take(
+    int k, Sources* s, uint64_t kinds, vec* x, Py_ssize_t done, int vector, Py_ssize_t count
+) noexcept nogil:
+    cdef Kind kind = kind_of(kinds, k)
+    if kind == UNIFORM:
+        x[k] = s.uniform[k]
     else:
-        x[k] = load_some(kind_of(kinds, k), row.source[k] + vector * LANES * row.stride[k], count)
-
-
-cdef inline void move_on(int k, Row* row, Py_ssize_t count) noexcept nogil:
-    row.source[k] += count * row.stride[k]
+        x[k] = load_some(kind, s.start[k] + ((done & s.moving[k]) + vector * LANES) * size_of(kind), count)
 
 
 cdef inline void put_four(char* out, vec a, vec b, vec c, vec d, Kind result, bint streaming) noexcept nogil:
@@ -58,48 +61,50 @@ cdef inline void put_four(char* out, vec a, vec b, vec c, vec d, Kind result, bi
 
 
 cdef inline int map_rows(
-    const Call* call, Formula formula, Formula shortcut, Guard guard, uint64_t kinds, int arity, Kind result, bint costly
+    const Call* call, Formula formula, Formula shortcut, Guard guard, uint64_t kinds, int arity, Kind result,
+    bint costly,
 ) noexcept nogil:
     # `shortcut` gives the bits of `formula` wherever `guard`, if there is one, is clear.
-    cdef Row row
-    cdef vec[MAX_ARGUMENTS] repeated, a, b, c, d
+    cdef Sources s
+    cdef vec[MAX_ARGUMENTS] a, b, c, d
+    cdef vec[4 * MAX_ARGUMENTS] repeated
     cdef const char* ahead[2]
-    cdef Py_ssize_t index, done, count, singly_until, rows = call.rows, width = call.width
+    cdef char* out = call.out.data
+    cdef Py_ssize_t row, done, count, singly_until, rows = call.rows, width = call.width, pitch = call.out.pitch
     cdef bint aligns = result == REAL and width >= ALIGN_FROM * LANES, streaming = aligns and call.stream
     cdef uintptr_t misaligned = 63 if streaming else sizeof(vec) - 1 if aligns else 0
     cdef int status = 0
-    for index in range(rows):
-        for_each(arity, start_row, &row, call, index, kinds, &repeated[0])
-        row.out = call.out.data + index * call.out.pitch
-        ahead[0] = call.ahead[0].data + index * call.ahead[0].pitch
-        ahead[1] = call.ahead[1].data + index * call.ahead[1].pitch
+    for_each(arity, open_source, &s, call)
+    for row in range(rows):
+        for_each(arity, next_row, &s, kinds, &repeated[0])
+        ahead[0] = call.ahead[0].data + row * call.ahead[0].pitch
+        ahead[1] = call.ahead[1].data + row * call.ahead[1].pitch
         done = 0
-        singly_until = width if result == CHECK else (-<uintptr_t>row.out & misaligned) // sizeof(real)
+        singly_until = width if result == CHECK else (-<uintptr_t>out & misaligned) // sizeof(real)
         while True:
             while unlikely(done < singly_until):
                 count = min(singly_until - done, <Py_ssize_t>LANES)
-                for_each(arity, take, &row, &a[0], count, kinds, 0)
+                for_each(arity, take, &s, kinds, &a[0], done, 0, count)
                 if result == CHECK:
                     status |= ALARM * any_lane(not_equal(keep(first_lanes(count), formula(a)), splat(0)))
                 else:
-                    store_some(result, row.out, formula(a), count)
-                for_each(arity, move_on, &row, count)
-                row.out += count * size_of(result)
+                    store_some(result, out + done * size_of(result), formula(a), count)
                 done += count
             while done <= width - 4 * LANES:
-                for_each(arity, take, &row, &a[0], LANES, kinds, 0)
-                for_each(arity, take, &row, &b[0], LANES, kinds, 1)
-                for_each(arity, take, &row, &c[0], LANES, kinds, 2)
-                for_each(arity, take, &row, &d[0], LANES, kinds, 3)
+                for_each(arity, take, &s, kinds, &a[0], done, 0, LANES)
+                for_each(arity, take, &s, kinds, &b[0], done, 1, LANES)
+                for_each(arity, take, &s, kinds, &c[0], done, 2, LANES)
+                for_each(arity, take, &s, kinds, &d[0], done, 3, LANES)
                 if guard != NULL and unlikely(any_lane(either(either(guard(a), guard(b)), either(guard(c), guard(d))))):
                     break
                 if costly:
-                    prefetch_ahead(ahead, done * sizeof(real), sizeof(vec))
-                put_four(row.out, shortcut(a), shortcut(b), shortcut(c), shortcut(d), result, streaming)
-                for_each(arity, move_on, &row, 4 * LANES)
-                row.out += 4 * LANES * size_of(result)
+                    prefetch_ahead(ahead, done * sizeof(real))
+                put_four(
+                    out + done * size_of(result), shortcut(a), shortcut(b), shortcut(c), shortcut(d), result, streaming
+                )
                 done += 4 * LANES
-            if done == width:
+            if likely(done == width):
                 break
             singly_until = min(done + 4 * LANES, width)
+        out += pitch
     return status

@@ -77,13 +77,10 @@ cdef inline void reduce_one(
             c = terms_at(terms, x, source, stride, at + 2, streams, LANES)
             d = terms_at(terms, x, source, stride, at + 3, streams, LANES)
             if costly and not columns:
-                prefetch_ahead(ahead, at * sizeof(vec), sizeof(vec))
+                prefetch_ahead(ahead, at * sizeof(vec))
             elif costly:
                 for k in range(4):
                     prefetch(ahead[line // LANES & 1] + (at + k) * call.ahead[line // LANES & 1].pitch)
-            elif not stores and not columns:
-                for k in range(0, 4 * <int>sizeof(vec), 64):
-                    prefetch(out + at * out_stride + k)
             if stores:
                 store(out + at * out_stride, a.first)
                 store(out + (at + 1) * out_stride, b.first)

@@ -6,22 +6,6 @@ cdef enum:
     REPEAT_BYTES = 2048
 
 
-cdef void repeat_item(char* to, const char* item, Py_ssize_t size, Py_ssize_t nbytes) noexcept nogil:
-    cdef uint64_t[2] pattern
-    cdef Py_ssize_t i
-    if size == 16:
-        memcpy(pattern, item, 16)
-    else:
-        pattern[0] = pattern[1] = (
-            (<const uint8_t*>item)[0] * 0x0101010101010101ULL if size == 1
-            else (<const uint16_t*>item)[0] * 0x0001000100010001ULL if size == 2
-            else (<const uint32_t*>item)[0] * 0x0000000100000001ULL if size == 4
-            else (<const uint64_t*>item)[0]
-        )
-    for i in range((nbytes + 15) // 16):
-        (<uint64_t*>to)[2 * i], (<uint64_t*>to)[2 * i + 1] = pattern[0], pattern[1]
-
-
 cdef int run_rows(const Call* call, Run run, const char* sizes) noexcept nogil:
     # `sizes` has a byte for the result's item size and then one for each argument's, and ends in zero.
     cdef uint64_t[3][REPEAT_BYTES >> 3] repeated

@@ -29,6 +29,8 @@ cdef void copy_line(item* to, Py_ssize_t to_stride, const item* source, Py_ssize
     cdef item[4] held
     if to_stride == size and stride == -size:
         copy_every(to, source, -1, count)
+    elif to_stride == -size and stride == size:
+        copy_every(to - (count - 1), source + (count - 1), -1, count)
     elif to_stride == size and stride == 2 * size:
         copy_every(to, source, 2, count)
     else:

@@ -239,7 +239,7 @@ cdef inline bint should_stream(const Code* code, const Work* work) noexcept nogi
 cdef void lay_out(Layout* layout, const Code* code, const Work* work) noexcept nogil:
     cdef Py_ssize_t[MAX_OPERANDS][MAX_DIMS] strides
     cdef int[MAX_DIMS] axes
-    cdef int k, d, ndim = 0, count = code.result + 1, lead = 0 if code.along_axis else code.result
+    cdef int k, d, backward, ndim = 0, count = code.result + 1, lead = 0 if code.along_axis else code.result
     cdef Py_ssize_t length = 1, side_by_side = 1
     for k in range(count):
         layout.data[k] = work.view[k].data
@@ -253,7 +253,11 @@ cdef void lay_out(Layout* layout, const Code* code, const Work* work) noexcept n
         ndim += 1
         if work.reduced >> d & 1:
             length *= work.shape[d]
-        elif strides[code.result][d] < 0:
+            continue
+        backward = 0  # an axis is walked the way that most operands run
+        for k in range(count):
+            backward += (strides[k][d] < 0) - (strides[k][d] > 0)
+        if backward > 0:
             for k in range(count):
                 layout.data[k] += strides[k][d] * (work.shape[d] - 1)
                 strides[k][d] = -strides[k][d]

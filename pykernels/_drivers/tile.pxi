@@ -195,7 +195,7 @@ cdef int run_step(Worker* w, const Step* step) noexcept nogil:
         if flat and call.out.pitch == call.width * size:
             call.rows, call.width = 1, call.rows * call.width
     else:
-        call.out = call.arg[0] if w.layout.stream else w.plane[code.result]
+        call.out = call.arg[0]
     if step.reduction != NO_REDUCTION:
         for k in range(2):
             call.totals[k] = w.plane[step.totals[k]].data if step.totals[k] >= 0 else NULL

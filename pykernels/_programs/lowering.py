@@ -11,7 +11,9 @@ from .._errors import UnsupportedError
 from . import kernels
 from .graph import SCALAR, TILE, Graph, Instruction, Value
 
-TILE_BYTES = 64 * 1024  # of all a tile's operands and temporaries; each step touches only a part of that
+# Of all a tile's operands and temporaries. A cheap program wants them in the L1 cache, until the calls of its
+# steps cost more than the misses; a costly one hides the misses.
+TILE_BYTES, CHEAP_TILE_BYTES, BYTES_A_STEP = 64 << 10, 8 << 10, 8 << 10
 STREAM_BELOW = 0.11  # vector operations for each byte moved; streaming stores slow costlier programs down
 NANOSECONDS_AN_OPERATION, NANOSECONDS_A_BYTE = 0.2, 0.015
 
@@ -190,6 +192,8 @@ def lower(graph: Graph, build: Callable[[Graph], Value]) -> Listing:
     sizes = {slot: slots.table[slot][1] for slot in used if slots.table[slot][0] == TILE}
     cost = sum(kernels.choose(step)[0].cost for step in stages[0] if step.level == TILE)
     moved = sum(size for slot, size in sizes.items() if slot <= result)
+    cheap = cost < STREAM_BELOW * moved
+    tile_bytes = min(CHEAP_TILE_BYTES + BYTES_A_STEP * max(len(staged[0]), 2), TILE_BYTES) if cheap else TILE_BYTES
     return Listing(
         steps=prologue + [step for steps in staged for step in steps],
         slots=slots.table,
@@ -197,9 +201,9 @@ def lower(graph: Graph, build: Callable[[Graph], Value]) -> Listing:
         result=result,
         early=early,
         length=slots.of.get(graph.length, -1),
-        tile_items=max(TILE_BYTES // sum(sizes.values()) // 512 * 512, 512),
+        tile_items=max(tile_bytes // sum(sizes.values()) // 512 * 512, 512),
         lanes=kernels.vector_bytes() // max(4, *sizes.values()),
         nanoseconds=NANOSECONDS_AN_OPERATION * cost + NANOSECONDS_A_BYTE * moved,
-        bound_by_memory=cost < STREAM_BELOW * moved,
+        bound_by_memory=cheap,
         cost=cost,
     )
