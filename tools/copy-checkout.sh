@@ -7,4 +7,5 @@ mkdir -p "${1:?usage: copy-checkout.sh DIR}"
 copy=$(realpath "$1")
 cd "$(dirname "$0")/.."
 tools/require.sh rsync:rsync
-rsync -a --delete --exclude='*.so' --exclude=__pycache__ pykernels tests setup.py pyproject.toml README.md "$copy"
+rsync -a --delete --exclude='*.so' --exclude=__pycache__ \
+    pykernels bench examples tests setup.py pyproject.toml README.md "$copy"
