@@ -23,15 +23,16 @@ from setuptools.errors import CompileError, LinkError
 
 PACKAGE = Path("pykernels")
 AVX2 = ["-mavx2", "-mfma", "-mf16c"]
-X86 = {
+Targets = dict[str, tuple[str, list[str]]]  # the header and the flags
+X86: Targets = {
     "avx2": ("avx2.h", AVX2),
     "avx512": ("avx512.h", [*AVX2, "-mavx512f", "-mavx512bw", "-mavx512dq", "-mavx512vl", "-mprefer-vector-width=512"]),
 }
-ARM = {"neon": ("neon.h", [])} | {
+ARM: Targets = {"neon": ("neon.h", [])} | {
     f"sve{bits}": ("sve.h", ["-march=armv8.2-a+sve", f"-msve-vector-bits={bits}"]) for bits in (256, 512)
 }
 MACHINE = os.environ.get("_PYTHON_HOST_PLATFORM", platform.machine()).rpartition("-")[2]  # set in a cross build
-TARGETS = {"generic": ("generic.h", [])} | {"x86_64": X86, "aarch64": ARM, "arm64": ARM}.get(MACHINE, {})
+TARGETS: Targets = {"generic": ("generic.h", []), **{"x86_64": X86, "aarch64": ARM, "arm64": ARM}.get(MACHINE, {})}
 
 # Contraction stays off, so that a formula rounds the same way in a loop's body and in its tail.
 FLAGS = ["-O2", "-g0", "-ffp-contract=off", "-fno-math-errno", "-fno-trapping-math", "-fwrapv", "-fno-strict-aliasing"]
@@ -81,6 +82,8 @@ def target_extensions() -> list[Extension]:
 
 class Build(build_ext):
     """Leaves out what the compiler lacks: OpenMP, or SVE."""
+
+    extensions: list[Extension]
 
     def finalize_options(self) -> None:
         super().finalize_options()

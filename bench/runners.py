@@ -9,6 +9,7 @@ from __future__ import annotations
 
 from collections.abc import Callable
 from functools import cache, partial
+from importlib import import_module
 from typing import Any
 
 import numpy as np
@@ -62,8 +63,7 @@ def numpy(case: Case, inputs: Arrays, out: np.ndarray, threads: int) -> Call:
 
 
 def torch(case: Case, inputs: Arrays, out: np.ndarray, threads: int) -> Call:
-    import torch as t
-
+    t: Any = import_module("torch")  # its stubs lack the out= forms
     floats_only(case)
     t.set_num_threads(threads)
     t.set_grad_enabled(False)
@@ -104,8 +104,8 @@ def onnxruntime(case: Case, inputs: Arrays, out: np.ndarray, threads: int) -> Ca
     if case.dtype == "quint8":
         for name, (scale, zero) in {"a": Q_IN, "b": Q_OTHER, "y": Q_OUT if op == "add" else Q_PROB}.items():
             constants += [
-                numpy_helper.from_array(np.float32(scale), name + "s"),
-                numpy_helper.from_array(np.uint8(zero), name + "z"),
+                numpy_helper.from_array(np.array(scale, np.float32), name + "s"),
+                numpy_helper.from_array(np.array(zero, np.uint8), name + "z"),
             ]
         sources = [name + part for name in names for part in ("", "s", "z")] + ["ys", "yz"]
         attributes = {"axis": axis, "opset": 13} if op == "softmax" else {}

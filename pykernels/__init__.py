@@ -4,9 +4,60 @@ from ._arrays.blocked import BlockedArray, from_blocked, to_blocked
 from ._arrays.quantized import QuantizedArray, QuantType
 from ._errors import UnsupportedError
 from ._fusion.fused import fuse
-from ._ops.activations import abs, bounded_relu, clip, elu, erf, exp, gelu, hardsigmoid, hardswish, identity, leaky_relu, linear, log, mish, relu, round, sigmoid, silu, softplus, sqrt, square, swish, tanh
-from ._ops.axis import l2_normalize, layer_norm, log_softmax, log_softmax_backward, logsumexp, rms_norm, softmax, softmax_backward
-from ._ops.binary import add, bias_add, divide, equal, greater, greater_equal, less, less_equal, maximum, minimum, multiply, not_equal, power, prelu, squared_difference, subtract, where
+from ._ops.activations import (
+    abs,
+    bounded_relu,
+    clip,
+    elu,
+    erf,
+    exp,
+    gelu,
+    hardsigmoid,
+    hardswish,
+    identity,
+    leaky_relu,
+    linear,
+    log,
+    mish,
+    relu,
+    round,
+    sigmoid,
+    silu,
+    softplus,
+    sqrt,
+    square,
+    swish,
+    tanh,
+)
+from ._ops.axis import (
+    l2_normalize,
+    layer_norm,
+    log_softmax,
+    log_softmax_backward,
+    logsumexp,
+    rms_norm,
+    softmax,
+    softmax_backward,
+)
+from ._ops.binary import (
+    add,
+    bias_add,
+    divide,
+    equal,
+    greater,
+    greater_equal,
+    less,
+    less_equal,
+    maximum,
+    minimum,
+    multiply,
+    not_equal,
+    power,
+    prelu,
+    squared_difference,
+    subtract,
+    where,
+)
 from ._ops.conversion import calibrate, cast, dequantize, quantize
 from ._ops.plans import Plan, Spec, plan
 from ._runtime.config import show_config

@@ -43,7 +43,13 @@ CASES: list[tuple[str, str, list[tuple[int, ...]], Formula, Formula]] = [
     ("softmax", "float32", [(16384, 10)], pk.softmax, _softmax),
     ("layer_norm", "float32", [(512, 768)], pk.layer_norm, _layer_norm),
     ("multiply", "float32", [(224, 224, 3), (3,)], pk.multiply, np.multiply),
-    ("fused silu(a) * b", "float32", [(128, 3072)] * 2, pk.fuse(lambda a, b: pk.silu(a) * b), lambda a, b: _silu(a) * b),
+    (
+        "fused silu(a) * b",
+        "float32",
+        [(128, 3072)] * 2,
+        pk.fuse(lambda a, b: pk.silu(a) * b),
+        lambda a, b: _silu(a) * b,
+    ),
 ]
 
 
@@ -62,7 +68,9 @@ def main() -> None:
             theirs, ours = _seconds(formula, operands), _seconds(kernel, operands)
         error = np.abs(kernel(*operands) - exact).max() / np.abs(exact).max()
         shape = "x".join(map(str, shapes[0]))
-        print(f"{name:20}{dtype:9}{shape:16}{error:8.0e}{theirs * 1e6:8.0f} us{ours * 1e6:8.0f} us{theirs / ours:9.1f}x")
+        print(
+            f"{name:20}{dtype:9}{shape:16}{error:8.0e}{theirs * 1e6:8.0f} us{ours * 1e6:8.0f} us{theirs / ours:9.1f}x"
+        )
     print("\nerror: the largest difference from float64 NumPy, over the largest result")
 
 

@@ -176,7 +176,9 @@ class QuantizedArray:
                 return self._with(data, new)
         if self.shape[axis] == 1:
             return self._with(data, None, 0)
-        raise ValueError(f"reshaping {self.shape} to {data.shape} splits or merges channel axis {axis}; dequantize first")
+        raise ValueError(
+            f"reshaping {self.shape} to {data.shape} splits or merges channel axis {axis}; dequantize first"
+        )
 
     def transpose(self, *axes: Any) -> QuantizedArray:
         """As NumPy's. A channel axis moves with its data."""

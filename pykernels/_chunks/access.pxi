@@ -5,7 +5,8 @@ from libc.stdint cimport uint64_t
 cdef extern from * nogil:
     """
     #define PK_AT(k, count, f, ...) if (k < (count)) f(k, __VA_ARGS__);
-    #define PK_FOUR(k, ...) PK_AT(k, __VA_ARGS__) PK_AT(k + 1, __VA_ARGS__) PK_AT(k + 2, __VA_ARGS__) PK_AT(k + 3, __VA_ARGS__)
+    #define PK_TWO(k, ...) PK_AT(k, __VA_ARGS__) PK_AT(k + 1, __VA_ARGS__)
+    #define PK_FOUR(k, ...) PK_TWO(k, __VA_ARGS__) PK_TWO(k + 2, __VA_ARGS__)
     #define PK_FOR_EACH(...) do { PK_FOUR(0, __VA_ARGS__) PK_FOUR(4, __VA_ARGS__) } while (0)
     """
     # for_each(count, f, *args) is f(k, *args) for k in range(count), up to 8. Compilers leave a real loop rolled,

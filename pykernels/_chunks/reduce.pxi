@@ -53,7 +53,7 @@ cdef inline void reduce_one(
     cdef Py_ssize_t full = (vectors if lanes == LANES else 0) if columns else <size_t>length // LANES
     cdef Py_ssize_t out_stride = call.out.pitch if columns else sizeof(vec)
     cdef char* out = call.out.data + line * (sizeof(real) if columns else call.out.pitch)
-    cdef vec neutral = splat(-INFINITY if is_max else 0)
+    cdef vec four, neutral = splat(-INFINITY if is_max else 0)
     cdef Sum first, second
     cdef Pair a, b, c, d
     cdef Py_ssize_t at = 0, count, stop
@@ -86,9 +86,8 @@ cdef inline void reduce_one(
                 store(out + (at + 1) * out_stride, b.first)
                 store(out + (at + 2) * out_stride, c.first)
                 store(out + (at + 3) * out_stride, d.first)
-            first.block = combine(
-                first.block, combine(combine(a.first, b.first, is_max), combine(c.first, d.first, is_max), is_max), is_max
-            )
+            four = combine(combine(a.first, b.first, is_max), combine(c.first, d.first, is_max), is_max)
+            first.block = combine(first.block, four, is_max)
             second.block = second.block + ((a.second + b.second) + (c.second + d.second))
             at += 4
         stop = min(at + 4, vectors) if at + 4 > full else at

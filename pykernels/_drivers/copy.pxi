@@ -24,7 +24,9 @@ cdef inline void copy_every(item* to, const item* source, Py_ssize_t step, Py_ss
         to[i] = source[i * step]
 
 
-cdef void copy_line(item* to, Py_ssize_t to_stride, const item* source, Py_ssize_t stride, Py_ssize_t count) noexcept nogil:
+cdef void copy_line(
+    item* to, Py_ssize_t to_stride, const item* source, Py_ssize_t stride, Py_ssize_t count
+) noexcept nogil:
     cdef Py_ssize_t i, size = sizeof(item)
     cdef item[4] held
     if to_stride == size and stride == -size:

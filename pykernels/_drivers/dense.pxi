@@ -50,7 +50,9 @@ cdef inline Py_ssize_t share_start(Py_ssize_t count, int thread, int threads) no
     return count if thread == threads else count // threads * thread & ~63
 
 
-cdef int run_dense(const Code* code, const Work* work, Scalar* scalars, uint8_t[:, ::1] out, Shift* shift) noexcept nogil:
+cdef int run_dense(
+    const Code* code, const Work* work, Scalar* scalars, uint8_t[:, ::1] out, Shift* shift
+) noexcept nogil:
     cdef int thread, status = 0, threads = shift.threads
     cdef Py_ssize_t first, stop
     if threads == 1:

@@ -13,6 +13,7 @@ from pykernels._simd.simd cimport fence, transpose4
 
 from .._runtime.caches import last_cache_size
 
+include "axes.pxi"
 include "layout.pxi"
 include "copy.pxi"
 include "tile.pxi"
@@ -91,7 +92,8 @@ cdef class Routine:
         if layout.split:
             return "split", threads, threads * layout.scratch_bytes + plan_passes(&passes, &self.code, &layout, threads)
         threads = 1 if count_tiles(&layout, layout.kept) == 1 else threads
-        return "columns" if layout.columns else "rows" if self.code.along_axis else "tiles", threads, threads * layout.scratch_bytes
+        driver = "columns" if layout.columns else "rows" if self.code.along_axis else "tiles"
+        return driver, threads, threads * layout.scratch_bytes
 
 
 # The views below borrow memory that the caller keeps alive: acquiring a buffer would cost as much as a small call.

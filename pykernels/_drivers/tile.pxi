@@ -72,7 +72,9 @@ cdef int run_prologue(const Code* code, const Work* work, Scalar* scalars) noexc
     return status
 
 
-cdef void start_worker(Worker* w, const Code* code, const Layout* layout, Scalar* scalars, char* scratch) noexcept nogil:
+cdef void start_worker(
+    Worker* w, const Code* code, const Layout* layout, Scalar* scalars, char* scratch
+) noexcept nogil:
     cdef int k
     w.code, w.layout, w.mode = code, layout, get_mode()
     w.call.columns = layout.columns
@@ -123,6 +125,8 @@ cdef void fetch_tile(Worker* w) noexcept nogil:
     cdef Span moving = layout.reduced if layout.split else layout.kept
     cdef Slot slot
     cdef char* source
+    cdef Py_ssize_t jump
+    cdef bint transposed
     cdef int d, k, onward = moving.first, upcoming = 0
     for d in range(layout.ndim):
         w.extent[d] = min(layout.box[d], layout.shape[d] - w.index[d])
@@ -139,11 +143,11 @@ cdef void fetch_tile(Worker* w) noexcept nogil:
         source = layout.data[k]
         for d in range(layout.ndim):
             source += w.index[d] * layout.strides[k][d]
-        if upcoming < 2 and slot.level == TILE and layout.strides[k][onward] and not (k == code.result and layout.stream):
-            w.call.ahead[upcoming] = Plane(source + layout.box[onward] * layout.strides[k][onward], layout.plane[k].pitch, 1)
-            if layout.strides[k][layout.ndim - 1] > 16:  # transposed: the next tile follows on, so read it as one run
-                w.call.ahead[upcoming].pitch = w.width * slot.size
-            w.call.ahead[1] = w.call.ahead[upcoming]
+        jump = layout.box[onward] * layout.strides[k][onward]
+        if upcoming < 2 and slot.level == TILE and jump and not (k == code.result and layout.stream):
+            transposed = layout.strides[k][layout.ndim - 1] > 16  # its next tile is then fetched as one run
+            w.call.ahead[1] = Plane(source + jump, w.width * slot.size if transposed else layout.plane[k].pitch, 1)
+            w.call.ahead[upcoming] = w.call.ahead[1]
             upcoming += 1
         if layout.direct[k]:
             w.plane[k].data = source
@@ -159,7 +163,8 @@ cdef void fetch_tile(Worker* w) noexcept nogil:
 
 cdef inline void copy_slot(Worker* w, int k, char* array) noexcept nogil:
     cdef const Py_ssize_t* extent = &w.extent[0] if w.code.slots[k].level == TILE else &w.line_extent[0]
-    copy_box(w.plane[k].data, array, w.layout.strides[k], extent, w.layout.ndim, w.code.slots[k].size, k < w.code.result)
+    cdef bint inward = k < w.code.result
+    copy_box(w.plane[k].data, array, w.layout.strides[k], extent, w.layout.ndim, w.code.slots[k].size, inward)
 
 
 cdef inline void put_tile(Worker* w) noexcept nogil:

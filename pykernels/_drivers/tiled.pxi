@@ -9,7 +9,9 @@ cdef struct Job:
 ctypedef int (*Share)(Worker* w, void* extra, Py_ssize_t first, Py_ssize_t stop) noexcept nogil
 
 
-cdef int work_share(const Job* job, Share share, Py_ssize_t first, Py_ssize_t stop, uint8_t* scratch, double* seconds) noexcept nogil:
+cdef int work_share(
+    const Job* job, Share share, Py_ssize_t first, Py_ssize_t stop, uint8_t* scratch, double* seconds
+) noexcept nogil:
     cdef Worker w
     cdef double start = now() if seconds else 0
     start_worker(&w, job.code, job.layout, job.scalars, <char*>scratch)

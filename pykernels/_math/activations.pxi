@@ -83,7 +83,7 @@ cdef inline vec gate_floor() noexcept nogil:
 cdef inline Gate gate(vec x, vec z, double c, bint rough) noexcept nogil:
     # z is at least gate_floor(), and x is finite wherever z is negative.
     cdef Gate g
-    cdef ivec shrink = bits(keep(less(z, splat(-64)), from_bits(isplat(<unsigned long long>GATE_SHIFT << FRACTION_BITS))))
+    cdef ivec shrink = bits(keep(less(z, splat(-64)), from_bits(isplat(GATE_SHIFT) << FRACTION_BITS)))
     cdef Reduced e = reduce_by_ln2(cap(saturation(), z), -1, BIAS, rough)
     g.numerator = from_bits(bits(x) - shrink)
     g.denominator = fma(exp_near_zero(e.r), from_bits(bits(power_of_two(e.shifted)) - shrink), splat(c))
@@ -114,9 +114,16 @@ cdef inline vec mish(vec x) noexcept nogil:
 
 cdef inline vec gelu_tanh(vec x) noexcept nogil:
     # (1 + tanh u) / 2 = sigmoid(2u). The floor is where 2u reaches gate_floor().
-    cdef double slope = 1.5957691216057308  # sqrt(8 / pi)
+    cdef vec slope = splat(1.5957691216057308)  # sqrt(8 / pi)
+    cdef vec cubic = splat(0.07135481627260025), cubic_low = splat(-6.175149918155315e-19)  # 0.044715 times that
     x = larger(by_width(-10.518, -21.273), x)
-    return times_sigmoid(x, x * fma(x * x, splat(slope * 0.044715), splat(slope)), True)
+    cdef vec square = x * x
+    cdef vec factor = fma(square, cubic, slope)
+    cdef vec z = x * factor, lost
+    if DOUBLE:  # z reaches -700, which magnifies its rounding beyond the bound; e^lost is 1 + lost
+        lost = fma(square, cubic_low, fma(fma_exact(x, x, -square), cubic, fma_exact(square, cubic, -factor) + slope))
+        x = x + keep(less(z, splat(-32)), x * fma(x, lost, fma_exact(x, factor, -z)))
+    return times_sigmoid(x, z, not DOUBLE)
 
 
 cdef inline vec gelu(vec x) noexcept nogil:

@@ -124,7 +124,9 @@ def along(axis: Any, name: str, shape: Shape, values: Any) -> Any:
     values, axes = shaped(bare(values)), axes_of(axis, len(shape))
     wanted = tuple(shape[d] for d in axes)
     if values.shape != wanted:
-        raise ValueError(f"{name} has shape {values.shape}, but along axis {axis} of {shape} it must have shape {wanted}")
+        raise ValueError(
+            f"{name} has shape {values.shape}, but along axis {axis} of {shape} it must have shape {wanted}"
+        )
     if len(axes) > 1:
         values = values.transpose(sorted(range(len(axes)), key=axes.__getitem__))
     first = min(axes, default=len(shape))

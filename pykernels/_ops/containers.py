@@ -224,9 +224,7 @@ def _on_dask(call: Call, operands: Sequence[Any]) -> Any:
     return result.squeeze(call.dropped) if call.squeezed else result
 
 
-def call_on_containers(
-    operation: Any, operands: Sequence[Any], out: Any, dtype: Any, axis: Any, squeezed: bool
-) -> Any:
+def call_on_containers(operation: Any, operands: Sequence[Any], out: Any, dtype: Any, axis: Any, squeezed: bool) -> Any:
     reduced: tuple[int, ...] = ()
     if operation.recipe.along_axis:
         for operand in operands:

@@ -30,16 +30,20 @@ def cast(x: Any, dtype: Any = None, *, out: Any = None) -> Any:
 
 
 def quantize(x: Any, dtype: QuantType | None = None, *, out: Any = None) -> Any:
-    """`round(x / scale) + zero_point`, ties to even and saturated, as ONNX's QuantizeLinear. NaN gives the zero point."""
+    """`round(x / scale) + zero_point`, ties to even and saturated, as ONNX's QuantizeLinear."""
     if not isinstance(asked := _type_of_result(dtype, out), QuantType):
-        raise UnsupportedError(f"quantize needs a QuantType, not {asked}; calibrate makes one, and cast gives plain types")
+        raise UnsupportedError(
+            f"quantize needs a QuantType, not {asked}; calibrate makes one, and cast gives plain types"
+        )
     return _QUANTIZE((x,), out, dtype)
 
 
 def dequantize(q: Any, dtype: Any = None, *, out: Any = None) -> Any:
     """The real values of a `QuantizedArray`: as float32, unless `dtype` or `out` says otherwise."""
     if not isinstance(q, QuantizedArray | Symbol):
-        raise UnsupportedError(f"dequantize takes a QuantizedArray, not {type(q).__name__}: wrap the stored integers in one")
+        raise UnsupportedError(
+            f"dequantize takes a QuantizedArray, not {type(q).__name__}: wrap the stored integers in one"
+        )
     if isinstance(_type_of_result(dtype, out), QuantType):
         raise UnsupportedError("dequantize gives plain types; to requantize, call quantize")
     return _DEQUANTIZE((q,), out, dtype)

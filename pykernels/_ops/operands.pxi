@@ -109,10 +109,10 @@ cdef int broadcast(Work* work, int count) except -1:
             if extent[0] == 1:
                 extent[0] = view.shape[d]
             elif view.shape[d] != 1 and view.shape[d] != extent[0]:
-                shapes = [str(shape_of(work.view[k].shape, work.view[k].ndim)) for k in range(count) if work.view[k].ndim]
+                shapes = [shape_of(work.view[k].shape, work.view[k].ndim) for k in range(count)]
                 raise ValueError(
-                    f"shapes {' and '.join(shapes)} cannot be broadcast together: counted from the last, "
-                    "their axes must be equal or 1"
+                    f"shapes {' and '.join(map(str, filter(None, shapes)))} cannot be broadcast together: "
+                    "counted from the last, their axes must be equal or 1"
                 )
     for d in range(work.ndim):
         work.size *= work.shape[d]

@@ -1,6 +1,8 @@
 cimport cython
 from libc.stdint cimport uint64_t
 
+from pykernels._drivers.engine cimport Work
+
 
 @cython.final
 cdef class Operation:
@@ -15,7 +17,7 @@ cdef class Operation:
 
     cdef object call(self, tuple operands, out, dtype, axis=*, bint squeezed=*)
     cdef object call_foreign(self, tuple operands, out, dtype, axis, bint squeezed)
-    cdef object program_for(self, const unsigned char* codes, int count, list quants, const void* work)
-    cdef int check_spans(self, const void* work, int count) except -1
+    cdef object program_for(self, const unsigned char* codes, int count, list quants, const Work* work)
+    cdef int check_spans(self, const Work* work, int count) except -1
 
 cpdef Operation operation(str key)

@@ -36,7 +36,7 @@ from .._arrays.quantized import QuantizedArray, QuantType, check_channels
 from .._arrays.types import NAMES, SIZES, Given, numpy_dtype, refuse_dtype, unsigned
 from .._drivers.engine import OPERAND_LIMIT
 from .._errors import UnsupportedError
-from .._programs import elementwise, norms, softmax
+from .._programs.catalog import RECIPES
 from .._programs.elementwise import LookUp
 from .._programs.graph import Graph
 from .._programs.lowering import lower
@@ -86,9 +86,8 @@ cdef class Operation:
     def __reduce__(self):
         return (operation, (self.key,)) if self.key else (Operation, (self.recipe, "", self.spans))
 
-    cdef object program_for(self, const unsigned char* codes, int count, list quants, const void* any_work):
+    cdef object program_for(self, const unsigned char* codes, int count, list quants, const Work* work):
         # `codes` and `quants` have the operands', the result's, and `codes` then whether dtype= was given.
-        cdef const Work* work = <const Work*>any_work
         cdef uint64_t packed = 0
         cdef int k
         if self.generation != generation:
@@ -121,9 +120,8 @@ cdef class Operation:
         self.last_codes, self.last_program = packed, program
         return program
 
-    cdef int check_spans(self, const void* any_work, int count) except -1:
+    cdef int check_spans(self, const Work* work, int count) except -1:
         # Broadcasting may not repeat an operand along a line: that would change its sum.
-        cdef const Work* work = <const Work*>any_work
         cdef const View* view = &work.view[0]
         cdef uint64_t full = 0, span
         cdef int k
@@ -263,9 +261,7 @@ def as_operand(value):
     return QuantizedArray(value.data, value.dtype) if isinstance(value, quantized_array) else as_array(value)
 
 
-cdef dict operations = {
-    key: Operation(recipe, key) for key, recipe in (elementwise.RECIPES | softmax.RECIPES | norms.RECIPES).items()
-}
+cdef dict operations = {key: Operation(recipe, key) for key, recipe in RECIPES.items()}
 
 
 cpdef Operation operation(str key):

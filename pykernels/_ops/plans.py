@@ -89,7 +89,7 @@ class Plan:
         self.shape, self.dtype, self.implementation, self.threads, self.scratch_bytes = found
         if out is not None and not any(value is self.dtype or isinstance(value, type | np.dtype) for value in operands):
             options["dtype"] = self.dtype
-        self._function, self._operands, self._options = function, operands, options
+        self._function, self._options = function, options
         # Trailing arguments that are not arrays, such as an axis, need not be repeated.
         arrays = [i + 1 for i, value in enumerate(operands) if not _is_setting(value)]
         self._required = max(arrays, default=0)
@@ -124,13 +124,18 @@ class Plan:
         return not number and value != self._operands[i]
 
     def __repr__(self) -> str:
-        return f"Plan(shape={self.shape}, dtype={self.dtype}, implementation={self.implementation!r}, threads={self.threads})"
+        return f"Plan({self.implementation!r}, shape={self.shape}, dtype={self.dtype}, threads={self.threads})"
 
 
 def _is_setting(value: Any) -> bool:
     """A Python number or an option, as against an array."""
     is_axes = type(value) is tuple and all(type(part) is int for part in value)
-    return value is None or is_axes or type(value) in (bool, int, float, str) or isinstance(value, type | np.dtype | QuantType)
+    return (
+        value is None
+        or is_axes
+        or type(value) in (bool, int, float, str)
+        or isinstance(value, type | np.dtype | QuantType)
+    )
 
 
 def _names(function: Callable[..., Any]) -> list[str]:

@@ -37,4 +37,6 @@ def phantom(shape: tuple[int, ...], dtype: Any) -> Any:
         return QuantizedArray(phantom(shape, dtype.storage), dtype)
     one = np.zeros(1, dtype)
     strides = [one.itemsize * int(np.prod(shape[d + 1 :], dtype=object)) for d in range(len(shape))]
-    return np.lib.stride_tricks.as_strided(one.view(f"V{one.itemsize}") if one.dtype.kind == "V" else one, shape, strides).view(dtype)
+    return np.lib.stride_tricks.as_strided(
+        one.view(f"V{one.itemsize}") if one.dtype.kind == "V" else one, shape, strides
+    ).view(dtype)

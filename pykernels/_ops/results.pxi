@@ -1,6 +1,8 @@
 # The result's memory: a new array in the operands' order, or `out`, checked and kept apart from the operands.
 
-cdef int result_axes(const Work* work, bint reduces, const Py_ssize_t* full, Py_ssize_t filler, Py_ssize_t* kept) noexcept:
+cdef int result_axes(
+    const Work* work, bint reduces, const Py_ssize_t* full, Py_ssize_t filler, Py_ssize_t* kept
+) noexcept:
     # One value for each axis of the result, from one for each broadcast axis. Returns how many.
     cdef int d, ndim = 0
     for d in range(work.ndim):
@@ -36,7 +38,9 @@ cdef cnp.ndarray allocate(const Work* work, int count, bint reduces, cnp.dtype d
     else:
         dense = True
     Py_INCREF(dtype)  # the constructor steals it
-    return PyArray_NewFromDescr(<PyTypeObject*>cnp.ndarray, dtype, ndim, shape, NULL if dense else &strides[0], NULL, 0, NULL)
+    return PyArray_NewFromDescr(
+        <PyTypeObject*>cnp.ndarray, dtype, ndim, shape, NULL if dense else &strides[0], NULL, 0, NULL
+    )
 
 
 cdef int check_out(cnp.ndarray out, const View* view, const Py_ssize_t* shape, int ndim) except -1:
@@ -45,7 +49,7 @@ cdef int check_out(cnp.ndarray out, const View* view, const Py_ssize_t* shape, i
     for d in range(ndim if same else 0):
         same &= view.shape[d] == shape[d]
     if not same:
-        raise ValueError(f"out has shape {shape_of(view.shape, view.ndim)}, but the result has shape {shape_of(shape, ndim)}")
+        raise ValueError(f"out has shape {(<object>out).shape}, but the result has shape {shape_of(shape, ndim)}")
     if not cnp.PyArray_ISWRITEABLE(out):
         raise ValueError("out is read-only: pass a writable array, or leave out= away")
     for d in range(0 if view.dense else ndim):
@@ -96,6 +100,7 @@ cdef list keep_apart(Work* work, const Code* code, tuple operands, cnp.ndarray o
             continue
         array = operands[k] if cnp.PyArray_CheckExact(operands[k]) else operands[k].data
         if np.may_share_memory(array, out, max_work=1000):
-            copies = (copies or []) + [array[tuple([slice(None if stride else 1) for stride in array.strides])].copy("K")]
-            view_array(&work.view[k], copies[len(copies) - 1])
+            array = array[tuple([slice(None if stride else 1) for stride in array.strides])].copy("K")
+            copies = [*(copies or ()), array]
+            view_array(&work.view[k], array)
     return copies

@@ -1,4 +1,4 @@
-"""The elementwise operations: for each, its formula, its integer form and its rule for types."""
+"""The kinds of elementwise operation: for each, its formula, its integer form and its rule for types."""
 
 from __future__ import annotations
 
@@ -13,7 +13,7 @@ from .._errors import UnsupportedError
 from . import integers
 from .conversions import convert, flag, load, load_steps, nonzero, result_scale, store_steps
 from .graph import SCALAR, Graph, Value, constant
-from .recipe import SIGNED_UNIT, UNIT, Recipe
+from .recipe import Recipe
 
 
 class Elementwise(Recipe):
@@ -212,7 +212,9 @@ class BiasAdd(Sum):
         if result.quant and np.all(scale == result_scale(result)) and not any(np.any(q.zero_point) for q in quants):
             return integers.saturating_sum("add")(graph, [x, bias], result.dtype)
         compute = "float32" if max(SIZES[x.dtype], SIZES[bias.dtype]) <= 2 else "float64"  # either way the sum is exact
-        steps = graph.apply("add", load_steps(graph, 0, compute), (load_steps if bias.quant else load)(graph, 1, compute))
+        steps = graph.apply(
+            "add", load_steps(graph, 0, compute), (load_steps if bias.quant else load)(graph, 1, compute)
+        )
         if result.quant:
             return store_steps(graph, steps, scale / result_scale(result), result)
         if SIZES[result.dtype] > 2 and result.dtype != "float32":
@@ -228,54 +230,3 @@ class LookUp(Recipe):
     def build(self, graph: Graph, result: Given) -> Value:
         x, table = graph.operand(0), graph.operand(1)
         return graph.apply("look_up", x.view(unsigned(x.dtype)), table.view("uint64"), result=unsigned(result.dtype))
-
-
-def _recipes() -> dict[str, Recipe]:
-    plain: dict[str, Recipe] = {
-        "identity": Identity("identity", integer=integers.unchanged, keeps=True),
-        "cast": Cast("cast", integer=integers.unchanged, keeps=True),
-        "quantize": Quantize("quantize", keeps=True),
-        "dequantize": Dequantize("dequantize", sensitive=False),
-        "abs": Elementwise("abs", "absolute", integer=integers.absolute, sensitive=False),
-        "square": Elementwise("square", integer=integers.saturating_multiply, sensitive=False),
-        "round": Elementwise("round", "rint", integer=integers.unchanged, sensitive=False),
-        "relu": Relu("relu", integer=integers.relu, keeps=True),
-        "clip": Clip("clip", integer=integers.clip, keeps=True),
-        "sqrt": Elementwise("sqrt", "root"),
-        "negative": Elementwise("negative"),
-        "divide": Elementwise("divide", arity=2, sensitive=False),
-        "power": Elementwise("power", arity=2, integer=integers.power),
-        "power:2": Square("power", arity=2, integer=integers.power),
-        "where": Where("where", arity=2, integer=integers.unchanged, sensitive=False, keeps_bool=True),
-        "bias_add": BiasAdd("bias_add", "add", arity=2, integer=integers.saturating_sum("add"), sensitive=False),
-    }
-    for name in "linear leaky_relu hardswish hardsigmoid silu swish mish gelu_tanh exp log erf".split():
-        plain[name] = Elementwise(name)
-    for kernel in ("sigmoid", "tanh", "scaled_tanh", "softplus", "scaled_softplus", "elu", "gelu"):
-        name = kernel.removeprefix("scaled_")
-        ranges = {"sigmoid": UNIT, "tanh": SIGNED_UNIT}.get(name)
-        plain[kernel] = Elementwise(name, kernel, ranges=ranges, refuses_half=True)
-        plain[f"{kernel}:upcast"] = Elementwise(name, kernel, ranges=ranges)
-    for name, kind, wrapping, saturating in (
-        ("add", Sum, integers.wrapping("add"), integers.saturating_sum("add")),
-        ("subtract", Sum, integers.wrapping("subtract"), integers.saturating_sum("subtract")),
-        ("multiply", Elementwise, integers.wrapping("multiply"), integers.saturating_multiply),
-        ("squared_difference", Elementwise, integers.wrapping("squared_difference"), integers.saturating_squared_difference),
-        ("prelu", Elementwise, integers.wrapping_prelu, integers.saturating_prelu),
-    ):
-        for key, integer in ((name, wrapping), (f"{name}:saturate", saturating)):
-            plain[key] = kind(name, arity=2, integer=integer, sensitive=name == "squared_difference")
-    for name in ("maximum", "minimum"):
-        plain[name] = Elementwise(name, arity=2, integer=integers.extreme(name), keeps=True)
-    for kernel in ("divide_floor", "divide_trunc"):
-        plain[kernel] = Elementwise("divide", kernel, arity=2, integer=integers.quotient(kernel))
-    for name, kernel, swapped in (
-        ("equal", "is_equal", False), ("not_equal", "is_not_equal", False),
-        ("less", "is_less", False), ("less_equal", "is_less_equal", False),
-        ("greater", "is_less", True), ("greater_equal", "is_less_equal", True),
-    ):  # fmt: skip
-        plain[name], plain[f"{name}:mask"] = (Comparison(name, kernel, swapped, mask) for mask in (False, True))
-    return plain
-
-
-RECIPES = _recipes()

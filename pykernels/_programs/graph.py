@@ -113,7 +113,9 @@ class Graph:
     def tile(self, value: Value) -> Value:
         return value if value.level == TILE else self.spread(value)
 
-    def reduce(self, reduces: str, name: str, *args: Value, store: bool = False, limits: Value | None = None) -> list[Value]:
+    def reduce(
+        self, reduces: str, name: str, *args: Value, store: bool = False, limits: Value | None = None
+    ) -> list[Value]:
         """The totals of the terms `name(*args)` along each line, and then, if `store`, the terms."""
         totals = tuple(Value(args[0].dtype, LINE) for _ in range(2 if reduces == "sums" else 1))
         out = Value(args[0].dtype, TILE) if store else None

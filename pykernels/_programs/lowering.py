@@ -65,13 +65,17 @@ def _absorb_conversions(steps: list[Instruction]) -> list[Instruction]:
 
     def unconverted(value: Value) -> Value:
         step = producers.get(value)
-        return step.args[0] if step and step.name == "identity" and step.args[0].dtype in HALVES and value.level else value
+        return (
+            step.args[0] if step and step.name == "identity" and step.args[0].dtype in HALVES and value.level else value
+        )
 
     merged = []
     for step in steps:
         inner = producers.get(step.args[0])
         if inner and not inner.reduces and step.name == "identity" and step.out and step.out.dtype in HALVES:
-            options = (inner._replace(args=args, out=step.out) for args in (tuple(map(unconverted, inner.args)), inner.args))
+            options = (
+                inner._replace(args=args, out=step.out) for args in (tuple(map(unconverted, inner.args)), inner.args)
+            )
             step = next((option for option in options if kernels.general(option)), step)
         if step.out:
             producers[step.out] = step

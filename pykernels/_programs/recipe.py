@@ -87,10 +87,15 @@ class Recipe:
     def load(self, graph: Graph, compute: str, result: Given) -> list[Value | None]:
         """Every operand as a real value."""
         common = promote(self.data(graph.givens))
-        rounding = common if common in FLOATS and (result.dtype not in FLOATS or SIZES[result.dtype] <= SIZES[common]) else ""
+        rounding = (
+            common if common in FLOATS and (result.dtype not in FLOATS or SIZES[result.dtype] <= SIZES[common]) else ""
+        )
         if any(given.quant for given in self.data(graph.givens)) and result.dtype != "bool":
             rounding = ""
-        return [given and load(graph, i, compute, rounding if i < self.arity else "") for i, given in enumerate(graph.givens)]
+        return [
+            given and load(graph, i, compute, rounding if i < self.arity else "")
+            for i, given in enumerate(graph.givens)
+        ]
 
     def build(self, graph: Graph, result: Given) -> Value:
         """The result's stored value."""

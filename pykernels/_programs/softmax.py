@@ -65,7 +65,9 @@ class Softmax(Recipe):
             assert x.quant
             which = ANY_SCALE if values[ANY_SCALE] else SCALE
             step = constant(x.quant.scale, "float64")
-            values[which] = graph.apply("multiply", convert(graph, values[which], "float64"), step) if values[which] else step
+            values[which] = (
+                graph.apply("multiply", convert(graph, values[which], "float64"), step) if values[which] else step
+            )
         return store(graph, self.real(graph, *values), result)
 
     def _logits(self, graph: Graph, values: Any) -> tuple[Value, Value | None, list[Value]]:
@@ -99,7 +101,9 @@ class Softmax(Recipe):
         words = _two_words(graph, scale, compute) if scale else ()
         factor = convert(graph, scale, compute) if scale else 1
         graph.flush = True
-        top, *trimmed = graph.reduce("max", "identity", x, limits=limits, store=bool(limits) and self.name == "log_softmax")
+        top, *trimmed = graph.reduce(
+            "max", "identity", x, limits=limits, store=bool(limits) and self.name == "log_softmax"
+        )
         # Lines with nothing kept, and infinite ones, are rare: the first tier only looks out for them.
         alive = None
         if graph.tier == 0 and (keeps or values[ADDEND] or self.name == "logsumexp"):
@@ -110,12 +114,16 @@ class Softmax(Recipe):
         if self.name == "softmax":
             kernel = "exp_scaled_gap" if scale else "exp_gap"
             total, terms = graph.reduce("sum", kernel, x, top, *words, store=True, limits=limits)
-            result = graph.apply("multiply", terms, graph.apply("divide", 1, _where(graph, alive, total, 1) if alive else total))
+            result = graph.apply(
+                "multiply", terms, graph.apply("divide", 1, _where(graph, alive, total, 1) if alive else total)
+            )
         else:
             kernel = "exp_scaled_others" if scale else "exp_others"
             total = graph.apply("log_total", *graph.reduce("sums", kernel, x, top, *words, limits=limits))
             if self.name == "log_softmax":
-                result = graph.apply("log_share", *(trimmed or [x]), top, factor, _where(graph, alive, total, 0) if alive else total)
+                result = graph.apply(
+                    "log_share", *(trimmed or [x]), top, factor, _where(graph, alive, total, 0) if alive else total
+                )
             else:
                 result = graph.apply("add", graph.apply("multiply", top, factor), total)
                 if graph.tier:

@@ -1,0 +1,66 @@
+"""The docs, held to the code."""
+
+import inspect
+import re
+from pathlib import Path
+
+import numpy as np
+import pytest
+from ml_dtypes import bfloat16
+
+import pykernels as pk
+
+pytestmark = [pytest.mark.once, pytest.mark.big]
+ROOT = Path(__file__).parents[1]
+QUANTIZED = pk.QuantType(np.int8, 0.5, 1)
+CONVERSIONS = {"cast", "quantize", "dequantize"}
+
+
+def type_table():
+    rows = [line.strip("| \n").split(" | ") for line in (ROOT / "docs/types.md").read_text().splitlines()]
+    header = next(row for row in rows if row[0] == "Operations")
+    return [
+        (name, dtype, cell)
+        for row in rows
+        if len(row) == len(header) and row[0].startswith("`")
+        for name in re.findall(r"`(\w+)`", row[0])
+        for dtypes, cell in zip(header[1:], row[1:], strict=True)
+        for dtype in dtypes.split(", ")
+    ]
+
+
+def result_type(name, x):
+    function = getattr(pk, name)
+    count = sum(p.default is p.empty for p in inspect.signature(function).parameters.values())
+    try:
+        dtype = function(*[x[0] if name == "bias_add" and i else x for i in range(count)]).dtype
+    except pk.UnsupportedError:
+        return {"refused"}
+    return {"fixed" if isinstance(dtype, pk.QuantType) else dtype.name, "same" if dtype == x.dtype else None}
+
+
+def test_type_table_is_true_and_whole():
+    for name, dtype, cell in type_table():
+        x = np.ones((2, 3), {"bfloat16": bfloat16, "quantized": np.int8}.get(dtype, dtype))
+        assert cell in result_type(name, pk.QuantizedArray(x, QUANTIZED) if dtype == "quantized" else x), (name, dtype)
+    routines = {name for name in pk.__all__ if inspect.isroutine(getattr(pk, name))}
+    kernels = {name for name in routines if "out" in inspect.signature(getattr(pk, name)).parameters}
+    assert {name for name, _, _ in type_table()} == kernels - CONVERSIONS
+
+
+def test_reference_names_everything():
+    text = (ROOT / "docs/reference.md").read_text() + (ROOT / "docs/fusion.md").read_text()
+    assert [name for name in pk.__all__ if name[0] != "_" and not re.search(rf"`(pk\.)?{name}\b", text)] == []
+
+
+@pytest.mark.parametrize("page", ["README.md", "docs/quantization.md"])
+def test_examples_run(page):
+    blocks = re.findall(r"```python\n(.*?)```", (ROOT / page).read_text(), re.S)
+    assert blocks
+    exec("\n".join(blocks), {"np": np, "pk": pk})
+
+
+def test_links_lead_somewhere():
+    for page in [ROOT / "README.md", *ROOT.glob("docs/*.md")]:
+        for link in re.findall(r"\]\(([^)#:]+)[)#]", page.read_text()):
+            assert (page.parent / link).exists(), f"{page.name}: {link}"
