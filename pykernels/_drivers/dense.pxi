@@ -19,15 +19,14 @@ cdef bint is_dense(const Code* code, const Work* work) noexcept nogil:
 
 
 cdef int run_chunk(
-    const Code* code, const Work* work, Scalar* scalars, Py_ssize_t first, uint8_t[:, ::1] out, double* seconds
+    const Code* code, const Work* work, Scalar* scalars, Py_ssize_t first, uint8_t[:, ::1] out, bint stream
 ) noexcept nogil:
     # `out` is the result from item `first` on, as (items, bytes).
     cdef const Step* step = &code.steps[code.stage_start[0]]
     cdef Call call
     cdef uint64_t mode = get_mode(), before = mode
-    cdef double start = now() if seconds else 0
     cdef int k, slot
-    call.rows, call.width, call.stream = 1, out.shape[0], should_stream(code, work)
+    call.rows, call.width, call.stream = 1, out.shape[0], stream
     call.out = Plane(<char*>&out[0, 0], 0, 1)
     for k in range(step.arity):
         slot = step.arg[k]
@@ -41,8 +40,6 @@ cdef int run_chunk(
     restore_mode(before)
     if call.stream:
         fence()
-    if seconds:
-        seconds[0] += now() - start
     return status
 
 
@@ -55,9 +52,12 @@ cdef int run_dense(
 ) noexcept nogil:
     cdef int thread, status = 0, threads = shift.threads
     cdef Py_ssize_t first, stop
+    cdef bint stream = should_stream(code, work, threads)
     if threads == 1:
-        return run_chunk(code, work, scalars, 0, out, NULL)
+        return run_chunk(code, work, scalars, 0, out, stream)
     for thread in prange(threads, num_threads=threads, schedule="static"):
         first, stop = share_start(work.size, thread, threads), share_start(work.size, thread + 1, threads)
-        status |= run_chunk(code, work, scalars, first, out[first:stop], &shift.own if thread == 0 else NULL)
+        team.clock_in(shift, thread)
+        status |= run_chunk(code, work, scalars, first, out[first:stop], stream)
+        team.clock_out(shift, thread)
     return status

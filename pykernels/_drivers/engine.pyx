@@ -7,7 +7,7 @@ from libc.string cimport memcpy
 
 from pykernels._chunks.call cimport ALARM, Call, Plane
 from pykernels._runtime cimport team
-from pykernels._runtime.machine cimport MODE_CONTROL, MODE_DEFAULT, MODE_FLUSH, get_mode, now, set_mode
+from pykernels._runtime.machine cimport MODE_CONTROL, MODE_DEFAULT, MODE_FLUSH, get_mode, set_mode
 from pykernels._runtime.team cimport Shift
 from pykernels._simd.simd cimport fence, transpose4
 
@@ -73,11 +73,10 @@ cdef class Routine:
         if work.size == 0:
             return 0
         cdef int status = run_prologue(&self.code, work, scalars)
-        team.begin(&shift, nanoseconds)
         if is_dense(&self.code, work):
-            status |= drive_dense(&self.code, work, scalars, &shift, nanoseconds >= RELEASE_GIL_FROM_NS)
+            status |= drive_dense(&self.code, work, scalars, &shift, nanoseconds)
         else:
-            status |= drive_tiles(&self.code, work, scalars, &shift, nanoseconds >= RELEASE_GIL_FROM_NS)
+            status |= drive_tiles(&self.code, work, scalars, &shift, nanoseconds)
         team.end(&shift)
         return status
 
@@ -89,26 +88,28 @@ cdef class Routine:
         if work.size == 0 or is_dense(&self.code, work):
             return "dense", threads, 0
         lay_out(&layout, &self.code, work)
+        threads = threads if count_tiles(&layout, Span(0, layout.ndim)) > 1 else 1
+        place_scratch(&layout, &self.code, work, threads)
         if layout.split:
             return "split", threads, threads * layout.scratch_bytes + plan_passes(&passes, &self.code, &layout, threads)
-        threads = 1 if count_tiles(&layout, layout.kept) == 1 else threads
         driver = "columns" if layout.columns else "rows" if self.code.along_axis else "tiles"
         return driver, threads, threads * layout.scratch_bytes
 
 
 # The views below borrow memory that the caller keeps alive: acquiring a buffer would cost as much as a small call.
 
-cdef inline int drive_dense(const Code* code, const Work* work, Scalar* scalars, Shift* shift, bint release) noexcept:
+cdef int drive_dense(const Code* code, const Work* work, Scalar* scalars, Shift* shift, double nanoseconds) except -1:
     cdef uint8_t[:, ::1] out = None
     out._data, out.shape[0], out.strides[1] = work.view[code.result].data, work.size, 1
     out.shape[1] = out.strides[0] = code.slots[code.result].size
-    if not release:
+    team.begin(shift, nanoseconds, work.size)
+    if nanoseconds < RELEASE_GIL_FROM_NS:
         return run_dense(code, work, scalars, out, shift)
     with nogil:
         return run_dense(code, work, scalars, out, shift)
 
 
-cdef int drive_tiles(const Code* code, const Work* work, Scalar* scalars, Shift* shift, bint release) except -1:
+cdef int drive_tiles(const Code* code, const Work* work, Scalar* scalars, Shift* shift, double nanoseconds) except -1:
     cdef Layout layout
     cdef Passes passes
     cdef Job job = Job(code, &layout, scalars, NULL)
@@ -116,8 +117,8 @@ cdef int drive_tiles(const Code* code, const Work* work, Scalar* scalars, Shift*
     cdef int status
     lay_out(&layout, code, work)
     cdef Py_ssize_t tiles = count_tiles(&layout, layout.kept)
-    if tiles == 1 and not layout.split:
-        shift.threads = 1
+    team.begin(shift, nanoseconds, tiles + layout.split)
+    place_scratch(&layout, code, work, shift.threads)
     cdef Py_ssize_t nbytes = shift.threads * layout.scratch_bytes
     cdef char* memory = <char*>PyMem_RawMalloc(
         64 + nbytes + (plan_passes(&passes, code, &layout, shift.threads) if layout.split else 0)
@@ -130,7 +131,7 @@ cdef int drive_tiles(const Code* code, const Work* work, Scalar* scalars, Shift*
         passes.partial = <Total*>(scratch._data + nbytes)
         with nogil:
             status = run_passes(&job, &passes, scratch, shift)
-    elif release:
+    elif nanoseconds >= RELEASE_GIL_FROM_NS:
         with nogil:
             status = spread(&job, run_whole_tiles, tiles, scratch, shift)
     else:

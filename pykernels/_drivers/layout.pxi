@@ -166,9 +166,10 @@ cdef void cut_along_axis(Layout* layout, const Code* code, const Work* work, Py_
     find_planes(layout, code, work)
 
 
-cdef void place_scratch(Layout* layout, const Code* code) noexcept nogil:
+cdef void place_scratch(Layout* layout, const Code* code, const Work* work, int threads) noexcept nogil:
     cdef Py_ssize_t[3] items
     cdef int k
+    layout.stream = should_stream(code, work, threads) and layout.direct[code.result] and not layout.columns
     items[<int>SCALAR], items[<int>TILE] = 0, product(layout.box, 0, layout.ndim)
     items[<int>LINE] = product(layout.box, layout.kept.first, layout.kept.stop)
     layout.scratch_bytes = 0
@@ -190,9 +191,10 @@ cdef inline Py_ssize_t traffic(const Code* code, const Work* work) noexcept nogi
     return total
 
 
-cdef inline bint should_stream(const Code* code, const Work* work) noexcept nogil:
-    # The result would not stay cached anyway, so its memory need not be read before it is written.
-    return work.may_stream and code.bound_by_memory and traffic(code, work) > last_cache_bytes
+cdef inline bint should_stream(const Code* code, const Work* work, int threads) noexcept nogil:
+    # The result would not stay cached anyway, so its memory need not be read before it is written. A team's threads
+    # may have more than one last cache between them.
+    return work.may_stream and code.bound_by_memory and traffic(code, work) > last_cache_bytes * min(threads, 2)
 
 
 cdef void lay_out(Layout* layout, const Code* code, const Work* work) noexcept nogil:
@@ -243,5 +245,3 @@ cdef void lay_out(Layout* layout, const Code* code, const Work* work) noexcept n
         if not layout.columns:
             layout.reduced = append_axes(layout, count, work, strides[0], axes, ndim, True)
         cut_along_axis(layout, code, work, side_by_side)
-    layout.stream = should_stream(code, work) and layout.direct[code.result] and not layout.columns
-    place_scratch(layout, code)

@@ -9,31 +9,27 @@ cdef struct Job:
 ctypedef int (*Share)(Worker* w, void* extra, Py_ssize_t first, Py_ssize_t stop) noexcept nogil
 
 
-cdef int work_share(
-    const Job* job, Share share, Py_ssize_t first, Py_ssize_t stop, uint8_t* scratch, double* seconds
-) noexcept nogil:
+cdef int work_share(const Job* job, Share share, Py_ssize_t first, Py_ssize_t stop, uint8_t* scratch) noexcept nogil:
     cdef Worker w
-    cdef double start = now() if seconds else 0
     start_worker(&w, job.code, job.layout, job.scalars, <char*>scratch)
     cdef uint64_t before = w.mode
     cdef int status = share(&w, job.extra, first, stop)
     restore_mode(before)
     if job.layout.stream:
         fence()
-    if seconds:
-        seconds[0] += now() - start
     return status
 
 
 cdef int spread(const Job* job, Share share, Py_ssize_t count, uint8_t[:, ::1] scratch, Shift* shift) noexcept nogil:
     cdef int thread, status = 0, threads = shift.threads
+    cdef Py_ssize_t first, stop
     if threads == 1:
-        return work_share(job, share, 0, count, &scratch[0, 0], NULL)
+        return work_share(job, share, 0, count, &scratch[0, 0])
     for thread in prange(threads, num_threads=threads, schedule="static"):
-        status |= work_share(
-            job, share, (count * thread + threads - 1) // threads, (count * (thread + 1) + threads - 1) // threads,
-            &scratch[thread, 0], &shift.own if thread == 0 else NULL,
-        )
+        first, stop = (count * thread + threads - 1) // threads, (count * (thread + 1) + threads - 1) // threads
+        team.clock_in(shift, thread)
+        status |= work_share(job, share, first, stop, &scratch[thread, 0])
+        team.clock_out(shift, thread)
     return status
 
 

@@ -66,7 +66,9 @@ cdef inline vec tanh(vec x) noexcept nogil:
 
 cdef inline vec erf(vec x) noexcept nogil:
     cdef vec size = smaller(by_width(4, 6), absolute(x))
-    cdef vec result = absolute(expm1_nonpositive(-fma(size, erf_ratio(size), size)))
+    # Unfused, a tiny size times the ratio would be flushed to zero.
+    cdef vec exponent = fma(size, erf_ratio(size), size) if FUSED else size * (erf_ratio(size) + splat(1))
+    cdef vec result = absolute(expm1_nonpositive(-exponent))
     # A subnormal, read as zero above, can have a normal erf. Its bits count steps, so they are scaled instead.
     cdef vec whole = splat(1ULL << FRACTION_BITS)
     cdef ivec steps = bits(x) & isplat((1ULL << FRACTION_BITS) - 1)

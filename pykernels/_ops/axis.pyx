@@ -99,7 +99,9 @@ def log_softmax_backward(grad, y, axis=-1, *, out=None, dtype=None):
 
 
 cdef object lined_up(x, values, axis, str name):
-    if values is None or fills_last_axis(x, values, axis) or isinstance(x, Symbol) or isinstance(values, Symbol):
+    if (shaped := along_axis(x, values, axis)) is not None:
+        return shaped
+    if values is None or isinstance(x, Symbol) or isinstance(values, Symbol):
         return values
     return arguments.along(axis, name, tuple(x.shape), values)
 

@@ -111,7 +111,9 @@ def bias_add(x, bias, axis=-1, *, out=None, dtype=None):
     Quantized operands share a scale, and a plain integer bias counts in x's steps. A `dtype` with another scale
     requantizes.
     """
-    if not (fills_last_axis(x, bias, axis) or isinstance(x, Symbol) and axis == -1):
+    if (lined_up := along_axis(x, bias, axis)) is not None:
+        bias = lined_up
+    elif not (isinstance(x, Symbol) and axis == -1):
         x = arguments.shaped(x)
         bias = arguments.derive(partial(arguments.bias_along, positional_axis(x, axis)), x, bias)
     return BIAS_ADD.call((x, bias), out, dtype)

@@ -22,10 +22,14 @@ cdef inline bint equals(value, double number) noexcept:
     return PyFloat_CheckExact(value) and <double>value == number
 
 
-cdef inline bint fills_last_axis(x, values, axis) except -1:
-    """Whether `values` is a 1-D array that already lines up with x along `axis`."""
-    return (
-        cnp.PyArray_CheckExact(x) and cnp.PyArray_CheckExact(values) and PyLong_CheckExact(axis) and axis == -1
-        and cnp.PyArray_NDIM(values) == 1 and cnp.PyArray_NDIM(x) > 0
-        and cnp.PyArray_DIM(values, 0) == cnp.PyArray_DIM(x, cnp.PyArray_NDIM(x) - 1)
-    )
+cdef inline object along_axis(x, values, axis):
+    """A 1-D NumPy array, shaped to broadcast along one axis of another; None in any other case."""
+    if not (cnp.PyArray_CheckExact(x) and cnp.PyArray_CheckExact(values) and PyLong_CheckExact(axis)):
+        return None
+    cdef int ndim = cnp.PyArray_NDIM(x)
+    if cnp.PyArray_NDIM(values) != 1 or not -ndim <= axis < ndim:
+        return None
+    cdef int place = (<int>axis + ndim) % ndim
+    if cnp.PyArray_DIM(values, 0) != cnp.PyArray_DIM(x, place):
+        return None
+    return values if place == ndim - 1 else values[(Ellipsis,) + (None,) * (ndim - 1 - place)]

@@ -1,21 +1,40 @@
-"""How many threads a call gets. Everything here runs under the GIL."""
+"""How many threads a call gets. docs/threads.md gives the rules; the state below changes under the GIL."""
 from pykernels._runtime.machine cimport OPENMP, now, omp_get_max_threads, omp_get_num_procs, release_threads
 
 import os
 
 from .quota import cpu_quota
 
+
+cdef extern from "placement.h" nogil:
+    int current_cpu "pk_current_cpu"()
+    void leave_cpu "pk_leave_cpu"(int cpu)          # if the calling thread is on it; its affinity stays as it was
+    int own_clock "pk_own_clock"()
+    double cpu_seconds "pk_cpu_seconds"(int clock)  # 0 for a thread that has ended
+    double others_cpu_seconds "pk_others_cpu_seconds"()
+    int sched_yield()
+
 OPENMP_VERSION = OPENMP
+
+cdef enum:
+    THREAD_FROM_NS = 10000  # a team that is awake costs about 2 microseconds a call
+    MAX_CLOCKS = 1024
 
 cdef bint size_is_forced = bool(os.environ.get("OMP_NUM_THREADS"))
 cdef int quota = max(1, int(min(cpu_quota(), 1 << 20)))
 
-# Another pool's spinning threads, such as OpenBLAS's after a matmul, make the team start late, and then the
-# team's own spinning slows that pool. So a late team is rested for many times the delay that it caused. It is
-# tried again sooner once kernels have run back to back for a while, since nothing else is running then.
-cdef double LATE = 2e-4
-cdef double REST_PER_DELAY = 100, LONGEST_REST = 2, RETRY_PER_DELAY = 4
-cdef double delay = 0, rest_until = 0, run_started = 0, run_lapses = 0
+# Using the team has a price that depends on the moment. A call pays it only if the call, together with those that
+# ran back to back before it, is at least this many seconds of work.
+cdef double TO_WAKE = 5e-5         # it has been idle for AWAKE_FOR, so its threads have stopped spinning
+cdef double TO_INTRUDE = 1e-2      # other threads are busy, such as OpenBLAS's, and its spinning would slow them
+cdef double TO_RETRY_PER_LOSS = 4  # it was late not long ago, as when other processes fill the cores
+cdef double AWAKE_FOR = 3e-4, LATE = 5e-4, REST_PER_LOSS = 100, LONGEST_REST = 2
+cdef double LOOK_EVERY = 2e-3, BUSY_CORES = 0.2
+
+cdef double run_started = 0, run_lapses = 0, last_used = 0, loss = 0, rest_until = 0
+cdef double looked_at = now(), others_worked = others_cpu_seconds()
+cdef bint others_are_busy = False
+cdef int[MAX_CLOCKS] clocks  # of the team's threads; each writes its own
 
 
 cpdef int get_num_threads() except -1:
@@ -31,28 +50,71 @@ cdef int size_for(double nanoseconds) except -1:
     return get_num_threads()
 
 
-cdef int begin(Shift* shift, double nanoseconds) except -1:
+cdef void look_at_others(double time, int threads) noexcept:
+    global looked_at, others_worked, others_are_busy
+    cdef double worked = 0
+    cdef int thread
+    for thread in range(1, min(threads, <int>MAX_CLOCKS)):
+        worked -= cpu_seconds(clocks[thread])
+    worked += others_cpu_seconds()
+    # Cores that the team leaves free may be as busy as they like.
+    others_are_busy = worked - others_worked > (time - looked_at) * (BUSY_CORES + max(omp_get_num_procs() - threads, 0))
+    looked_at, others_worked = time, worked
+
+
+cdef int begin(Shift* shift, double nanoseconds, Py_ssize_t shares) except -1:
     global run_started
-    shift.threads, shift.start, shift.own = size_for(nanoseconds), 0, 0
-    if shift.threads > 1:
-        shift.start = now()
-        if shift.start > run_lapses:
-            run_started = shift.start
-        if shift.start < rest_until and shift.start - run_started + 1e-9 * nanoseconds < RETRY_PER_DELAY * delay:
-            shift.threads = 1
+    shift.threads, shift.start, shift.own = size_for(nanoseconds) if shares > 1 else 1, 0, 0
+    if shift.threads == 1:
+        return 0
+    shift.start = now()
+    shift.cpu, shift.asleep = current_cpu(), shift.start - last_used > AWAKE_FOR
+    if shift.start > run_lapses:
+        run_started = shift.start
+    cdef double work = shift.start - run_started + 1e-9 * nanoseconds
+    if work < TO_INTRUDE and shift.start - looked_at > LOOK_EVERY:
+        look_at_others(shift.start, shift.threads)
+    if (
+        shift.asleep and work < TO_WAKE
+        or others_are_busy and work < TO_INTRUDE
+        or shift.start < rest_until and work < TO_RETRY_PER_LOSS * loss
+    ):
+        shift.threads = 1
     return 0
 
 
 cdef void end(const Shift* shift) noexcept:
-    global delay, rest_until, run_started, run_lapses
+    global loss, rest_until, run_started, run_lapses, last_used
     if shift.start == 0:
         return
     cdef double finish = now(), took = finish - shift.start
-    cdef double lost = took - shift.own * shift.threads
     run_lapses = finish + took / 4 + 2e-5
-    if shift.threads > 1 and lost > LATE:
-        delay, run_started = lost, finish
-        rest_until = finish + min(REST_PER_DELAY * lost, LONGEST_REST)
+    if shift.threads > 1:
+        last_used = finish
+        if took - shift.own * shift.threads > LATE:
+            loss, run_started = took - shift.own * shift.threads, finish
+            rest_until = finish + min(REST_PER_LOSS * loss, LONGEST_REST)
+
+
+# Linux often wakes a thread on its waker's CPU, where each of the two then spins through the other's turn, for
+# milliseconds. So the caller gives way once, and a thread that finds itself there moves.
+
+cdef void clock_in(Shift* shift, int thread) noexcept nogil:
+    if thread:
+        leave_cpu(shift.cpu)
+        if thread < MAX_CLOCKS and clocks[thread] != own_clock():
+            clocks[thread] = own_clock()
+        return
+    if shift.asleep:
+        sched_yield()
+    shift.own -= now()
+
+
+cdef void clock_out(Shift* shift, int thread) noexcept nogil:
+    if thread == 0:
+        shift.own += now()
+        if shift.asleep:
+            sched_yield()
 
 
 def _release_threads():
