@@ -55,7 +55,7 @@ def real_rows(single: bool) -> list[Row]:
         row("mish", "v", 22, flush=True),
         row("gelu", "v", 28, flush=True),
         row("gelu_tanh", "v", 21, flush=True),
-        row("exp", "v", 16, flush=True),
+        row("exp", "v", 14, flush=True, shortcut="exp_moderate exp_is_extreme"),
         row("erf", "v", 25, flush=True),
         row("log", "v", 18, shortcut="log_normal not_positive_normal"),
         row("power", "vv", 65, shortcut="power_normal power_is_special"),

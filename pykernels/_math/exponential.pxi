@@ -38,6 +38,15 @@ cdef inline vec exp(vec x) noexcept nogil:
     return ldexp(exp_near_zero(z.r), z.n, z.shifted)
 
 
+cdef inline mask exp_is_extreme(vec x) noexcept nogil:
+    return less(splat((BIAS - 2) * M_LN2), absolute(x))
+
+
+cdef inline vec exp_moderate(vec x) noexcept nogil:
+    cdef Reduced z = reduce_by_ln2(x, 1, BIAS, False)
+    return exp_near_zero(z.r) * power_of_two(z.shifted)
+
+
 cdef inline vec exp_nonpositive(vec x, int lift, bint rough) noexcept nogil:
     # 2^lift e^x for x <= 0.
     cdef Reduced z = reduce_by_ln2(larger(exp_floor(lift), x), 1, BIAS + lift, rough)
