@@ -84,3 +84,19 @@ def test_out_in_place_and_next_to_a_protected_page(block):
                 assert getattr(pk, name)(blocked, axis, scale=0.3, out=out) is out
                 check(name, out, block, *expected)
             fence.assert_rest_untouched()
+
+
+@pytest.mark.parametrize("channels", [8, 11])
+def test_masks_and_scales_have_the_logical_shape(channels):
+    x = random((2, channels, 3, 7))
+    options = {"mask": random(x.shape, "bool"), "scale": random((channels, 1, 1), seed=1), "causal": True}
+    check("softmax", pk.softmax(wrapped(x, 4), **options), 4, *ref.softmax_family(x, **options)["softmax"])
+    with pytest.raises(ValueError, match="mask has shape"):
+        pk.softmax(wrapped(x, 4), mask=np.ones(5, bool))
+
+
+@pytest.mark.once
+@pytest.mark.parametrize("channels", [16, 19])
+def test_planning_does_not_read_a_mask(channels):
+    x = pk.BlockedArray(np.broadcast_to(np.float32(0), (2**30, -(-channels // 16), 9, 16)), channels)
+    assert pk.plan(pk.softmax, x, 1, mask=pk.Spec(x.shape, bool)).shape == x.shape

@@ -89,3 +89,18 @@ def test_many_threads_share_one_plan(function):
     with ThreadPoolExecutor(4) as pool:
         for i, got in enumerate(pool.map(plan, inputs * pick(20, 2))):
             ref.assert_same_bits(got, expected[i % 4])
+
+
+@pytest.mark.once
+def test_settings_are_fixed_and_numbers_are_not():
+    x = random((3, 5))
+    for plan in (pk.plan(pk.logsumexp, x, np.int64(0), scale=0.5), pk.plan(pk.logsumexp, x, axis=[0], scale=0.5)):
+        ref.assert_same_bits(plan(x), pk.logsumexp(x, 0, scale=0.5))
+        ref.assert_same_bits(plan(x, scale=0.25), pk.logsumexp(x, 0, scale=0.25))
+        with pytest.raises(ValueError, match="axis"):
+            plan(x, axis=np.int64(1))
+    ref.assert_equal(pk.plan(pk.add, x, (1, 2, 3, 4, 5))(x, (0, 0, 0, 0, 1)), x + [0, 0, 0, 0, 1])
+    ref.assert_equal(pk.plan(pk.cast, x, "f2", out=pk.Spec(x.shape, "f2"))(x, "f2"), x.astype("f2"))
+    ref.assert_equal(pk.plan(pk.softplus, x, pk.Spec((), "f4"))(x, np.float32(2)), pk.softplus(x, 2))
+    with pytest.raises(pk.UnsupportedError, match="string"):
+        pk.plan(pk.exp, pk.Spec(3, str))

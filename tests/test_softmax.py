@@ -190,3 +190,39 @@ def test_backward_is_the_numerical_derivative(name, axis):
     slopes = [np.sum(grad * (forward(x + d, axis) - forward(x - d, axis))) / (2 * step) for d in nudges]
     got = getattr(pk, name)(grad, getattr(pk, BACKWARD[name])(x, axis), axis)
     np.testing.assert_allclose(got.ravel(), slopes, atol=1e-7, rtol=1e-7)
+
+
+@pytest.mark.parametrize(
+    ("x", "scale"),
+    [
+        ([1, 2, 3], 1e300),
+        ([0, -1e-40, -2e-40], 1e40),
+        ([0, 1e-40, 2e-40], -1e40),
+        ([1, 2, 3], 1e-50),
+        ([3e38, -3e38, 0], np.array([1e-38])),
+        ([3e38, -3e38, 0], -0.125),
+    ],
+    ids=str,
+)
+def test_extreme_scales(x, scale):
+    x, mask = np.float32([*x, 0]), np.array([True, True, True, False])
+    for name, (exact, bound) in ref.softmax_family(x.astype("float64"), scale=scale, mask=mask).items():
+        got = getattr(pk, name)(x, scale=scale, mask=mask)
+        ref.assert_row_result(name, got, np.where(np.abs(exact) > 1e39, np.copysign(inf, exact), exact), bound)
+
+
+@pytest.mark.once
+def test_row_scales():
+    x, scale = random((4, 1, 5)), np.float32([[1], [2], [inf], [nan]])
+    got = pk.softmax(x, scale=scale)  # x's shape without the axis, though it ends in 1
+    ref.assert_equal(got[:2], pk.softmax(x[:2], scale=scale[:2, None]))
+    assert np.isnan(got[2:]).all()
+    with pytest.raises(ValueError, match="one value a row"):
+        pk.softmax(x, scale=np.ones((3, 1, 1)))
+
+
+@pytest.mark.once
+def test_options_of_empty_lines_are_checked():
+    for options in ({"mask": np.ones(7, bool)}, {"causal": True}):
+        with pytest.raises(ValueError, match=next(iter(options))):
+            pk.logsumexp(np.zeros(0), **options)

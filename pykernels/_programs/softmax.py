@@ -18,6 +18,7 @@ from .recipe import LOG_UNIT, UNIT, Recipe
 # zero in padding lanes. A float MASK is moved to ADDEND.
 X, SCALE, ANY_SCALE, MASK, CAUSAL, LIMITS, IN_BLOCK, VALID, ADDEND = range(9)
 KEEPS = (MASK, CAUSAL, IN_BLOCK)
+TINY_SCALE, HUGE_SCALE = 2.0**-60, 2.0**63
 
 
 def _where(graph: Graph, condition: Value, a: Value | float, b: Value | float) -> Value:
@@ -28,15 +29,28 @@ def _clear_padding(graph: Graph, value: Value, valid: Value | None) -> Value:
     return _where(graph, convert(graph, valid, value.dtype), value, 0) if valid else value
 
 
+def _narrow(graph: Graph, scale: Value, compute: str, positive: bool = True) -> Value:
+    """A float64 scale as `compute`, kept from inf and, if `positive`, from 0: their product would be NaN."""
+    info = np.finfo(compute)
+    low = float(info.tiny if positive else -info.max)
+    return convert(graph, graph.apply("clamp", scale, low, float(info.max)), compute)
+
+
 def _two_words(graph: Graph, scale: Value, compute: str) -> tuple[Value, Value]:
     """Two positive numbers whose sum is `scale`, to twice the precision."""
-    info = np.finfo(compute)
+    high = _narrow(graph, graph.apply("multiply", scale, 1 - 2.0**-12), compute)
+    return high, _narrow(graph, graph.apply("subtract", scale, convert(graph, high, "float64")), compute)
 
-    def word(value: Value) -> Value:
-        return convert(graph, graph.apply("clamp", value, float(info.tiny), float(info.max)), compute)
 
-    high = word(graph.apply("multiply", scale, 1 - 2.0**-12))
-    return high, word(graph.apply("subtract", scale, convert(graph, high, "float64")))
+def _split_scale(graph: Graph, scale: Value) -> tuple[Value, Value]:
+    """Any scale as a factor for x, which is exact or, if the scale is not finite, NaN; and a positive rest.
+
+    The factor has the sign. It also shrinks x where the scale would, so that x - max cannot overflow.
+    """
+    size = graph.apply("absolute", scale)
+    rest = graph.apply("multiply", size, graph.apply("inverse_binade", graph.apply("clamp", size, TINY_SCALE, 1)))
+    factor = graph.apply("divide", scale, rest)
+    return _where(graph, scale, factor, 0), _where(graph, scale, rest, 1)
 
 
 class Softmax(Recipe):
@@ -57,7 +71,8 @@ class Softmax(Recipe):
         # Stored integers are exact as floats, so one scale for all of them is better applied to their differences.
         givens = self.arrange(graph.givens, graph.givens)
         in_steps = x.quant and x.quant.axis is None and not givens[ADDEND]
-        compute = "float64" if x.quant and not in_steps else self.compute_type([x._replace(quant=None)], result)
+        huge = any(given and given.weak and given.weak[0] >= HUGE_SCALE for given in givens[SCALE:MASK])
+        compute = "float64" if huge or x.quant and not in_steps else self.compute_type([x._replace(quant=None)], result)
         values = self.arrange([given and graph.operand(i) for i, given in enumerate(graph.givens)], graph.givens)
         values[X] = (load_steps if in_steps else load)(graph, X, compute)
         values[ADDEND] = values[ADDEND] and load(graph, MASK, compute)
@@ -77,12 +92,11 @@ class Softmax(Recipe):
         if scale and scale.level == TILE:
             raise UnsupportedError("in a fused function, scale must be a scalar, an argument or a captured array")
         if values[ADDEND]:
-            addend, factor = convert(graph, values[ADDEND], x.dtype), convert(graph, scale, x.dtype) if scale else 1
-            x, scale = graph.apply("add_mask", x, addend, factor), None
+            factor = _narrow(graph, scale, x.dtype, positive=False) if scale else 1
+            x, scale = graph.apply("add_mask", x, convert(graph, values[ADDEND], x.dtype), factor), None
         elif values[ANY_SCALE]:
-            sign = _where(graph, graph.apply("is_less", scale, 0, 1), -1, graph.apply("is_not_equal", scale, 0, 1))
-            x = graph.apply("multiply", x, convert(graph, sign, x.dtype))
-            scale = _where(graph, sign, graph.apply("absolute", scale), 1)
+            factor, scale = _split_scale(graph, scale)
+            x = graph.apply("multiply", x, convert(graph, factor, x.dtype))
         keeps = [nonzero(graph, values[i]) for i in KEEPS if values[i]]
         for keep in keeps:
             x = graph.apply("drop_unless", x, keep if x.dtype == "float32" else convert(graph, keep, x.dtype))
@@ -99,7 +113,7 @@ class Softmax(Recipe):
         x, scale, keeps = self._logits(graph, values)
         compute, limits = x.dtype, values[LIMITS]
         words = _two_words(graph, scale, compute) if scale else ()
-        factor = convert(graph, scale, compute) if scale else 1
+        factor = _narrow(graph, scale, compute, positive=self.name != "logsumexp") if scale else 1
         graph.flush = True
         top, *trimmed = graph.reduce(
             "max", "identity", x, limits=limits, store=bool(limits) and self.name == "log_softmax"
