@@ -45,7 +45,9 @@ class BlockedArray:
         if len(shape) < 2 or shape[-1] not in BLOCKS:
             raise ValueError(f"blocked data needs a last axis of 4, 8 or 16 after its own axes, but has shape {shape}")
         self._axis = normalize_axis_index(axis, len(shape) - 1)
-        if channels < 0 or -(-channels // self.block) != shape[self._axis]:
+        if channels < 0:
+            raise ValueError(f"channels must be zero or more, not {channels}")
+        if -(-channels // self.block) != shape[self._axis]:
             raise ValueError(
                 f"{channels} channels need {-(-channels // self.block)} blocks of {self.block} along axis {axis}, "
                 f"but the data has shape {shape}"
@@ -105,7 +107,7 @@ def _matching_parts(plain: np.ndarray, data: np.ndarray, axis: int) -> Iterator[
 
 def to_blocked(x: Any, block: int = 16, axis: int = 1) -> BlockedArray:
     """Copy `x` into a blocked layout, padding the channel axis with zeros."""
-    if block not in BLOCKS:
+    if not isinstance(block, int | np.integer) or block not in BLOCKS:
         raise ValueError(f"block must be 4, 8 or 16, not {block!r}")
     plain, quant = _unwrap(x)
     axis = normalize_axis_index(axis, plain.ndim)

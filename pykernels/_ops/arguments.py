@@ -72,21 +72,24 @@ def row_scales(axis: Any, shape: Shape, scale: Any) -> Any:
     if hasattr(scale, "dims"):  # xarray lines it up by name
         return scale
     scale = bare(scale)
-    if scale.ndim <= len(shape) and all(((1,) * len(shape) + scale.shape)[d - len(shape)] == 1 for d in axes):
+    rows = tuple(1 if d in axes else n for d, n in enumerate(shape))
+    if _broadcasts(scale.shape, rows):
         return scale
     if scale.shape == tuple(n for d, n in enumerate(shape) if d not in axes):
-        return scale.reshape([1 if d in axes else n for d, n in enumerate(shape)])
+        return scale.reshape(rows)
     raise ValueError(
-        f"scale has shape {scale.shape}, but needs one value a row: for x of shape {shape}, it must broadcast to "
-        f"{tuple(1 if d in axes else n for d, n in enumerate(shape))}"
+        f"scale has shape {scale.shape}, but needs one value a row: for x of shape {shape}, it must broadcast to {rows}"
     )
+
+
+def _broadcasts(shape: Shape, to: Shape) -> bool:
+    return len(shape) <= len(to) and all(n in (1, full) for n, full in zip(shape[::-1], to[::-1], strict=False))
 
 
 def check_mask(mask: Any, x: Any) -> None:
     if any(isinstance(value, Symbol) or is_container(value) for value in (mask, x)):
         return
-    shape = shaped(mask).shape
-    if len(shape) > x.ndim or any(n not in (1, full) for n, full in zip(shape[::-1], x.shape[::-1], strict=False)):
+    if not _broadcasts(shape := shaped(mask).shape, x.shape):
         raise ValueError(f"mask has shape {shape}, which does not broadcast to the shape of x, {x.shape}")
 
 
@@ -142,5 +145,9 @@ def without_empty_lines(x: Any, axis: Any, mask: Any, causal: bool) -> tuple[Any
     axes = axes_of(axis, x.ndim)
     if all(x.shape[d] for d in axes):
         return x, mask, causal
-    shape = [1 if d in axes else n for d, n in enumerate(x.shape)]
-    return np.zeros(shape, "float32" if isinstance(x, QuantizedArray) else x.dtype), np.False_, False
+    if mask is not None:
+        check_mask(mask, x)
+    if causal:
+        _takes_limits(axis, x.shape)  # refuses too few axes
+    zero = np.zeros((), "float32" if isinstance(x, QuantizedArray) else x.dtype)
+    return np.broadcast_to(zero, [1 if d in axes else n for d, n in enumerate(x.shape)]), np.False_, False

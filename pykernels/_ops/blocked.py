@@ -7,10 +7,11 @@ from typing import Any
 import numpy as np
 
 from .._arrays.blocked import BlockedArray, to_blocked
+from .._arrays.quantized import QuantizedArray
 from .._errors import UnsupportedError
-from .arguments import axes_of, causal_limits, shaped, triangle
+from .arguments import axes_of, causal_limits, check_mask, shaped, triangle
 from .operation import Operation
-from .protocols import Probe
+from .protocols import Probe, phantom
 
 
 def _axes(x: BlockedArray, axis: Any) -> tuple[int, ...]:
@@ -22,10 +23,10 @@ def _valid(x: BlockedArray) -> np.ndarray | None:
     """False in padding lanes, if there are any."""
     if x.channels % x.block == 0:
         return None
-    return _like(x, np.ones((x.channels,) + (1,) * (x.ndim - 1 - x.axis), bool), True)
+    return _like(x, np.ones((x.channels,) + (1,) * (x.ndim - 1 - x.axis), bool), per_channel=True)
 
 
-def _like(x: BlockedArray, values: Any, per_channel: bool = False) -> Any:
+def _like(x: BlockedArray, values: Any, probing: bool = False, per_channel: bool = False) -> Any:
     """An operand that broadcasts against x's logical shape, as one that broadcasts against its memory."""
     if values is None or type(values) is float:
         return values
@@ -33,12 +34,19 @@ def _like(x: BlockedArray, values: Any, per_channel: bool = False) -> Any:
         _require_alike(x, values, "mask")
         return values.data
     values = shaped(values)
-    if np.broadcast_shapes(values.shape, x.shape) != x.shape:
-        raise ValueError(f"an operand of shape {values.shape} does not broadcast to the logical shape {x.shape}")
-    values = values.reshape((1,) * (x.ndim - values.ndim) + values.shape)
-    if values.shape[x.axis] == 1 and not per_channel:
-        return values.reshape((*values.shape, 1))
-    return to_blocked(values, x.block, x.axis).data
+    check_mask(values, x)
+    shape = (1,) * (x.ndim - values.ndim) + values.shape
+    if shape[x.axis] == 1 and not per_channel:
+        return values.reshape((*shape, 1))
+    before, after, blocks = shape[: x.axis], shape[x.axis + 1 :], x.data.shape[x.axis]
+    if isinstance(values, QuantizedArray) and values.dtype.axis is not None:
+        raise UnsupportedError("the mask of a blocked array cannot be quantized per channel: pass dequantize(mask)")
+    if x.channels % x.block == 0:  # a view will do
+        order = [d for d in range(x.ndim + 1) if d != x.axis + 1] + [x.axis + 1]
+        return values.reshape((*before, blocks, x.block, *after)).transpose(order)
+    if probing:  # there may be no values to copy
+        return phantom((*before, blocks, *after, x.block), values.dtype)
+    return to_blocked(values.reshape(shape), x.block, x.axis).data
 
 
 def _require_alike(x: Any, other: Any, name: str) -> None:
@@ -69,7 +77,8 @@ def forward(
         causal_limits(axis, x.shape)  # refuses too few axes
     valid, kept = _valid(x), triangle(*x.shape[-2:]) if causal else None
     in_block = valid if x.ndim in _axes(x, axis) else None
-    operands = (x.data, scale, _like(x, any_scale), _like(x, mask), _like(x, kept), None, in_block, valid)
+    lined_up = [_like(x, values, isinstance(out, Probe)) for values in (any_scale, mask, kept)]
+    operands = (x.data, scale, *lined_up, None, in_block, valid)
     return _run(operation, x, operands, axis, out, dtype)
 
 

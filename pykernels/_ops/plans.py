@@ -5,7 +5,8 @@ from __future__ import annotations
 import inspect
 import operator
 from collections.abc import Callable
-from typing import Any
+from functools import lru_cache
+from typing import Any, NoReturn
 
 import numpy as np
 
@@ -14,6 +15,9 @@ from .._arrays.quantized import QuantType, check_channels
 from .._errors import UnsupportedError
 from .operation import as_operand
 from .protocols import Probe, phantom
+
+# Parameters that choose what a function does. The others take arrays or numbers, whose values may change between runs.
+SETTINGS = {"axis", "dtype", "keepdims", "causal", "approximate", "upcast", "rounding", "saturate", "as_mask"}
 
 
 class Spec:
@@ -35,33 +39,45 @@ class Spec:
     def __hash__(self) -> int:
         return hash(_signature(self))
 
+    def __array__(self, *args: Any, **kwargs: Any) -> NoReturn:
+        raise UnsupportedError(f"{self} has no values, so only plan takes it: pass an array")
+
     def __repr__(self) -> str:
         return f"Spec({self.shape}, {self.dtype})"
 
 
-def _signature(value: Any) -> tuple[Any, Any]:
-    """What must stay the same from one run to the next: (shape, type)."""
-    if type(value) is np.ndarray and value.dtype.isnative:
-        return value.shape, value.dtype.name if value.dtype.kind == "V" else value.dtype.str
-    if value is None or type(value) in (int, float):
-        return (), type(value)
-    if isinstance(value, str | tuple) and not np.ndim(value):
-        return (), value
-    if not isinstance(value, Spec | BlockedArray):
-        value = as_operand(value)
-    shape = (value.shape, value.block, value.axis) if isinstance(value, BlockedArray) else value.shape
-    if isinstance(value.dtype, QuantType):
-        return shape, value.dtype
-    return shape, _signature(np.empty(0, value.dtype.newbyteorder("=")))[1]
+def _is_plain(value: Any) -> bool:
+    return value is None or type(value) in (bool, int, float, str)
 
 
-def _require(name: str, value: Any, planned: tuple[Any, Any]) -> None:
-    shape, dtype = _signature(value)
-    if dtype != planned[1]:
-        given, wanted = (np.dtype(kind) if isinstance(kind, str) else kind for kind in (dtype, planned[1]))
-        raise UnsupportedError(f"{name} is {given}, but the plan is for {wanted}: convert it, or make another plan")
-    if shape != planned[0]:
-        raise ValueError(f"{name} has shape {shape}, but the plan is for {planned[0]}: make another plan")
+def _signature(value: Any) -> tuple[Any, tuple[int, ...], str]:
+    """What must stay the same from one run to the next: the type, the shape and the blocking."""
+    if _is_plain(value):
+        return "None" if value is None else f"a Python {type(value).__name__}", (), ""
+    value = value if isinstance(value, Spec | BlockedArray) else as_operand(value)
+    blocking = f" in blocks of {value.block} along axis {value.axis}" if isinstance(value, BlockedArray) else ""
+    return value.dtype if isinstance(value.dtype, QuantType) else _name(value.dtype), value.shape, blocking
+
+
+@lru_cache(maxsize=64)
+def _name(dtype: np.dtype[Any]) -> str:
+    return dtype.name  # which NumPy works out anew each time
+
+
+def _require(name: str, given: tuple[Any, ...], planned: tuple[Any, ...]) -> None:
+    if given[0] != planned[0]:
+        raise UnsupportedError(f"{name} is {given[0]}, but the plan is for {planned[0]}: convert it, or make another")
+    if given != planned:
+        shapes = ["".join(map(str, signature[1:])) for signature in (given, planned)]
+        raise ValueError(f"{name} has shape {shapes[0]}, but the plan is for {shapes[1]}: make another plan")
+
+
+def _is_same(value: Any, setting: Any) -> bool:
+    if value is None or setting is None:
+        return value is setting
+    if isinstance(setting, type | np.dtype) and not isinstance(value, QuantType):
+        return bool(np.dtype(setting) == value)
+    return np.array_equal(value, setting)
 
 
 def _stand_in(value: Any) -> Any:
@@ -78,68 +94,49 @@ class Plan:
     __module__ = "pykernels"
 
     def __init__(self, function: Callable[..., Any], *operands: Any, **options: Any) -> None:
-        module = getattr(function, "__module__", None) or ""
-        if not hasattr(type(function), "steps") and not (
-            module.startswith("pykernels.") and "out" in inspect.signature(function).parameters
-        ):
+        is_ours = inspect.isroutine(function) and str(function.__module__).startswith("pykernels.")
+        names = list(inspect.signature(function).parameters) if is_ours else []
+        if "out" not in names and not hasattr(type(function), "steps"):
             raise UnsupportedError(f"plan takes a pykernels function that has out=, or a fused one, not {function!r}")
         out = options.pop("out", None)
         stand_ins = {name: _stand_in(value) for name, value in options.items()}
         found = function(*map(_stand_in, operands), **stand_ins, out=Probe(_stand_in(out)))
         self.shape, self.dtype, self.implementation, self.threads, self.scratch_bytes = found
-        if out is not None and not any(value is self.dtype or isinstance(value, type | np.dtype) for value in operands):
-            options["dtype"] = self.dtype
-        self._function, self._options = function, options
-        # Trailing arguments that are not arrays, such as an axis, need not be repeated.
-        arrays = [i + 1 for i, value in enumerate(operands) if not _is_setting(value)]
-        self._required = max(arrays, default=0)
-        self._signatures = [None if _is_setting(value) else _signature(value) for value in operands]
-        self._named = {name: _signature(value) for name, value in options.items() if not _is_setting(value)}
-        self._operands = [value if _is_setting(value) else None for value in operands]
+        self._function, self._result = function, _signature(Spec(self.shape, self.dtype))[:2]
 
-    def __call__(self, *operands: Any, out: Any = None, **arrays: Any) -> Any:
-        if not self._required <= len(operands) <= len(self._operands):
-            raise UnsupportedError(f"this plan takes {self._required} operands, not {len(operands)}")
-        for i, (value, planned) in enumerate(zip(operands, self._signatures, strict=False)):
-            if planned:
-                _require(f"operand {i}", value, planned)
-            elif type(value) is not type(self._operands[i]) or i and self._is_fixed(i, value):
-                raise UnsupportedError(f"argument {i} is {value!r}, but the plan is for {self._operands[i]!r}")
-        options = self._options | arrays
-        for name in arrays.keys() - self._named.keys():
-            if arrays[name] is not None or self._options.get(name) is not None:
-                raise ValueError(f"this plan was made without an array for {name}=: make another plan")
-        for name, planned in self._named.items():
-            if isinstance(options[name], Spec) or options[name] is None:
-                raise ValueError(f"this plan was made with {name}=, so each call must pass it")
-            _require(name, options[name], planned)
+        # Arguments go by name, and a fused function's positional ones by their place.
+        self._keys = names[: len(operands)] if is_ours else [f"operand {i}" for i in range(len(operands))]
+        self._positional = [] if is_ours else self._keys
+        planned = dict(zip(self._keys, operands, strict=True)) | options
         if out is not None:
-            result = _signature(Spec(self.shape, self.dtype))
-            _require("out", out, (_signature(out)[0], result[1]) if isinstance(out, BlockedArray) else result)
-        return self._function(*operands, *self._operands[len(operands) :], **options, out=out)
+            planned["dtype"] = self.dtype
+        settings = SETTINGS if is_ours else {"dtype"}
+        self._signatures = {key: _signature(value) for key, value in planned.items() if key not in settings}
+        self._defaults = {
+            key: value
+            for key, value in planned.items()
+            if key in settings or _is_plain(value) or key in options and not isinstance(value, Spec)
+        }
 
-    def _is_fixed(self, i: int, value: Any) -> bool:
-        """Whether this changes a setting that the result's shape or type could depend on."""
-        number = type(value) is float or type(value) is int and "axis" not in _names(self._function)[i : i + 1]
-        return not number and value != self._operands[i]
+    def __call__(self, *operands: Any, out: Any = None, **options: Any) -> Any:
+        given = dict(zip(self._keys, operands, strict=False), **options)
+        if len(given) != len(operands) + len(options):
+            raise UnsupportedError(f"this plan takes ({', '.join(self._keys)}) by position, and each argument once")
+        for key, value in given.items():
+            if key in self._signatures:
+                _require(key, _signature(value), self._signatures[key])
+            elif not _is_same(value, self._defaults.get(key)):
+                planned = f"for {key}={self._defaults[key]!r}" if key in self._defaults else f"without {key}="
+                raise ValueError(f"this plan was made {planned}: make another plan")
+        arguments = self._defaults | given
+        if missing := self._signatures.keys() - arguments.keys():
+            raise ValueError(f"this plan was made with {' and '.join(sorted(missing))}, which each call must pass")
+        if out is not None:
+            _require("out", _signature(out)[:2], self._result)
+        return self._function(*[arguments.pop(key) for key in self._positional], **arguments, out=out)
 
     def __repr__(self) -> str:
         return f"Plan({self.implementation!r}, shape={self.shape}, dtype={self.dtype}, threads={self.threads})"
-
-
-def _is_setting(value: Any) -> bool:
-    """A Python number or an option, as against an array."""
-    is_axes = type(value) is tuple and all(type(part) is int for part in value)
-    return (
-        value is None
-        or is_axes
-        or type(value) in (bool, int, float, str)
-        or isinstance(value, type | np.dtype | QuantType)
-    )
-
-
-def _names(function: Callable[..., Any]) -> list[str]:
-    return list(inspect.signature(function).parameters)
 
 
 def plan(function: Callable[..., Any], *operands: Any, **options: Any) -> Plan:

@@ -35,8 +35,8 @@ def phantom(shape: tuple[int, ...], dtype: Any) -> Any:
     """A C-contiguous array for a call with a `Probe`. It has no memory behind it, so nothing may read it."""
     if isinstance(dtype, QuantType):
         return QuantizedArray(phantom(shape, dtype.storage), dtype)
-    one = np.zeros(1, dtype)
+    one = np.ones(1, dtype)  # a 0-d parameter is read, and 1 is valid for each
     strides = [one.itemsize * int(np.prod(shape[d + 1 :], dtype=object)) for d in range(len(shape))]
     return np.lib.stride_tricks.as_strided(
         one.view(f"V{one.itemsize}") if one.dtype.kind == "V" else one, shape, strides
-    ).view(dtype)
+    ).view(one.dtype)
