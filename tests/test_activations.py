@@ -128,3 +128,12 @@ def test_integer_result_rounds_ties_to_even_and_saturates():
     expected = repeated([0, 2, 2, -2, 127, -128, 127, -128, 0], "int8")
     ref.assert_equal(pk.linear(x, 2, dtype=np.int8), expected)
     ref.assert_equal(pk.add(x, x, dtype=np.int8, out=np.empty_like(expected)), expected)
+
+
+def test_parameters_beyond_float32():
+    x = repeated([0, 2.0**-100, -(2.0**-100)])
+    ref.assert_equal(pk.linear(x, 2.0**200), repeated([0, 2.0**100, -(2.0**100)]))
+    ref.assert_equal(pk.leaky_relu(x, 2.0**200), repeated([0, 2.0**-100, -(2.0**100)]))
+    ref.assert_equal(pk.tanh(x, 1, 1e300), repeated([0, 1, -1]))
+    for function in (pk.swish, pk.softplus):
+        ref.assert_equal(function(x, 1e300), pk.relu(x))

@@ -145,3 +145,12 @@ def test_where_promotes_its_values_only():
     condition, a, b = random(83, "int64"), random(83, "int8"), random(83, "float16")
     ref.assert_equal(pk.where(condition, a, b), np.where(condition, a, b))
     ref.assert_equal(pk.where(a > 0, a, a.view(np.uint8)), np.where(a > 0, a, a.view(np.uint8)))
+
+
+@pytest.mark.parametrize(
+    ("dtype", "inside", "outside"), [("float32", 3.4028235e38, 3.41e38), ("float16", 40001, 65535)]
+)
+def test_comparison_rounds_a_python_number_only_inside_the_range(dtype, inside, outside):
+    x = repeated([inside, inf], dtype)
+    ref.assert_equal(pk.equal(x, inside), repeated([True, False], bool))
+    ref.assert_equal(pk.less(outside, x), repeated([False, True], bool))

@@ -82,6 +82,9 @@ def test_bad_result(function):
         *((ValueError, QuantType, (np.int8, scale)) for scale in (0, -1, np.inf, np.nan, 1e-60, 1e60, [1, 2])),
         (ValueError, QuantType, (np.int8, 1, 128)),
         (ValueError, QuantType, (np.uint8, 1, -1)),
+        (ValueError, QuantType, (np.int32, 1, np.float32(2**31))),
+        (ValueError, QuantType, (np.int16, 1, np.float16(2**15))),
+        (UnsupportedError, pk.calibrate, (X, Q8)),
         ((ValueError, TypeError), QuantType, (np.int8, 1, 0.5)),
         (ValueError, QuantType, (np.int8, [1, 0], 0, 0)),
         (ValueError, QuantType, (np.int8, [1, 2], [0, 0, 0], 0)),
@@ -106,6 +109,17 @@ def test_bad_result(function):
 def test_bad_arguments(error, function, arguments):
     with pytest.raises(error):
         function(*arguments)
+
+
+@pytest.mark.once
+def test_conversion_errors_name_their_cause():
+    with pytest.raises(ValueError, match="spans"):
+        pk.calibrate([1e300], np.int8)
+    with pytest.raises(UnsupportedError, match="out must be"):
+        pk.cast(ROW, out=[0] * 5)
+    x, result = random((3, 2), QuantType(np.int8, [1, 2], axis=1)), QuantType(np.int8, [1, 2, 3], axis=1)
+    with pytest.raises(ValueError, match="3 channels"):
+        pk.bias_add(x, [1, 2], dtype=result)
 
 
 @pytest.mark.once

@@ -168,3 +168,17 @@ def test_bools_count_as_zero_and_one():
     ACTIVATIONS["exp"].check(pk.exp(a, dtype="float32"), a)
     untidy = (a * np.uint8(254)).view(bool)  # NumPy takes any byte but zero as True
     ref.assert_equal(pk.add(untidy, np.float32(1)), a + np.float32(1))
+
+
+@pytest.mark.parametrize("dtype", ["int8", "uint16", "int64"])
+def test_clip_with_array_bounds(dtype):
+    x, top = repeated([1, 9, 20], dtype), np.iinfo(dtype).max
+    halves = pk.QuantizedArray(repeated([9, 9, 9], "int8"), pk.QuantType(np.int8, 0.5, 1))
+    ref.assert_equal(pk.clip(x, halves), repeated([4, 9, 20], dtype))
+    ref.assert_equal(pk.clip(x, None, halves), repeated([1, 4, 4], dtype))
+    for bound in ("float16", "float64"):
+        ref.assert_equal(pk.clip(x, repeated([2.5, np.nan, np.inf], bound)), repeated([2, 0, top], dtype))
+
+
+def test_two_python_integers_compare_exactly():
+    assert pk.less(2**63, 2**63 + 1) and pk.not_equal(2**53, 2**53 + 1) and pk.less(2**200, 2**201)

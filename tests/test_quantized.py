@@ -1,5 +1,7 @@
 """Quantized types and arrays, and every function on them."""
 
+import copy
+
 import numpy as np
 import pytest
 import reference as ref
@@ -63,6 +65,13 @@ class TestQuantType:
         assert all(Q8 != other for other in others)
         assert CHANNELS != QuantType("int8", [0.5, 0.25, 0.1], [0, -3, 7], axis=0)
 
+    def test_cannot_be_changed(self):
+        dtype = QuantType(np.int8, 2**70)
+        with pytest.raises(AttributeError):
+            dtype.scale = 1
+        with pytest.raises(AttributeError):
+            del dtype.scale
+
     def test_does_not_follow_the_array_it_was_made_from(self):
         scales = np.float32([1, 2])
         dtype = QuantType(np.int8, scales, axis=0)
@@ -91,6 +100,21 @@ class TestQuantizedArray:
             lambda a: a.reshape((1, 2, 3, -1)),
         ]:
             ref.assert_equal(pk.dequantize(view(q), np.float64), view(ref.real(q)))
+
+    @pytest.mark.parametrize("axis", [1, -2])
+    def test_views_that_leave_the_channels_keep_the_type(self, axis):
+        q = random((2, 3, 4), QuantType(np.int8, [0.5, 0.25, 0.1], [0, -3, 7], axis))
+        for key in np.s_[..., ::-1, :0, [], np.zeros(2, bool)] + (np.s_[[], :], np.s_[..., :0], np.s_[:0, :, 1:]):
+            assert q[key].dtype == q.dtype, key
+        assert q.reshape(2, 3, 4).dtype == q.transpose(2, 1, 0).dtype == q.dtype
+        assert q[:0, 2:0:-1].dtype == QuantType(np.int8, [0.1, 0.25], [7, -3], axis)
+
+    def test_copies_and_iterates_as_numpy_does(self):
+        q = random((2, 3), CHANNELS)
+        ref.assert_equal(copy.copy(q), q)
+        assert not np.shares_memory(copy.copy(q).data, q.data) and [row.shape for row in q] == [(3,), (3,)]
+        with pytest.raises(TypeError):
+            list(q[0, 0])
 
     def test_splitting_the_channel_axis_raises(self):
         with pytest.raises(ValueError):
@@ -315,3 +339,18 @@ def test_backward_passes():
         assert got.dtype == np.float32
         ref.assert_row_result(name, got, *ref.backward(name, grad, y))
         ref.assert_steps(getattr(pk, name)(grad, y, dtype=QU8), ref.backward(name, grad, y)[0])
+
+
+def test_channel_axis_counts_in_each_array_when_broadcasting():
+    dtype = QuantType(np.int8, [1, 2, 4], axis=0)
+    q = QuantizedArray(np.int8([8, 8, 8]), dtype)
+    for function in (pk.identity, pk.quantize):
+        ref.assert_equal(function(q, out=random((3, 3), dtype)).data, np.int8([[8, 16, 32], [4, 8, 16], [2, 4, 8]]))
+    ref.assert_equal(pk.dequantize(pk.clip(q[:1], [0, 9, 10])), np.float32([8, 9, 10]))
+
+
+def test_int32_compares_exactly_with_a_python_number():
+    q = QuantizedArray(np.int32([2**24, 2**24 + 1, 2**24 + 2]), QuantType(np.int32, 1))
+    for name, formula in COMPARISONS.items():
+        for number in (2**24 + 1, 2.0**24 + 1):
+            ref.assert_equal(getattr(pk, name)(q, number), formula(q.data, number), name)

@@ -4,10 +4,12 @@ from __future__ import annotations
 
 import math
 import operator
+from collections.abc import Iterator
 from typing import Any, NoReturn
 
 import numpy as np
 from numpy.lib.array_utils import normalize_axis_index, normalize_axis_tuple
+from numpy.lib.stride_tricks import as_strided
 
 from .._errors import UnsupportedError
 from .foreign import as_array
@@ -17,10 +19,23 @@ STORAGES = ("int8", "uint8", "int16", "uint16", "int32")
 
 
 def storage_dtype(storage: Any) -> np.dtype:
-    dtype = np.dtype(storage)
-    if dtype.name not in STORAGES:
-        raise UnsupportedError(f"quantized storage cannot be {dtype}; use one of {', '.join(STORAGES)}")
-    return np.dtype(dtype.name)
+    try:
+        name = np.dtype(storage).name
+    except TypeError:
+        name = repr(storage)
+    if name not in STORAGES:
+        raise UnsupportedError(f"quantized storage cannot be {name}; use one of {', '.join(STORAGES)}")
+    return np.dtype(name)
+
+
+def _numbers(value: Any, dtype: str) -> np.ndarray:
+    """`value` as floats, or NaN if it is not real numbers."""
+    array = np.asarray(value)
+    try:
+        with np.errstate(all="ignore"):
+            return array.astype(dtype) if array.dtype.kind in "fiuVO" else np.array(np.nan)
+    except (TypeError, ValueError, OverflowError):
+        return np.array(np.nan)
 
 
 class QuantType:
@@ -37,13 +52,11 @@ class QuantType:
     def __init__(self, storage: Any, scale: Any, zero_point: Any = 0, axis: int | None = None) -> None:
         dtype = storage_dtype(storage)
         axis = None if axis is None else operator.index(axis)
-        given, zeros = np.asarray(scale), np.asarray(zero_point)
-        with np.errstate(over="ignore", under="ignore"):
-            scales = given.astype(np.float32) if given.dtype.kind in "fiuV" else np.array(np.nan)
+        scales, zeros = _numbers(scale, "float32"), _numbers(zero_point, "float64")
         if not np.all((scales > 0) & (scales < np.inf)):
             raise ValueError(f"scale must be positive and finite as a float32, not {scale!r}")
         low, high = RANGES[dtype.name]
-        if zeros.dtype.kind not in "iuf" or not np.all((low <= zeros) & (zeros <= high) & (zeros == np.rint(zeros))):
+        if not np.all((low <= zeros) & (zeros <= high) & (zeros == np.rint(zeros))):
             raise ValueError(f"zero_point for {dtype} must be a whole number from {low} to {high}, not {zero_point!r}")
         shapes = {scales.shape, zeros.shape} - {()}
         if [len(shape) for shape in shapes] != ([] if axis is None else [1]):
@@ -72,8 +85,10 @@ class QuantType:
     def __reduce__(self) -> tuple[Any, ...]:
         return QuantType, self._arguments()
 
-    def __setattr__(self, name: str, value: object) -> NoReturn:
+    def __setattr__(self, name: str, value: object = None) -> NoReturn:
         raise AttributeError("a QuantType cannot be changed; make a new one")
+
+    __delattr__ = __setattr__
 
     def __eq__(self, other: object) -> bool:
         return isinstance(other, QuantType) and self._key == other._key
@@ -95,6 +110,15 @@ def per_channel(values: Any, dtype: QuantType, ndim: int) -> np.ndarray:
     """A type's scales or zero points, shaped to broadcast against an array of `ndim` axes."""
     trailing = 0 if dtype.axis is None else ndim - 1 - normalize_axis_index(dtype.axis, ndim)
     return np.reshape(values, np.shape(values) + (1,) * trailing)
+
+
+def _axes_indexed(key: Any) -> float:
+    """How many leading axes an index can reach."""
+    parts = list(key) if isinstance(key, tuple) else [key]
+    while parts and (parts[-1] is ... or isinstance(parts[-1], slice) and parts[-1] == slice(None)):
+        parts.pop()
+    arrays = [np.asarray(part) for part in parts if part is not None]
+    return math.inf if any(part is ... for part in parts) else sum(a.ndim if a.dtype == bool else 1 for a in arrays)
 
 
 class QuantizedArray:
@@ -142,22 +166,33 @@ class QuantizedArray:
     def __len__(self) -> int:
         return len(self._data)
 
+    def __iter__(self) -> Iterator[QuantizedArray]:
+        return (self[i] for i in range(len(self)))
+
+    def __copy__(self) -> QuantizedArray:
+        return QuantizedArray(self._data.copy("K"), self._dtype)
+
     def _with(self, data: np.ndarray, axis: int | None, channels: Any = ...) -> QuantizedArray:
         old = self._dtype
+        if axis is not None and axis - data.ndim == old.axis:  # counted from the end, it has not moved
+            axis = old.axis
         return QuantizedArray(data, QuantType(old.storage, old.scale[channels], old.zero_point[channels], axis))
 
     def __getitem__(self, key: Any) -> QuantizedArray:
         data, axis = np.asarray(self._data[key]), self._dtype.axis
         if axis is None:
             return QuantizedArray(data, self._dtype)
+        if _axes_indexed(key) <= axis % self.ndim:
+            return self._with(data, axis % self.ndim + data.ndim - self.ndim)
         # Indexing each element's channel number alike shows where the channels went.
         numbers = np.arange(max(self.shape[axis], 1), dtype=np.int32)
         strides = [4 * (d == axis % self.ndim) for d in range(self.ndim)]
         ids = np.asarray(np.ndarray(self.shape, np.int32, numbers, strides=strides)[key])
-        if not ids.size:
-            return QuantizedArray(data, QuantType(self._dtype.storage, 1.0))
-        if np.may_share_memory(ids, numbers):
+        if ids.base is numbers:
             varying = [d for d in range(ids.ndim) if ids.strides[d]]
+            ids = as_strided(ids, [n if d in varying else 1 for d, n in enumerate(ids.shape)], ids.strides)
+        elif not ids.size:
+            return QuantizedArray(data, QuantType(self._dtype.storage, 1.0))
         else:
             varying = [d for d in range(ids.ndim) if (ids != ids.take([0], d)).any()]
         if len(varying) > 1:

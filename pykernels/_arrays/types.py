@@ -100,8 +100,9 @@ def numpy_dtype(name: str) -> np.dtype:
 
 
 def refuse_dtype(dtype: np.dtype) -> UnsupportedError:
-    kinds = {"c": "complex ", "O": "object ", "U": "string ", "S": "string ", "T": "string "}
+    kinds = {"c": "complex ", "U": "string ", "S": "string ", "T": "string "}
+    cause = " (NumPy makes one of what is not a number, and of integers beyond 64 bits)" if dtype.kind == "O" else ""
     return UnsupportedError(
-        f"pykernels does not take {kinds.get(dtype.kind, '')}arrays of type {dtype}. Convert with astype to float32, "
-        "float64, float16, bfloat16, an integer type or bool."
+        f"pykernels does not take {kinds.get(dtype.kind, '')}arrays of type {dtype}{cause}. Convert with astype to "
+        "float32, float64, float16, bfloat16, an integer type or bool."
     )

@@ -18,7 +18,10 @@ _CAST, _QUANTIZE, _DEQUANTIZE = map(operation, ("cast", "quantize", "dequantize"
 
 
 def _type_of_result(dtype: Any, out: Any) -> Any:
-    return dtype if dtype is not None else getattr(out.out if isinstance(out, Probe) else out, "dtype", None)
+    out = out.out if isinstance(out, Probe) else out
+    if dtype is not None or out is None:
+        return dtype
+    return out.dtype if hasattr(out, "dtype") else as_array(out, True).dtype
 
 
 def cast(x: Any, dtype: Any = None, *, out: Any = None) -> Any:
@@ -81,5 +84,9 @@ def calibrate(x: Any, storage: Any, symmetric: bool = False, axis: int | None = 
         scale = exact.astype(np.float32)
         # Rounded down, the scale would leave the ends uncovered: by many steps of an int32.
         scale = np.where(exact == 0, 1, np.where(scale < exact, np.nextafter(scale, np.float32(np.inf)), scale))
+    if not np.all(np.isfinite(scale)):
+        raise ValueError(
+            f"x spans {np.min(low)} to {np.max(high)}, which needs a scale beyond float32: clip or rescale it first"
+        )
     zero = np.full_like(low, middle) if symmetric else np.clip(np.rint(least - low / scale), least, most)
     return QuantType(storage, scale, zero, axis)

@@ -7,13 +7,20 @@ from typing import Any
 
 import numpy as np
 
-from .._arrays.quantized import per_channel
+from .._arrays.quantized import QuantType, per_channel
 from .._arrays.types import FLOATS, HALVES, RANGES, SIZES, Given, fractional, holding, numpy_dtype, promote, unsigned
 from .._errors import UnsupportedError
 from . import integers
-from .conversions import convert, flag, load, load_steps, nonzero, result_scale, store_steps
+from .conversions import convert, flag, load, load_steps, nonzero, result_scale, store, store_steps
 from .graph import SCALAR, Graph, Value, constant
 from .recipe import Recipe
+
+FLOAT32_REACH = 3.39e38  # a Python number below this is finite as a float32 and as a bfloat16
+
+
+def _reach(givens: Sequence[Given | None]) -> float:
+    """A bound on the size of the finite Python numbers among these."""
+    return max((max(map(abs, given.weak)) for given in givens if given and given.weak), default=0)
 
 
 class Elementwise(Recipe):
@@ -53,6 +60,8 @@ class Elementwise(Recipe):
         data = self.data(graph.givens)
         if self.integer and result.is_integer and all(given.is_integer for given in data):
             return self.integer(graph, data, result.dtype)
+        if self.sensitive and _reach(graph.givens[self.arity :]) > FLOAT32_REACH:  # a parameter must stay finite
+            return store(graph, self.real(graph, *self.load(graph, "float64", result)), result)
         return super().build(graph, result)
 
 
@@ -64,7 +73,8 @@ class Identity(Elementwise):
 
     def build(self, graph: Graph, result: Given) -> Value:
         x = self.data(graph.givens)[0]
-        if x.quant == result.quant:
+        # Broadcasting to `out` adds axes in front, so the same channel axis can then be another one.
+        if x.quant == result.quant and (not x.quant or x.quant.axis is None or x.ndim == result.ndim):
             return convert(graph, graph.operand(0), result.dtype)
         return super().build(graph, result)
 
@@ -101,6 +111,13 @@ class Relu(Elementwise):
 
 
 class Clip(Elementwise):
+    def result(self, givens: Sequence[Given | None], asked: Given | None, explicit: bool) -> Given:
+        result = super().result(givens, asked, explicit)
+        quant, spreads = result.quant, any(given and not given.scalar for given in givens[1:])
+        if quant and not asked and spreads and np.shape(quant.scale) == (1,):  # a bound may broadcast the one channel
+            return result._replace(quant=QuantType(quant.storage, quant.scale[0], quant.zero_point[0]))
+        return result
+
     def real(self, graph: Graph, *values: Any) -> Value:
         x, lower, upper = values
         if lower.level == upper.level == SCALAR:
@@ -174,16 +191,27 @@ class Comparison(Recipe):
 
     def _exact_operands(self, graph: Graph) -> Sequence[Value | None]:
         data = self.data(graph.givens)
-        reach = max((max(map(abs, given.weak)) for given in data if given.weak), default=0)
         # A Python float beyond 2^63 is a whole number, and float64 would round a 64-bit integer beside it.
         if all(given.is_integer or given.weak and given.weak[0] >= 2**63 for given in data):
             dtype = holding(*(given.bounds if given.is_integer else RANGES["wide"] for given in data))
-            if any(given.is_integer and not given.weak for given in data):
+            if not all(given.weak for given in data) or not any(given.dtype in FLOATS for given in data):
                 return [integers.exactly(graph, i, dtype) for i in range(2)]
-        common = promote(data)
-        if reach > {"float16": 65520.0, "float64": np.inf}.get(common, 3.39e38) or all(given.quant for given in data):
+        common, compute = promote(data), self.compute_type(data, Given("float32"))
+        far = _reach(data) > {"float16": 65520.0, "float64": np.inf}.get(common, FLOAT32_REACH)
+        quantized = [bool(given.quant) for given in data]
+        if all(quantized) or any(quantized) and (far or compute == "float64"):
             return [load(graph, i, "float64") for i in range(2)]
-        return self.load(graph, self.compute_type(data, Given("float32")), Given("bool"))
+        if far:
+            return [self._rounded_if_finite(graph, i, common) for i in range(2)]
+        return self.load(graph, compute, Given("bool"))
+
+    def _rounded_if_finite(self, graph: Graph, index: int, common: str) -> Value:
+        """An operand in float64. A Python number rounds to the array's type only if it is within that type's range."""
+        exact, given = load(graph, index, "float64"), graph.givens[index]
+        if not (given and given.weak and common in FLOATS):
+            return exact
+        rounded = load(graph, index, "float64", common)
+        return graph.apply("where", graph.apply("is_less", graph.apply("absolute", rounded), np.inf, 1), rounded, exact)
 
     def build(self, graph: Graph, result: Given) -> Value:
         flags = self.flags(graph, *self._exact_operands(graph))
@@ -208,15 +236,18 @@ class BiasAdd(Sum):
                 f"bias_add needs x and bias to share a scale, but they have {x.quant.scale!s} and "
                 f"{bias.quant.scale!s}. Requantize the bias with quantize, or use add."
             )
+        target = result_scale(result) if result.quant else scale
+        if scale.ndim == target.ndim and scale.size not in (1, target.size) and target.size != 1:
+            raise ValueError(f"the result's type has {target.size} channels, but on that axis x has {scale.size}")
         quants = [given.quant for given in (x, bias, result) if given.quant]
-        if result.quant and np.all(scale == result_scale(result)) and not any(np.any(q.zero_point) for q in quants):
+        if result.quant and np.all(scale == target) and not any(np.any(q.zero_point) for q in quants):
             return integers.saturating_sum("add")(graph, [x, bias], result.dtype)
         compute = "float32" if max(SIZES[x.dtype], SIZES[bias.dtype]) <= 2 else "float64"  # either way the sum is exact
         steps = graph.apply(
             "add", load_steps(graph, 0, compute), (load_steps if bias.quant else load)(graph, 1, compute)
         )
         if result.quant:
-            return store_steps(graph, steps, scale / result_scale(result), result)
+            return store_steps(graph, steps, scale / target, result)
         if SIZES[result.dtype] > 2 and result.dtype != "float32":
             steps = convert(graph, steps, "float64")
         return convert(graph, graph.apply("multiply", steps, graph.capture(scale, steps.dtype)), result.dtype)

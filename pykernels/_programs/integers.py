@@ -8,8 +8,8 @@ from typing import Any
 import numpy as np
 
 from .._arrays.types import FLOATS, RANGES, Given, bounds_of, holding, promote
-from .conversions import convert, wrap
-from .graph import Graph, Value
+from .conversions import convert, flag, load, wrap
+from .graph import Graph, Value, constant
 
 Builder = Callable[[Graph, list[Given], str], Value]
 Bounds = tuple[float, float]
@@ -142,4 +142,10 @@ def relu(graph: Graph, data: list[Given], result: str) -> Value:
 def clip(graph: Graph, data: list[Given], result: str) -> Value:
     # Rounding and saturation keep order, so they may be done to the bounds instead of the result.
     (x,) = _common(graph, data, bounds_of(result))
-    return convert(graph, graph.apply("clamp", x, *(convert(graph, graph.operand(i), x.dtype) for i in (1, 2))), result)
+    bounds = [load(graph, i, "float64") if g and g.quant else graph.operand(i) for i, g in enumerate(graph.givens) if i]
+    value = convert(graph, graph.apply("clamp", x, *(convert(graph, bound, x.dtype) for bound in bounds)), result)
+    for bound, given in zip(bounds, graph.givens[1:], strict=True):
+        if given and given.dtype in FLOATS and not given.scalar:  # a NaN bound gives NaN, which is stored as zero
+            bound = convert(graph, bound, "float32")
+            value = graph.on_bits("choose", value, constant(0, result), flag(graph, "is_equal", bound, bound))
+    return value
