@@ -226,3 +226,26 @@ def test_options_of_empty_lines_are_checked():
     for options in ({"mask": np.ones(7, bool)}, {"causal": True}):
         with pytest.raises(ValueError, match=next(iter(options))):
             pk.logsumexp(np.zeros(0), **options)
+
+
+def test_tiny_scale():
+    check_forward(np.float32([1e37, 0]), scale=1e-37)
+
+
+def test_masks_have_no_say_in_the_memory_order():
+    x = random((40, 50)).T
+    assert pk.softmax(x, causal=True).flags.f_contiguous
+    assert pk.softmax(x, mask=random(x.shape, "bool")).flags.f_contiguous
+
+
+def test_few_long_columns_take_little_scratch():
+    assert pk.plan(pk.softmax, pk.Spec((125_000, 2), np.float32), axis=0).scratch_bytes < 100_000 * pk.get_num_threads()
+
+
+@pytest.mark.parametrize(
+    ("options", "error"),
+    [({"axis": 1.0}, TypeError), ({"axis": 2**70}, np.exceptions.AxisError), ({"scale": 10**400}, ValueError)],
+)
+def test_odd_axes_and_scales(options, error):
+    with pytest.raises(error, match="integer|axis|scale"):
+        pk.softmax(random((3, 4)), **options)

@@ -54,6 +54,7 @@ cdef inline void reduce_one(
     cdef Py_ssize_t out_stride = call.out.pitch if columns else sizeof(vec)
     cdef char* out = call.out.data + line * (sizeof(real) if columns else call.out.pitch)
     cdef vec four, neutral = splat(-INFINITY if is_max else 0)
+    cdef mask live
     cdef Sum first, second
     cdef Pair a, b, c, d
     cdef Py_ssize_t at = 0, count, stop
@@ -92,12 +93,13 @@ cdef inline void reduce_one(
             at += 4
         stop = min(at + 4, vectors) if at + 4 > full else at
         while at < stop:
-            count = lanes if columns else min(length - at * LANES, <Py_ssize_t>LANES)
+            count = lanes if columns else min(call.width - at * LANES, <Py_ssize_t>LANES)
             a = terms_at(terms, x, source, stride, at, streams, count)
+            if not columns:
+                live = first_lanes(min(length - at * LANES, <Py_ssize_t>LANES))
+                a = pair(select(live, a.first, neutral), keep(live, a.second))
             if stores:
                 store_some(REAL, out + at * out_stride, a.first, count)
-            if count < LANES and not columns:
-                a = pair(select(first_lanes(count), a.first, neutral), keep(first_lanes(count), a.second))
             first.block, second.block = combine(first.block, a.first, is_max), second.block + a.second
             at += 1
         if at == vectors:
@@ -113,10 +115,11 @@ cdef inline void reduce_one(
         else:
             (<real*>call.totals[k])[line] = max_lanes(a.first) if is_max else sum_lanes(a.second if k else a.first)
     if stores and not columns:  # what takes no part is stored as the neutral value
-        while length < call.width:
-            count = min(call.width - length, <Py_ssize_t>LANES)
-            store_some(REAL, out + length * sizeof(real), neutral, count)
-            length += count
+        stop, count = <size_t>call.width // LANES, <size_t>call.width % LANES
+        for at in range(vectors, stop):
+            store(out + at * sizeof(vec), neutral)
+        if count and vectors <= stop:
+            store_first(out + stop * sizeof(vec), neutral, count)
 
 
 cdef inline int reduce_lines(

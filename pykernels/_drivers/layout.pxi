@@ -5,6 +5,7 @@
 
 cdef enum:
     LONG_RUN_BYTES = 256       # a contiguous run that repays a kernel's row overhead
+    SHORT_ROW_ITEMS = 72       # below this, a partial vector in each row costs more than transposing
     WHOLE_ROW_ITEMS = 1 << 18  # lines that fit a tile are reduced in one visit; longer ones take a pass a reduction
     WHOLE_COLUMN_ITEMS = 1024
     SPLIT_ITEMS = 8192
@@ -159,7 +160,7 @@ cdef void cut_along_axis(Layout* layout, const Code* code, const Work* work, Py_
         layout.split = length > WHOLE_COLUMN_ITEMS
         lines = 256 if layout.split else max(code.tile_items // length, 64 if side_by_side > 1 else 16)
     else:
-        layout.split = length * side_by_side > WHOLE_ROW_ITEMS
+        layout.split = length * side_by_side > (WHOLE_ROW_ITEMS if side_by_side == 1 else 4 * SPLIT_ITEMS)
         lines = max(min(code.tile_items // length, 64), side_by_side)
     lines = fill_box(layout, kept.first, kept.stop, lines)
     fill_box(layout, reduced.first, reduced.stop, SPLIT_ITEMS // lines if layout.split else length)
@@ -202,6 +203,7 @@ cdef void lay_out(Layout* layout, const Code* code, const Work* work) noexcept n
     cdef int[MAX_DIMS] axes
     cdef int k, d, backward, ndim = 0, count = code.result + 1, lead = 0 if code.along_axis else code.result
     cdef Py_ssize_t length = 1, side_by_side = 1
+    cdef bint is_short
     for k in range(count):
         layout.data[k] = work.view[k].data
         broadcast_strides(&work.view[k], work, work.squeezed and k == code.result, strides[k])
@@ -232,7 +234,8 @@ cdef void lay_out(Layout* layout, const Code* code, const Work* work) noexcept n
             side_by_side *= work.shape[axes[d]]
             d -= 1
         # Short rows are transposed, so that a vector spans lines and no lane is idle.
-        layout.columns = side_by_side >= 16 or length < 4 * code.lanes and work.size >= 8 * length
+        is_short = length < 4 * code.lanes or length < SHORT_ROW_ITEMS and length % code.lanes != 0
+        layout.columns = side_by_side >= 16 or is_short and work.size >= 8 * length
         if code.rows_only:
             layout.columns, side_by_side = False, 1
     if layout.columns:

@@ -38,7 +38,7 @@ cdef object forward(Operation op, x, axis, scale, mask, bint causal, out, dtype,
         scale, any_scale = None, scale if is_step else arguments.derive(partial(arguments.row_scales, axis), x, scale)
     else:
         scale = finite(scale, "scale")
-        if <double>scale <= 0:
+        if <double>scale < 2.0**-60:  # a tiny scale has no second word in float32
             scale, any_scale = None, scale
         elif <double>scale == 1:
             scale = None

@@ -50,7 +50,7 @@ cdef int integer_code(number, char* held) except -1:
     length = (~number if overflow < 0 else number).bit_length()
     place = 7 + (length > 64) + (length > 100)
     if length > 100:
-        (<double*>held)[0] = number if length <= 1023 else overflow * INFINITY
+        (<double*>held)[0] = number if length <= 1023 else overflow * DBL_MAX
     else:
         stored = number.to_bytes(16, "little", signed=True)
         memcpy(held, <const char*><bytes>stored, 16)
@@ -125,8 +125,13 @@ cdef int broadcast(Work* work, int count) except -1:
 cdef uint64_t axis_bits(axis, int ndim) except? 0:
     cdef uint64_t bits = 0
     cdef int d
-    if PyLong_CheckExact(axis) and (axis == -1 or axis == 0):  # as in NumPy, a 0-d array takes these
-        return <uint64_t>1 << (ndim - 1 if axis else 0) if ndim else 0
+    if PyLong_CheckExact(axis) or not (axis is None or isinstance(axis, (tuple, list))):
+        axis = PyNumber_Index(axis)
+        if -ndim <= axis < ndim:
+            return <uint64_t>1 << (<int>axis + ndim) % ndim
+        if ndim or axis not in (0, -1):  # as in NumPy, a 0-d array takes these
+            raise np.exceptions.AxisError(axis, ndim)
+        return 0
     for d in range(ndim) if axis is None else normalize_axis_tuple(axis, ndim):
         bits |= <uint64_t>1 << d
     return bits

@@ -3,8 +3,10 @@ cimport cython
 cimport numpy as cnp
 from cpython.float cimport PyFloat_CheckExact
 from cpython.long cimport PyLong_AsLongLongAndOverflow, PyLong_CheckExact
+from cpython.number cimport PyNumber_Index
 from cpython.object cimport PyTypeObject
 from cpython.ref cimport Py_INCREF
+from libc.float cimport DBL_MAX
 from libc.math cimport INFINITY, fabs
 from libc.stdint cimport uint64_t
 from libc.string cimport memcmp, memcpy
@@ -157,7 +159,7 @@ cdef class Operation:
         cdef Scalar[MAX_OPERANDS] numbers
         cdef unsigned char[MAX_OPERANDS + 2] codes
         cdef Py_ssize_t[MAX_DIMS] shape
-        cdef int k, ndim, count = len(operands)
+        cdef int k, ndim, voters, count = len(operands)
         cdef list quants = None
         cdef cnp.ndarray array = None
         cdef bint probing = False
@@ -217,7 +219,8 @@ cdef class Operation:
             program.precheck(operands)
 
         if array is None:
-            array = allocate(&work, count, program.reduces, program.storage, shape, ndim)
+            voters = 1 if self.along_axis and self.spans is None else count  # a mask has no say in the memory order
+            array = allocate(&work, voters, program.reduces, program.storage, shape, ndim)
             view_array(&work.view[code.result], array)
         elif work.size:
             _copies = keep_apart(&work, code, operands, array)

@@ -13,7 +13,7 @@ cnp.import_array()
 
 cdef inline object finite(value, str name):
     """A parameter as a Python float, or the symbol that stands for it."""
-    if PyLong_CheckExact(value):
+    if PyLong_CheckExact(value) and value.bit_length() < 1024:
         return float(value)
     return value if PyFloat_CheckExact(value) and isfinite(<double>value) else arguments.as_parameter(value, name)
 

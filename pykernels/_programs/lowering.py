@@ -194,7 +194,7 @@ def lower(graph: Graph, build: Callable[[Graph], Value]) -> Listing:
     starts = [len(prologue) + sum(map(len, staged[:k])) for k in range(len(staged) + 1)]
     used = {slot for step in staged[0] for slot in (*step.args, step.out) if slot >= 0 and slot != early}
     sizes = {slot: slots.table[slot][1] for slot in used if slots.table[slot][0] == TILE}
-    cost = sum(kernels.choose(step)[0].cost for step in stages[0] if step.level == TILE)
+    cost = sum(kernels.choose(step)[0].cost / (2 if step.limits else 1) for step in stages[0] if step.level == TILE)
     moved = sum(size for slot, size in sizes.items() if slot <= result)
     cheap = cost < STREAM_BELOW * moved
     tile_bytes = min(CHEAP_TILE_BYTES + BYTES_A_STEP * max(len(staged[0]), 2), TILE_BYTES) if cheap else TILE_BYTES
