@@ -74,7 +74,7 @@ cdef int begin(Shift* shift, double nanoseconds, Py_ssize_t shares) except -1:
     cdef double work = shift.start - run_started + 1e-9 * nanoseconds
     if work < TO_INTRUDE and shift.start - looked_at > LOOK_EVERY:
         look_at_others(shift.start, shift.threads)
-    if (
+    if last_used and (  # the first large call starts the team
         shift.asleep and work < TO_WAKE
         or others_are_busy and work < TO_INTRUDE
         or shift.start < rest_until and work < TO_RETRY_PER_LOSS * loss
