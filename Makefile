@@ -20,7 +20,7 @@ test-slow: build
 
 lint: $(VENV)/.lint
 	$(BIN)/ruff check .
-	$(BIN)/cython-lint $$(find pykernels -name '*.pyx' -o -name '*.pxd' -o -name '*.pxi')
+	PATH=$(BIN):$$PATH cython-lint $$(find pykernels -name '*.pyx' -o -name '*.pxd' -o -name '*.pxi')
 	$(BIN)/mypy
 
 test-arm: $(VENV)/.build
@@ -29,10 +29,13 @@ test-arm: $(VENV)/.build
 test-x86: build
 	PYTHON=$(BIN)/python tools/test-dispatch.sh $(ARGS)
 
+# docs/platforms.md says what Bochs gets wrong.
+NOT_IN_BOCHS := not ((float16 and not bfloat16) or test_values or mixed_types or test_to_ or against_numpy or any_axes or random_expr)
 test-avx512: build
 	for cpu in corei7_skylake_x corei7_icelake_u; do \
 	    tools/emulate-avx512.sh $(WORK)/bochs $$cpu \
-	        -m pytest $(QUICK) --expect-target avx512 --target avx512 -m 'not (once or slow or download)' $(ARGS) || exit; \
+	        -m pytest $(QUICK) --expect-target avx512 --target avx512 -m 'not (once or slow or download)' \
+	        -k '$(NOT_IN_BOCHS)' $(ARGS) || exit; \
 	done
 
 test-sanitize: $(VENV)/.installed
