@@ -29,18 +29,18 @@ cdef inline vec settle(const Sum* s) noexcept nogil:
     return s.total + (s.block + keep(equal(s.lost, s.lost), s.lost))
 
 
-cdef inline Pair terms_at(
-    Terms terms, vec* x, const char** source, const Py_ssize_t* stride, Py_ssize_t at, int streams, Py_ssize_t count
+cdef inline const vec* gather(
+    vec* x, const char** source, const Py_ssize_t* stride, Py_ssize_t at, int streams, Py_ssize_t count
 ) noexcept nogil:
     cdef int k
     for k in range(streams):
         x[k] = load_some(REAL, source[k] + at * stride[k], count)
-    return terms(x)
+    return x
 
 
 cdef inline void reduce_one(
     const Call* call, Py_ssize_t line, bint columns,
-    Terms terms, int streams, int arity, bint is_max, int sums, bint stores, bint costly,
+    Terms terms, Formula then, int streams, int arity, bint is_max, int sums, bint stores, bint costly,
 ) noexcept nogil:
     # One row, or up to LANES columns. The first `streams` arguments run along the line; the rest have a value a line.
     cdef vec[MAX_ARGUMENTS] x
@@ -73,10 +73,10 @@ cdef inline void reduce_one(
     while True:
         stop = full if is_max else min(at + 4 * BLOCK, full)
         while at + 4 <= stop:
-            a = terms_at(terms, x, source, stride, at, streams, LANES)
-            b = terms_at(terms, x, source, stride, at + 1, streams, LANES)
-            c = terms_at(terms, x, source, stride, at + 2, streams, LANES)
-            d = terms_at(terms, x, source, stride, at + 3, streams, LANES)
+            a = terms(gather(x, source, stride, at, streams, LANES))
+            b = terms(gather(x, source, stride, at + 1, streams, LANES))
+            c = terms(gather(x, source, stride, at + 2, streams, LANES))
+            d = terms(gather(x, source, stride, at + 3, streams, LANES))
             if costly and not columns:
                 prefetch_ahead(ahead, at * sizeof(vec))
             elif costly:
@@ -94,7 +94,7 @@ cdef inline void reduce_one(
         stop = min(at + 4, vectors) if at + 4 > full else at
         while at < stop:
             count = lanes if columns else min(call.width - at * LANES, <Py_ssize_t>LANES)
-            a = terms_at(terms, x, source, stride, at, streams, count)
+            a = terms(gather(x, source, stride, at, streams, count))
             if not columns:
                 live = first_lanes(min(length - at * LANES, <Py_ssize_t>LANES))
                 a = pair(select(live, a.first, neutral), keep(live, a.second))
@@ -109,6 +109,20 @@ cdef inline void reduce_one(
             close_block(&second)
 
     a = pair(first.block if is_max else settle(&first), settle(&second))
+    if then != NULL:  # while the line is at hand, the result from its elements and its total
+        x[arity] = a.first if columns else splat(sum_lanes(a.first))
+        at = 0
+        while at + 2 <= full:
+            a.first = then(gather(x, source, stride, at, streams, LANES))
+            b.first = then(gather(x, source, stride, at + 1, streams, LANES))
+            store(out + at * out_stride, a.first)
+            store(out + (at + 1) * out_stride, b.first)
+            at += 2
+        while at < vectors:
+            count = lanes if columns else min(length - at * LANES, <Py_ssize_t>LANES)
+            store_some(REAL, out + at * out_stride, then(gather(x, source, stride, at, streams, count)), count)
+            at += 1
+        return
     for k in range(sums):
         if columns:
             store_some(REAL, call.totals[k] + line * sizeof(real), a.second if k else a.first, lanes)
@@ -123,14 +137,15 @@ cdef inline void reduce_one(
 
 
 cdef inline int reduce_lines(
-    const Call* call, Terms terms, int streams, int arity, bint is_max, int sums, bint stores, bint costly
+    const Call* call,
+    Terms terms, Formula then, int streams, int arity, bint is_max, int sums, bint stores, bint costly
 ) noexcept nogil:
     cdef Py_ssize_t line = 0
     if call.columns:
         while line < call.width:
-            reduce_one(call, line, True, terms, streams, arity, is_max, sums, stores, costly)
+            reduce_one(call, line, True, terms, then, streams, arity, is_max, sums, stores, costly)
             line += LANES
     else:
         for line in range(call.rows):
-            reduce_one(call, line, False, terms, streams, arity, is_max, sums, stores, costly)
+            reduce_one(call, line, False, terms, then, streams, arity, is_max, sums, stores, costly)
     return 0

@@ -28,6 +28,7 @@ class Row(NamedTuple):
     flush: bool = False  # runs with subnormals as zero, which the error bound allows and which is never slow
     shortcut: str = ""  # "formula guard": a cheaper formula with the same bits, for where the guard is clear
     reduces: str = ""  # "max", "sum" or "sums" (two at once); the result is "v" if the terms are stored too
+    then: str = ""  # a formula of the arguments and their total; it names the kernel, which needs whole lines
 
 
 def real_rows(single: bool) -> list[Row]:
@@ -72,6 +73,7 @@ def real_rows(single: bool) -> list[Row]:
         row("identity", "v", 1, "v", reduces="max"),
         row("identity", "v", 1, "", reduces="sum"),
         row("multiply", "vv", 2, "", reduces="sum"),
+        row("multiply", "vv", 4, reduces="sum", then="softmax_gradient"),
         row("square", "v", 2, "", reduces="sum"),
         row("moments", "v", 3, "", reduces="sums"),
         row("moments_about", "vu", 4, "v", reduces="sums"),

@@ -69,6 +69,7 @@ class Graph:
         self.length = Value("float64", SCALAR)  # of a line; the driver fills it in
         self.instructions: list[Instruction] = []
         self.tier = 0
+        self.needs_whole_lines = False  # then this tier has a next one, for lines that are split
         self.flush = False  # whether new instructions run with subnormals as zero
         self.precheck: Callable[[Sequence[Any]], None] | None = None  # of the operands' values, before any write
 

@@ -39,7 +39,7 @@ def _index(name: str) -> dict[Signature, list[Kernel]]:
             uniform = 0 if row.reduces else sum(1 << k for k, kind in enumerate(row.arguments) if kind == "u")
             size = SIZES.get(module) or max(SIZES[arguments[0]], SIZES[result])
             kernel = Kernel(address, uniform, row.cost * size / width, row.flush)
-            found.setdefault((row.name, arguments, result, row.reduces), []).append(kernel)
+            found.setdefault((row.then or row.name, arguments, result, row.reduces), []).append(kernel)
     return found
 
 

@@ -86,11 +86,11 @@ def _absorb_conversions(steps: list[Instruction]) -> list[Instruction]:
 def _stages(graph: Graph, build: Callable[[Graph], Value]) -> list[list[Instruction]]:
     """Each tier's instructions, up to the first tier that has no check. The last instruction writes the result."""
     stages: list[list[Instruction]] = []
-    while not stages or any(step.is_check for step in stages[-1]):
-        graph.tier, graph.instructions = len(stages), []
+    while not stages or graph.needs_whole_lines or any(step.is_check for step in stages[-1]):
+        graph.tier, graph.instructions, graph.needs_whole_lines = len(stages), [], False
         value = build(graph)
         last = graph.instructions[-1] if graph.instructions else None
-        if not last or last.out is not value.memory or last.reduces or value.level == SCALAR:
+        if not last or last.out is not value.memory or value.level == SCALAR:
             graph.spread(value, value.level or TILE)
         stages.append(_needed(_absorb_conversions(graph.instructions)))
     return stages
@@ -198,6 +198,8 @@ def lower(graph: Graph, build: Callable[[Graph], Value]) -> Listing:
     moved = sum(size for slot, size in sizes.items() if slot <= result)
     cheap = cost < STREAM_BELOW * moved
     tile_bytes = min(CHEAP_TILE_BYTES + BYTES_A_STEP * max(len(staged[0]), 2), TILE_BYTES) if cheap else TILE_BYTES
+    if along_axis and len(staged[0]) == 1:  # nothing passes from step to step
+        tile_bytes = TILE_BYTES
     return Listing(
         steps=prologue + [step for steps in staged for step in steps],
         slots=slots.table,

@@ -158,7 +158,10 @@ class Backward(Recipe):
 
     def real(self, graph: Graph, *values: Any) -> Value:
         grad, y = (_clear_padding(graph, graph.tile(value), values[2]) for value in values[:2])
-        if self.name == "softmax_backward":
+        if self.name == "softmax_backward" and graph.tier == 0:
+            graph.needs_whole_lines = True
+            result = graph.reduce("sum", "softmax_gradient", grad, y, store=True)[1]
+        elif self.name == "softmax_backward":
             result = graph.apply("softmax_gradient", grad, y, *graph.reduce("sum", "multiply", grad, y))
         else:
             result = graph.apply("log_softmax_gradient", grad, y, *graph.reduce("sum", "identity", grad))

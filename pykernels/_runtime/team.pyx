@@ -25,13 +25,14 @@ cdef int quota = max(1, int(min(cpu_quota(), 1 << 20)))
 
 # Using the team has a price that depends on the moment. A call pays it only if the call, together with those that
 # ran back to back before it, is at least this many seconds of work.
-cdef double TO_WAKE = 5e-5         # it has been idle for AWAKE_FOR, so its threads have stopped spinning
-cdef double TO_INTRUDE = 1e-2      # other threads are busy, such as OpenBLAS's, and its spinning would slow them
-cdef double TO_RETRY_PER_LOSS = 4  # it was late not long ago, as when other processes fill the cores
-cdef double AWAKE_FOR = 3e-4, LATE = 5e-4, REST_PER_LOSS = 100, LONGEST_REST = 2
-cdef double LOOK_EVERY = 2e-3, BUSY_CORES = 0.2
+cdef double TO_WAKE = 5e-5     # it has been idle for AWAKE_FOR, so its threads have stopped spinning
+cdef double TO_INTRUDE = 1e-2  # the cores are taken, and its spinning would slow whoever has them
+cdef double AWAKE_FOR = 3e-4
+# This process's other threads, such as OpenBLAS's, show in its CPU time. Other processes show when the team has lost
+# DEBT seconds more than it gained; they are then assumed to stay for REST.
+cdef double LOOK_EVERY = 2e-3, BUSY_CORES = 0.2, DEBT = 2e-2, REST = 0.5
 
-cdef double run_started = 0, run_lapses = 0, last_used = 0, loss = 0, rest_until = 0
+cdef double run_started = 0, run_lapses = 0, last_used = 0, debt = 0, rest_until = 0
 cdef double looked_at = now(), others_worked = others_cpu_seconds()
 cdef bint others_are_busy = False
 cdef int[MAX_CLOCKS] clocks  # of the team's threads; each writes its own
@@ -74,26 +75,23 @@ cdef int begin(Shift* shift, double nanoseconds, Py_ssize_t shares) except -1:
     cdef double work = shift.start - run_started + 1e-9 * nanoseconds
     if work < TO_INTRUDE and shift.start - looked_at > LOOK_EVERY:
         look_at_others(shift.start, shift.threads)
-    if last_used and (  # the first large call starts the team
-        shift.asleep and work < TO_WAKE
-        or others_are_busy and work < TO_INTRUDE
-        or shift.start < rest_until and work < TO_RETRY_PER_LOSS * loss
-    ):
+    cdef double price = TO_INTRUDE if others_are_busy or shift.start < rest_until else TO_WAKE if shift.asleep else 0
+    if work < price and last_used:  # the first large call starts the team
         shift.threads = 1
     return 0
 
 
 cdef void end(const Shift* shift) noexcept:
-    global loss, rest_until, run_started, run_lapses, last_used
+    global debt, rest_until, run_started, run_lapses, last_used
     if shift.start == 0:
         return
     cdef double finish = now(), took = finish - shift.start
+    cdef double lost = took - shift.own * shift.threads  # against one thread
     run_lapses = finish + took / 4 + 2e-5
     if shift.threads > 1:
-        last_used = finish
-        if took - shift.own * shift.threads > LATE:
-            loss, run_started = took - shift.own * shift.threads, finish
-            rest_until = finish + min(REST_PER_LOSS * loss, LONGEST_REST)
+        last_used, debt = finish, min(max(debt + lost, 0), DEBT)
+        if debt == DEBT:
+            debt, run_started, rest_until = DEBT / 2, finish, finish + REST
 
 
 # Linux often wakes a thread on its waker's CPU, where each of the two then spins through the other's turn, for
