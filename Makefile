@@ -30,7 +30,7 @@ test-x86: build
 	PYTHON=$(BIN)/python tools/test-dispatch.sh $(ARGS)
 
 # docs/platforms.md says what Bochs gets wrong.
-NOT_IN_BOCHS := not ((float16 and not bfloat16) or test_values or mixed_types or test_to_ or against_numpy or any_axes or random_expr)
+NOT_IN_BOCHS := not ((float16 and not bfloat16) or test_values or mixed_types or test_to_ or against_numpy or any_axes or random_expr or scaling_parameters)
 test-avx512: build
 	for cpu in corei7_skylake_x corei7_icelake_u; do \
 	    tools/emulate-avx512.sh $(WORK)/bochs $$cpu \

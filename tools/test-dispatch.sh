@@ -8,6 +8,8 @@ cd "$(dirname "$0")/.."
 tools/require.sh qemu-x86_64:qemu-user
 python=$("${PYTHON:-python3}" -c 'import sys; print(sys.executable)')
 export PYTEST_DISABLE_PLUGIN_AUTOLOAD=1
+# NumPy's own AVX2 loops, which the references use, crash under qemu 7.2.
+export NPY_DISABLE_CPU_FEATURES=X86_V3
 # The features taken from Haswell are those that qemu lacks, and would warn about.
 for pair in Nehalem:generic Haswell-noTSX,-pcid,-x2apic,-tsc-deadline,-invpcid:avx2; do
     echo "== ${pair%%[-:]*}"
