@@ -29,12 +29,12 @@ cdef double TO_WAKE = 5e-5     # it has been idle for AWAKE_FOR, so its threads 
 cdef double TO_INTRUDE = 1e-2  # the cores are taken, and its spinning would slow whoever has them
 cdef double AWAKE_FOR = 3e-4
 # This process's other threads, such as OpenBLAS's, show in its CPU time. Other processes show when the team has lost
-# DEBT seconds more than it gained; they are then assumed to stay for REST.
-cdef double LOOK_EVERY = 2e-3, BUSY_CORES = 0.2, DEBT = 2e-2, REST = 0.5
+# DEBT seconds more than it gained. Either are assumed to stay for REST: a pool that the team has crowded out of its
+# core uses little CPU time, so one quiet look proves nothing.
+cdef double LOOK_EVERY = 2e-3, BUSY_CORES = 0.1, DEBT = 2e-2, REST = 0.2
 
 cdef double run_started = 0, run_lapses = 0, last_used = 0, debt = 0, rest_until = 0
 cdef double looked_at = now(), others_worked = others_cpu_seconds()
-cdef bint others_are_busy = False
 cdef int[MAX_CLOCKS] clocks  # of the team's threads; each writes its own
 
 
@@ -52,14 +52,15 @@ cdef int size_for(double nanoseconds) except -1:
 
 
 cdef void look_at_others(double time, int threads) noexcept:
-    global looked_at, others_worked, others_are_busy
+    global looked_at, others_worked, rest_until
     cdef double worked = 0
     cdef int thread
     for thread in range(1, min(threads, <int>MAX_CLOCKS)):
         worked -= cpu_seconds(clocks[thread])
     worked += others_cpu_seconds()
     # Cores that the team leaves free may be as busy as they like.
-    others_are_busy = worked - others_worked > (time - looked_at) * (BUSY_CORES + max(omp_get_num_procs() - threads, 0))
+    if worked - others_worked > (time - looked_at) * (BUSY_CORES + max(omp_get_num_procs() - threads, 0)):
+        rest_until = time + REST
     looked_at, others_worked = time, worked
 
 
@@ -75,7 +76,7 @@ cdef int begin(Shift* shift, double nanoseconds, Py_ssize_t shares) except -1:
     cdef double work = shift.start - run_started + 1e-9 * nanoseconds
     if work < TO_INTRUDE and shift.start - looked_at > LOOK_EVERY:
         look_at_others(shift.start, shift.threads)
-    cdef double price = TO_INTRUDE if others_are_busy or shift.start < rest_until else TO_WAKE if shift.asleep else 0
+    cdef double price = TO_INTRUDE if shift.start < rest_until else TO_WAKE if shift.asleep else 0
     if work < price and last_used:  # the first large call starts the team
         shift.threads = 1
     return 0
