@@ -137,3 +137,9 @@ def test_parameters_beyond_float32():
     ref.assert_equal(pk.tanh(x, 1, 1e300), repeated([0, 1, -1]))
     for function in (pk.swish, pk.softplus):
         ref.assert_equal(function(x, 1e300), pk.relu(x))
+
+
+@pytest.mark.parametrize(("name", "x"), [("mish", -5.939840793609619), ("gelu", -3.244203805923462)])
+def test_hardest_inputs_without_fma(name, x):
+    x = repeated(np.float32([x]))
+    ACTIVATIONS[name].check(ACTIVATIONS[name](x), x)

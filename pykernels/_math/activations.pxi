@@ -86,7 +86,9 @@ cdef inline Gate gate(vec x, vec z, double c, bint rough) noexcept nogil:
     cdef ivec shrink = bits(keep(less(z, splat(-64)), from_bits(isplat(GATE_SHIFT) << FRACTION_BITS)))
     cdef Reduced e = reduce_by_ln2(cap(saturation(), z), -1, BIAS, rough)
     g.numerator = from_bits(bits(x) - shrink)
-    g.denominator = fma(exp_near_zero(e.r), from_bits(bits(power_of_two(e.shifted)) - shrink), splat(c))
+    # mish, whose c is 1/2, rounds once more. Without FMA it has room for that only with the longer series.
+    cdef vec near_one = expm1_near_zero(e.r) + splat(1) if c < 1 and not FUSED else exp_near_zero(e.r)
+    g.denominator = fma(near_one, from_bits(bits(power_of_two(e.shifted)) - shrink), splat(c))
     return g
 
 
