@@ -84,7 +84,7 @@ def _absorb_conversions(steps: list[Instruction]) -> list[Instruction]:
 
 
 def _stages(graph: Graph, build: Callable[[Graph], Value]) -> list[list[Instruction]]:
-    """Each tier's instructions, up to the first tier that has no check. The last instruction writes the result."""
+    """Each tier's instructions, up to the first that can run any tile. The last instruction writes the result."""
     stages: list[list[Instruction]] = []
     while not stages or graph.needs_whole_lines or any(step.is_check for step in stages[-1]):
         graph.tier, graph.instructions, graph.needs_whole_lines = len(stages), [], False
