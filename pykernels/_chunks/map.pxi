@@ -1,5 +1,16 @@
 # The elementwise loop. All arguments but `call` are constants, so each kernel is this loop around its formula.
-from libc.stdint cimport uintptr_t
+from libc.stdint cimport uint64_t, uintptr_t
+
+from pykernels._chunks.access cimport (
+    CHECK, INT8, REAL, UINT8, UNIFORM, Formula, Kind, for_each, kind_of, likely, load_some, prefetch_ahead, size_of,
+    store_as, store_some, unlikely,
+)
+from pykernels._chunks.call cimport ALARM, MAX_ARGUMENTS, Call
+from pykernels._simd.simd cimport (
+    LANES, any_lane, bits, either, first_lanes, keep, mask, not_equal, real, saturate8x4, splat, stream, vec,
+)
+
+include "repeat.pxi"
 
 ctypedef mask (*Guard)(const vec* x) noexcept nogil
 

@@ -1,3 +1,4 @@
+# Included, as are the loops that call it: a .pxd holds only inline functions, and all kernels share one copy of this.
 from libc.stdint cimport uint8_t, uint16_t, uint32_t, uint64_t
 from libc.string cimport memcpy
 

@@ -1,4 +1,10 @@
 # The row loop of the scalar kernels, whose inner loops take contiguous runs only, and the table lookups.
+from libc.stdint cimport uint8_t, uint16_t, uint32_t, uint64_t
+
+from pykernels._chunks.call cimport Call
+from pykernels._simd.simd cimport lookup_bytes
+
+include "repeat.pxi"
 
 ctypedef int (*Run)(char* out, const char** source, Py_ssize_t count) noexcept nogil
 

@@ -1,4 +1,4 @@
-"""Fit the polynomials that the formulas use, and write them to series.pxi beside this file.
+"""Fit the polynomials that the formulas use, and write them to series.pxd beside this file.
 
     python pykernels/_math/fit.py        # needs mpmath; about a minute
 
@@ -20,6 +20,8 @@ Real = Any
 NODES = 120
 HALF_LN2 = mp.log(2) / 2 * 1.001  # a little over, because the reduction rounds
 NEAR_ONE = ((mp.sqrt(2) - 1) / (mp.sqrt(2) + 1)) ** 2
+HEADER = """# Written by fit.py. To change a coefficient, change the fit.
+from pykernels._simd.simd cimport DOUBLE, fma, splat, vec"""
 
 
 @dataclass(frozen=True)
@@ -136,8 +138,8 @@ def source(single: Fit, double: Fit) -> str:
 
 
 def main() -> None:
-    parts = ["# Written by fit.py. To change a coefficient, change the fit.", *map(source, fits(24), fits(53))]
-    Path(__file__).with_name("series.pxi").write_text("\n\n\n".join(parts) + "\n")
+    parts = [HEADER, *map(source, fits(24), fits(53))]
+    Path(__file__).with_name("series.pxd").write_text("\n\n\n".join(parts) + "\n")
 
 
 if __name__ == "__main__":

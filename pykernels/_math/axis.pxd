@@ -1,4 +1,14 @@
 # The terms of the operations along an axis. A line is the run of elements that is reduced together.
+from libc.math cimport INFINITY
+
+from pykernels._math.arithmetic cimport where
+from pykernels._math.constants cimport by_width, clamp, largest, smallest_normal
+from pykernels._math.exponential cimport exp, exp_nonpositive
+from pykernels._math.logarithm cimport log1p_nonnegative
+from pykernels._simd.simd cimport (
+    bits, either, equal, fma, fma_exact, from_bits, keep, larger, less, mask, not_equal, root, select, splat, vec,
+)
+
 
 cdef struct Pair:
     vec first

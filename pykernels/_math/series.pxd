@@ -1,4 +1,5 @@
 # Written by fit.py. To change a coefficient, change the fit.
+from pykernels._simd.simd cimport DOUBLE, fma, splat, vec
 
 
 cdef inline vec exp_series(vec x) noexcept nogil:

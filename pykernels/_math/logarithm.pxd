@@ -1,5 +1,15 @@
 # ln x = k ln 2 + 2 atanh s, with x = 2^k m, m in [sqrt(1/2), sqrt 2) and s = (m - 1) / (m + 1).
-from libc.math cimport M_SQRT1_2
+from libc.math cimport INFINITY, M_LN2, M_SQRT1_2, NAN
+
+from pykernels._math.constants cimport (
+    by_width, clamp, largest, ln2_high, ln2_low, rounder, smallest_normal, with_sign_of,
+)
+from pykernels._math.exponential cimport Reduced, exp_in_range, expm1_near_zero, reduce_by_ln2
+from pykernels._math.series cimport log1p_series, log_series, power_series
+from pykernels._simd.simd cimport (
+    BIAS, FRACTION_BITS, absolute, bits, cap, either, equal, fma, fma_exact, from_bits, isplat, ivec, keep, larger,
+    ldexp, less, mask, not_equal, rint, select, splat, vec,
+)
 
 
 cdef struct Split:

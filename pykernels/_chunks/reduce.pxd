@@ -1,5 +1,14 @@
 # The reducing loop. A row is walked a vector at a time and its lanes are folded at the end; columns are walked
 # LANES at once, and need no folding. All arguments but `call` are constants.
+from libc.math cimport INFINITY
+
+from pykernels._chunks.access cimport REAL, Formula, load_some, prefetch_ahead, store_some
+from pykernels._chunks.call cimport MAX_ARGUMENTS, Call
+from pykernels._math.axis cimport Pair, pair
+from pykernels._simd.simd cimport (
+    LANES, equal, first_lanes, keep, larger, mask, max_lanes, prefetch, real, select, splat, store, store_first,
+    sum_lanes, vec,
+)
 
 ctypedef Pair (*Terms)(const vec* x) noexcept nogil
 

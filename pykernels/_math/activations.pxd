@@ -1,4 +1,17 @@
 # The activations. NaN goes through each, and an infinity gives the limit.
+from libc.math cimport INFINITY, M_LOG2E
+
+from pykernels._math.constants cimport by_width, clamp, finite_where_zero, ln2_high, ln2_low, power_of_two, rounder
+from pykernels._math.exponential cimport (
+    Reduced, exp_floor, exp_near_zero, exp_nonpositive, expm1_near_zero, expm1_nonpositive, reduce_by_ln2, tanh,
+)
+from pykernels._math.logarithm cimport log1p_reduced
+from pykernels._math.series cimport gauss_series, gelu_ratio
+from pykernels._simd.simd cimport (
+    BIAS, DOUBLE, FRACTION_BITS, FUSED, absolute, bits, cap, fma, fma_exact, from_bits, isplat, ivec, keep, larger,
+    less, select, splat, vec,
+)
+
 
 cdef inline vec identity(vec x) noexcept nogil:
     return x

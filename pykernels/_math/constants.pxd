@@ -1,6 +1,8 @@
 # Constants that depend on the precision, and the small identities that every formula shares.
 from libc.float cimport DBL_MAX, DBL_MIN, FLT_MAX, FLT_MIN
-from libc.math cimport INFINITY, M_2_SQRTPI, M_LN2, M_LOG2E, NAN
+from libc.math cimport INFINITY
+
+from pykernels._simd.simd cimport DOUBLE, FRACTION_BITS, bits, equal, from_bits, larger, select, smaller, splat, vec
 
 
 cdef inline vec by_width(double single, double double_) noexcept nogil:

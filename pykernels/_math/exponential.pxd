@@ -1,4 +1,15 @@
 # e^x = 2^n e^r with n = round(x / ln 2), |r| <= ln2/2.
+from libc.math cimport M_2_SQRTPI, M_LN2, M_LOG2E
+
+from pykernels._math.constants cimport (
+    by_width, clamp, ln2_high, ln2_low, power_of_two, rounder, smallest_normal, with_sign_of,
+)
+from pykernels._math.series cimport erf_ratio, exp_series, expm1_series, tanh_series
+from pykernels._simd.simd cimport (
+    BIAS, FRACTION_BITS, FUSED, absolute, bits, fma, from_bits, isplat, ivec, larger, ldexp, less, mask, select,
+    smaller, splat, vec,
+)
+
 
 cdef struct Reduced:
     vec shifted  # n + rounder(offset)

@@ -1,4 +1,12 @@
 # Two operands, comparisons, and the steps between real values and stored integers.
+from libc.math cimport INFINITY, NAN
+
+from pykernels._math.constants cimport rounder, with_sign_of
+from pykernels._simd.simd cimport (
+    absolute, bits, cap, equal, fma, fma_exact, from_bits, keep, larger, less, less_equal, not_equal, rint, select,
+    smaller, splat, vec,
+)
+
 
 cdef inline vec add(vec a, vec b) noexcept nogil:
     return a + b

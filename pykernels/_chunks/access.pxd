@@ -1,5 +1,11 @@
 # Loads widen to `real` and stores narrow from it. `kind` is a constant wherever these are inlined.
+from libc.math cimport NAN
 from libc.stdint cimport uint64_t
+
+from pykernels._simd.simd cimport (
+    LANES, bits, copy_few, equal, from_bits, isplat, ivec, load, load_first, load_half, narrow16, prefetch, real,
+    saturate8, select, splat, store, store_first, store_half, to_real, vec, widen_i8, widen_i16, widen_u8, widen_u16,
+)
 
 
 cdef extern from * nogil:
