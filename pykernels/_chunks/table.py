@@ -84,7 +84,7 @@ def real_rows(single: bool) -> list[Row]:
         row("is_not_finite", "v", result="check"),
         row("is_unreliable", "vv", result="check"),
         row("log_total", "vv", 9),
-        row("spread", "vvvv"),
+        row("padded_variance", "vvvv"),
         row("inverse_root", "v", 9),
         row("inverse_binade", "v", 8),
         row("add_mask", "vvv", 3),

@@ -93,7 +93,7 @@ cdef inline Pair moments_about(vec x, vec centre) noexcept nogil:
     return moments(x - centre)
 
 
-cdef inline vec spread(vec mean, vec squares, vec share, vec eps) noexcept nogil:
+cdef inline vec padded_variance(vec mean, vec squares, vec share, vec eps) noexcept nogil:
     # The variance plus eps; `share` is 1 / length.
     return fma(-mean, mean, squares * share) + eps
 
@@ -102,10 +102,10 @@ cdef inline vec inverse_root(vec x) noexcept nogil:
     return splat(1) / root(x)
 
 
-cdef inline mask is_unreliable(vec mean, vec spread) noexcept nogil:
+cdef inline mask is_unreliable(vec mean, vec padded_variance) noexcept nogil:
     # Squares that overflowed or underflowed, or a mean large enough to cancel digits of the variance.
     cdef vec least = larger(by_width(1e-25, 1e-280), splat(4) * mean * mean)
-    return either(less(spread, least), is_not_finite(spread))
+    return either(less(padded_variance, least), is_not_finite(padded_variance))
 
 
 cdef inline vec inverse_binade(vec x) noexcept nogil:
