@@ -66,10 +66,10 @@ class LayerNorm(Norm):
                 centre = graph.apply("add", centre, graph.apply("multiply", miss, share))
             total, squares, x = graph.reduce("sums", "moments_about", x, centre, store=True)
         mean = graph.apply("multiply", total, share)
-        spread = graph.apply("spread", mean, squares, share, convert(graph, eps, x.dtype))
+        padded_variance = graph.apply("padded_variance", mean, squares, share, convert(graph, eps, x.dtype))
         if graph.tier < 2:
-            graph.check("is_unreliable", mean, spread)
-        return graph.apply("standardize_affine", x, weight or 1, bias or 0, mean, graph.apply("inverse_root", spread))
+            graph.check("is_unreliable", mean, padded_variance)
+        return graph.apply("standardize_affine", x, weight or 1, bias or 0, mean, graph.apply("inverse_root", padded_variance))
 
 
 class RmsNorm(Norm):
@@ -80,10 +80,10 @@ class RmsNorm(Norm):
         share = _share(graph, x)
         if graph.tier:
             x, eps = _rescaled(graph, x, eps)
-        spread = graph.apply("spread", 0, *graph.reduce("sum", "square", x), share, convert(graph, eps, x.dtype))
+        padded_variance = graph.apply("padded_variance", 0, *graph.reduce("sum", "square", x), share, convert(graph, eps, x.dtype))
         if not graph.tier:
-            graph.check("is_unreliable", 0, spread)
-        factor = graph.apply("inverse_root", spread)
+            graph.check("is_unreliable", 0, padded_variance)
+        factor = graph.apply("inverse_root", padded_variance)
         return graph.apply("rescale", x, weight, factor) if weight else graph.apply("multiply", x, factor)
 
 
@@ -95,10 +95,10 @@ class L2Normalize(Norm):
         if graph.tier:
             x, eps = _rescaled(graph, x, eps, power=1)
         least = graph.apply("square", convert(graph, eps, x.dtype))
-        spread = graph.apply("maximum", *graph.reduce("sum", "square", x), least)
+        padded_variance = graph.apply("maximum", *graph.reduce("sum", "square", x), least)
         if not graph.tier:
-            graph.check("is_unreliable", 0, spread)
-        return graph.apply("multiply", x, graph.apply("inverse_root", spread))
+            graph.check("is_unreliable", 0, padded_variance)
+        return graph.apply("multiply", x, graph.apply("inverse_root", padded_variance))
 
 
 RECIPES: dict[str, Recipe] = {recipe.name: recipe for recipe in (LayerNorm(), RmsNorm(), L2Normalize())}
