@@ -7,7 +7,7 @@ BIN := $(abspath $(VENV))/bin
 PIP := $(BIN)/python -m pip install -q
 QUICK := -q -p no:cacheprovider --quick
 
-.PHONY: demo build test lint test-slow test-arm test-x86 test-avx512 test-sanitize test-dist clean
+.PHONY: demo build stub test lint test-stubs test-slow test-arm test-x86 test-avx512 test-sanitize test-dist clean
 
 demo: build
 	$(BIN)/python -m pykernels
@@ -22,6 +22,15 @@ lint: $(VENV)/.lint
 	$(BIN)/ruff check .
 	PATH=$(BIN):$$PATH cython-lint $$(find pykernels -name '*.pyx' -o -name '*.pxd' -o -name '*.pxi')
 	$(BIN)/mypy
+
+stub: build
+	$(BIN)/python tools/write-stub.py
+
+test-stubs: build $(VENV)/.lint
+	$(BIN)/python tools/write-stub.py --check
+	$(BIN)/python -m mypy.stubtest pykernels --mypy-config-file pyproject.toml --allowlist tools/stubtest-allowlist.txt \
+	    --ignore-missing-stub
+	$(BIN)/mypy tests/typed_use.py
 
 test-arm: $(VENV)/.build
 	PYTHON=$(BIN)/python tools/test-emulated.sh $(WORK)/emulated $(ARGS)

@@ -37,7 +37,8 @@ TARGETS: Targets = {"generic": ("generic.h", []), **{"x86_64": X86, "aarch64": A
 # Contraction stays off, so that a formula rounds the same way in a loop's body and in its tail.
 FLAGS = ["-O2", "-g0", "-ffp-contract=off", "-fno-math-errno", "-fno-trapping-math", "-fwrapv", "-fno-strict-aliasing"]
 FLAGS += ["-Wno-unused-function", "-Wno-unused-value"]
-KERNEL_FLAGS = ["-O3", "-DCYTHON_INLINE=inline __attribute__((always_inline))"]
+ALWAYS_INLINE = "-DCYTHON_INLINE=inline __attribute__((always_inline))"
+KERNEL_FLAGS = ["-O3", ALWAYS_INLINE]
 # GCC interleaves the four vectors of an unrolled loop only if it schedules before it allocates registers.
 GCC_KERNEL_FLAGS = ["-fschedule-insns", "-fsched-pressure", "-fno-unswitch-loops", "-fno-split-loops", "-Wno-psabi"]
 DIRECTIVES = {
@@ -114,11 +115,13 @@ class Build(build_ext):
         for module in self.extensions:
             if "._targets." in module.name:
                 module.extra_compile_args += GCC_KERNEL_FLAGS * gcc
-            elif module.name.endswith(("team", "engine")) and openmp:
+            elif module.name.endswith(("team", "parallel")) and openmp:
                 module.extra_compile_args.append("-fopenmp")
                 module.extra_link_args.append("-fopenmp")
             if module.name.endswith("engine"):
                 module.extra_compile_args.append("-O3")  # vectorizes the strided copies
+            if "._call." in module.name:  # a small call is mostly these modules' bookkeeping
+                module.extra_compile_args.append(ALWAYS_INLINE)
         super().build_extensions()
 
 

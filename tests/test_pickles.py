@@ -3,6 +3,7 @@
 import copy
 import functools
 import inspect
+import io
 import os
 import pickle
 import subprocess
@@ -73,10 +74,27 @@ def test_deep_copy():
     check(copy.deepcopy(samples()))
 
 
-def test_pickles_hold_constructor_arguments_only():
-    for sample in samples().values():
-        constructor, _, *state = sample.__reduce_ex__(4)
-        assert constructor is type(sample) and not any(state)
+class Recorder(pickle.Unpickler):
+    def find_class(self, module, name):
+        self.named.add((module, name))
+        return super().find_class(module, name)
+
+
+@pytest.mark.parametrize("kind", ["arrays", "fused", "functions"])
+def test_pickles_name_only_the_package_and_carry_a_version(kind):
+    for name, sample in stored.KINDS[kind]().items():
+        recorder = Recorder(io.BytesIO(pickle.dumps(sample)))
+        recorder.named = set()
+        recorder.load()
+        ours = {pair for pair in recorder.named if pair[0].startswith("pykernels")}
+        assert ours <= {("pykernels", "_restore"), ("pykernels", name)}, name
+
+
+def test_a_later_format_is_refused():
+    restore, (version, *parts) = stored.Q8.__reduce__()
+    assert version == FORMATS[-1]
+    with pytest.raises(ValueError, match="upgrade"):
+        restore(version + 1, *parts)
 
 
 # The numbered formats: what stored_samples.py made, against formulas in float64

@@ -8,16 +8,19 @@ from typing import Any, NoReturn
 
 import numpy as np
 from numpy.lib.array_utils import normalize_axis_index
+from numpy.typing import ArrayLike
 
 from .._errors import UnsupportedError
+from .._stored import pickled, restores
 from .foreign import as_array
+from .quant_type import QuantType
 from .quantized import QuantizedArray
 from .types import NAMES, refuse_dtype
 
 BLOCKS = (4, 8, 16)
 
 
-def _unwrap(x: Any) -> tuple[np.ndarray, Any]:
+def _unwrap(x: ArrayLike | QuantizedArray) -> tuple[np.ndarray, QuantType | None]:
     """The stored array, and its `QuantType` if it has one."""
     if not isinstance(x, QuantizedArray):
         array = as_array(x)
@@ -29,17 +32,30 @@ def _unwrap(x: Any) -> tuple[np.ndarray, Any]:
     return x.data, x.dtype
 
 
-def _wrap(array: np.ndarray, quant: Any) -> Any:
+def _wrap(array: np.ndarray, quant: QuantType | None) -> np.ndarray | QuantizedArray:
     return QuantizedArray(array, quant) if quant else array
 
 
+@restores("BlockedArray")
 class BlockedArray:
-    """Memory whose channel axis is cut into blocks: `data` is (N, ceil(C / block), H, W, block) for `axis=1`."""
+    """Memory whose channel axis is cut into blocks: `data` is (N, ceil(C / block), H, W, block) for `axis=1`.
+
+    Parameters
+    ----------
+    data : the blocked memory, which is not copied. Its last axis has length 4, 8 or 16.
+    channels : how many channels are not padding.
+    axis : the channel axis.
+
+    Examples
+    --------
+    >>> pk.BlockedArray(np.zeros((1, 2, 5, 8), np.float32), 12).shape
+    (1, 12, 5)
+    """
 
     __module__ = "pykernels"
     __slots__ = ("_data", "_channels", "_axis")
 
-    def __init__(self, data: Any, channels: int, axis: int = 1) -> None:
+    def __init__(self, data: ArrayLike | QuantizedArray, channels: int, axis: int = 1) -> None:
         self._data, self._channels = _wrap(*_unwrap(data)), operator.index(channels)
         shape = self._data.shape
         if len(shape) < 2 or shape[-1] not in BLOCKS:
@@ -54,7 +70,7 @@ class BlockedArray:
             )
 
     @property
-    def data(self) -> Any:
+    def data(self) -> np.ndarray | QuantizedArray:
         return self._data
 
     @property
@@ -79,7 +95,7 @@ class BlockedArray:
         return self._data.ndim - 1
 
     @property
-    def dtype(self) -> Any:
+    def dtype(self) -> np.dtype | QuantType:
         return self._data.dtype
 
     def __array__(self, *args: Any, **kwargs: Any) -> NoReturn:
@@ -89,7 +105,7 @@ class BlockedArray:
         )
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return BlockedArray, (self._data, self._channels, self._axis)
+        return pickled("BlockedArray", self._data, self._channels, self._axis)
 
     def __repr__(self) -> str:
         return f"BlockedArray(shape={self.shape}, dtype={self.dtype}, block={self.block}, axis={self._axis})"
@@ -105,8 +121,24 @@ def _matching_parts(plain: np.ndarray, data: np.ndarray, axis: int) -> Iterator[
         yield plain[..., whole * block :], data[..., whole, :rest]
 
 
-def to_blocked(x: Any, block: int = 16, axis: int = 1) -> BlockedArray:
-    """Copy `x` into a blocked layout, padding the channel axis with zeros."""
+def to_blocked(x: ArrayLike | QuantizedArray, block: int = 16, axis: int = 1) -> BlockedArray:
+    """Copy `x` into a blocked layout, padding the channel axis with zeros.
+
+    Parameters
+    ----------
+    x : an array, plain or quantized with one scale.
+    block : the channels in a block: 4, 8 or 16.
+    axis : the channel axis.
+
+    Returns
+    -------
+    A `BlockedArray`.
+
+    Examples
+    --------
+    >>> pk.to_blocked(np.ones((1, 20, 7, 7), np.float32)).data.shape
+    (1, 2, 7, 7, 16)
+    """
     if not isinstance(block, int | np.integer) or block not in BLOCKS:
         raise ValueError(f"block must be 4, 8 or 16, not {block!r}")
     plain, quant = _unwrap(x)
@@ -119,8 +151,22 @@ def to_blocked(x: Any, block: int = 16, axis: int = 1) -> BlockedArray:
     return BlockedArray(_wrap(data, quant), plain.shape[axis], axis)
 
 
-def from_blocked(x: BlockedArray) -> Any:
-    """Copy a `BlockedArray` back into a plain array."""
+def from_blocked(x: BlockedArray) -> np.ndarray | QuantizedArray:
+    """Copy a `BlockedArray` back into a plain array.
+
+    Parameters
+    ----------
+    x : a `BlockedArray`.
+
+    Returns
+    -------
+    An array of x's logical shape, quantized if x is.
+
+    Examples
+    --------
+    >>> pk.from_blocked(pk.to_blocked(np.int8([[1, 2, 3]]), 4))
+    array([[1, 2, 3]], dtype=int8)
+    """
     if not isinstance(x, BlockedArray):
         raise UnsupportedError(f"from_blocked takes a BlockedArray, not {type(x).__name__}; wrap the memory in one")
     data, quant = _unwrap(x.data)

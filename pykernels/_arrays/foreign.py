@@ -13,10 +13,14 @@ from .types import numpy_dtype
 DLPACK_HOST_DEVICES = (1, 3, 11)  # the CPU, and host memory that CUDA or ROCm has pinned
 
 
-def is_instance(value: object, module: str, *names: str) -> bool:
-    """Whether `value` is of one of these classes. It cannot be if their module was never imported."""
+def is_subclass(kind: type, module: str, *names: str) -> bool:
+    """Whether `kind` is one of these classes. It cannot be if their module was never imported."""
     loaded = sys.modules.get(module)
-    return any(isinstance(value, getattr(loaded, name, ())) for name in names)
+    return any(issubclass(kind, getattr(loaded, name, ())) for name in names)
+
+
+def is_instance(value: object, module: str, *names: str) -> bool:
+    return is_subclass(type(value), module, *names)
 
 
 def _from_torch(tensor: Any, writable: bool) -> np.ndarray:

@@ -1,119 +1,26 @@
-"""Quantized types and arrays."""
+"""Quantized arrays."""
 
 from __future__ import annotations
 
 import math
-import operator
 from collections.abc import Iterator
 from typing import Any, NoReturn
 
 import numpy as np
-from numpy.lib.array_utils import normalize_axis_index, normalize_axis_tuple
+from numpy.lib.array_utils import normalize_axis_tuple
 from numpy.lib.stride_tricks import as_strided
+from numpy.typing import ArrayLike
 
 from .._errors import UnsupportedError
+from .._stored import pickled, restores
 from .foreign import as_array
-from .types import RANGES
-
-STORAGES = ("int8", "uint8", "int16", "uint16", "int32")
-
-
-def storage_dtype(storage: Any) -> np.dtype:
-    try:
-        name = np.dtype(storage).name
-    except TypeError:
-        name = repr(storage)
-    if name not in STORAGES:
-        raise UnsupportedError(f"quantized storage cannot be {name}; use one of {', '.join(STORAGES)}")
-    return np.dtype(name)
-
-
-def _numbers(value: Any, dtype: str) -> np.ndarray:
-    """`value` as floats, or NaN if it is not real numbers."""
-    array = np.asarray(value)
-    try:
-        with np.errstate(all="ignore"):
-            return array.astype(dtype) if array.dtype.kind in "fiuVO" else np.array(np.nan)
-    except (TypeError, ValueError, OverflowError):
-        return np.array(np.nan)
-
-
-class QuantType:
-    """`real = scale * (stored - zero_point)`. With `axis`, scale and zero point have one value a channel."""
-
-    __module__ = "pykernels"
-    __slots__ = ("storage", "scale", "zero_point", "axis", "_key")
-    storage: np.dtype
-    scale: Any
-    zero_point: Any
-    axis: int | None
-    _key: tuple[Any, ...]
-
-    def __init__(self, storage: Any, scale: Any, zero_point: Any = 0, axis: int | None = None) -> None:
-        dtype = storage_dtype(storage)
-        axis = None if axis is None else operator.index(axis)
-        scales, zeros = _numbers(scale, "float32"), _numbers(zero_point, "float64")
-        if not np.all((scales > 0) & (scales < np.inf)):
-            raise ValueError(f"scale must be positive and finite as a float32, not {scale!r}")
-        low, high = RANGES[dtype.name]
-        if not np.all((low <= zeros) & (zeros <= high) & (zeros == np.rint(zeros))):
-            raise ValueError(f"zero_point for {dtype} must be a whole number from {low} to {high}, not {zero_point!r}")
-        shapes = {scales.shape, zeros.shape} - {()}
-        if [len(shape) for shape in shapes] != ([] if axis is None else [1]):
-            raise ValueError(
-                f"scale has shape {scales.shape} and zero_point {zeros.shape} with axis={axis}: without an axis both "
-                "are scalars, and with one they have a value for each channel"
-            )
-        scales, zeros = (np.array(part) for part in np.broadcast_arrays(scales, zeros.astype(np.int64)))
-        scales.flags.writeable = zeros.flags.writeable = False
-        key = (dtype.name, scales.tobytes(), zeros.tobytes(), axis)
-        values = (dtype, scales[()], int(zeros) if axis is None else zeros, axis, key)
-        for name, value in zip(self.__slots__, values, strict=True):
-            object.__setattr__(self, name, value)
-
-    @classmethod
-    def fixed_point(cls, storage: Any, fractional_bits: int) -> QuantType:
-        """Fixed point with this many bits after the point: ACL's QS8, QS16 and QS32."""
-        most = 8 * storage_dtype(storage).itemsize
-        if not 0 <= operator.index(fractional_bits) <= most:
-            raise ValueError(f"fractional_bits for {np.dtype(storage)} must be from 0 to {most}, not {fractional_bits}")
-        return cls(storage, 2.0 ** -int(fractional_bits))
-
-    def _arguments(self) -> tuple[Any, ...]:
-        return self.storage.name, self.scale.tolist(), np.asarray(self.zero_point).tolist(), self.axis
-
-    def __reduce__(self) -> tuple[Any, ...]:
-        return QuantType, self._arguments()
-
-    def __setattr__(self, name: str, value: object = None) -> NoReturn:
-        raise AttributeError("a QuantType cannot be changed; make a new one")
-
-    __delattr__ = __setattr__
-
-    def __eq__(self, other: object) -> bool:
-        return isinstance(other, QuantType) and self._key == other._key
-
-    def __hash__(self) -> int:
-        return hash(self._key)
-
-    def __repr__(self) -> str:
-        axis = "" if self.axis is None else f", axis={self.axis}"
-        return f"QuantType({self.storage}, scale={self.scale!s}, zero_point={self.zero_point}{axis})"
-
-
-def check_channels(dtype: QuantType, shape: tuple[int, ...]) -> None:
-    if dtype.axis is not None and shape[normalize_axis_index(dtype.axis, len(shape))] != len(dtype.scale):
-        raise ValueError(f"the type has {len(dtype.scale)} channels along axis {dtype.axis}, but the shape is {shape}")
-
-
-def per_channel(values: Any, dtype: QuantType, ndim: int) -> np.ndarray:
-    """A type's scales or zero points, shaped to broadcast against an array of `ndim` axes."""
-    trailing = 0 if dtype.axis is None else ndim - 1 - normalize_axis_index(dtype.axis, ndim)
-    return np.reshape(values, np.shape(values) + (1,) * trailing)
+from .quant_type import QuantType
 
 
 def _axes_indexed(key: Any) -> float:
     """How many leading axes an index can reach."""
+    if type(key) is np.ndarray:
+        return key.ndim if key.dtype == bool else 1
     parts = list(key) if isinstance(key, tuple) else [key]
     while parts and (parts[-1] is ... or isinstance(parts[-1], slice) and parts[-1] == slice(None)):
         parts.pop()
@@ -121,13 +28,25 @@ def _axes_indexed(key: Any) -> float:
     return math.inf if any(part is ... for part in parts) else sum(a.ndim if a.dtype == bool else 1 for a in arrays)
 
 
+@restores("QuantizedArray")
 class QuantizedArray:
-    """Stored integers, `data`, and the `QuantType` that gives them their real values. `data` is not copied."""
+    """Stored integers, `data`, and the `QuantType` that gives them their real values. `data` is not copied.
+
+    Parameters
+    ----------
+    data : the stored integers, of the type's storage.
+    dtype : a `QuantType`.
+
+    Examples
+    --------
+    >>> pk.dequantize(pk.QuantizedArray(np.int8([2, 4]), pk.QuantType(np.int8, 0.5)))
+    array([1., 2.], dtype=float32)
+    """
 
     __module__ = "pykernels"
     __slots__ = ("_data", "_dtype")
 
-    def __init__(self, data: Any, dtype: QuantType) -> None:
+    def __init__(self, data: ArrayLike, dtype: QuantType) -> None:
         if not isinstance(dtype, QuantType):
             raise UnsupportedError(f"dtype must be a QuantType, not {dtype!r}")
         array = as_array(data)
@@ -136,7 +55,7 @@ class QuantizedArray:
                 f"data is {array.dtype} but the type stores {dtype.storage}. Pass stored {dtype.storage} integers, "
                 "or call quantize on real values."
             )
-        check_channels(dtype, array.shape)
+        dtype._check_channels(array.shape)
         self._data, self._dtype = array, dtype
 
     @property
@@ -176,7 +95,7 @@ class QuantizedArray:
         old = self._dtype
         if axis is not None and axis - data.ndim == old.axis:  # counted from the end, it has not moved
             axis = old.axis
-        return QuantizedArray(data, QuantType(old.storage, old.scale[channels], old.zero_point[channels], axis))
+        return QuantizedArray(data, old._of_channels(channels, axis))
 
     def __getitem__(self, key: Any) -> QuantizedArray:
         data, axis = np.asarray(self._data[key]), self._dtype.axis
@@ -230,7 +149,7 @@ class QuantizedArray:
         )
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return QuantizedArray, (self._data, self._dtype)
+        return pickled("QuantizedArray", self._data, self._dtype)
 
     def __repr__(self) -> str:
         return f"QuantizedArray({self._data!r}, {self._dtype!r})"

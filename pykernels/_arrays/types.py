@@ -1,16 +1,14 @@
-"""Element types, by name, and how they promote."""
+"""Element types, by name: the rule for promotion, and the rule for the type to compute in."""
 
 from __future__ import annotations
 
-from collections.abc import Iterable
-from typing import TYPE_CHECKING, NamedTuple
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 
 from .._errors import UnsupportedError
-
-if TYPE_CHECKING:
-    from .quantized import QuantType
 
 # A type's code is its place here. "wide" is a 128-bit integer that only temporaries and Python integers have.
 NAMES = (
@@ -25,17 +23,37 @@ RANGES = {
     for bits in (8, 16, 32, 64)
     for sign in ("", "u")
 } | {"wide": (-(2**127), 2**127 - 1)}
+FLOAT32_REACH = 3.39e38  # a Python number below this is finite as a float32 and as a bfloat16
 
 
-class Given(NamedTuple):
+class Quantization(NamedTuple):
+    """All that a program depends on in a `QuantType`. The scales and zero points themselves are operands."""
+
+    owner: int  # the place in the call of the first array of this type; results follow the operands
+    scale_owner: int  # and of the first with these scales
+    per_channel: bool = False
+    one_channel: bool = False
+    scale_varies: bool = False
+    zero_varies: bool = False
+    has_zero_point: bool = True
+    is_moderate: bool = True  # products and ratios of such scales are normal float32 numbers
+    # Rounded to float32, its real values would blur a result of under this many bytes: one of its own type, or one of
+    # the type that was asked for.
+    blurs_own: int = 0
+    blurs_asked: int = 0
+    fixed: tuple[float, int] | None = None  # the scale and zero point, where an operation sets them
+
+
+@dataclass(frozen=True)
+class Type:
     """All that a program depends on in an operand or a result."""
 
     dtype: str
     scalar: bool = False
     swapped: bool = False
-    weak: tuple[float, float] | None = None  # a Python number, and bounds on it: integers for an integer
-    quant: QuantType | None = None
-    ndim: int = 0
+    weak: tuple[float, float] | None = None  # a Python number: bounds on an integer, or on a float's size
+    quant: Quantization | None = None
+    between: tuple[float, float] | None = None  # the special values around a scalar; twice the one that it equals
 
     @property
     def is_integer(self) -> bool:
@@ -72,16 +90,15 @@ def promote_pair(a: str, b: str) -> str:
     return np.promote_types("float32", other).name
 
 
-def promote(operands: Iterable[Given]) -> str:
+def promote(operands: Sequence[Type]) -> str:
     """The common type, with Python numbers weak. Beside a quantized operand it is float32, unless one is float64."""
-    operands = list(operands)
-    strong = [given.dtype for given in operands if not given.weak]
-    if any(given.quant for given in operands):
+    strong = [operand.dtype for operand in operands if not operand.weak]
+    if any(operand.quant for operand in operands):
         return "float64" if "float64" in strong else "float32"
     common = "bool"
     for dtype in strong:
         common = promote_pair(common, dtype)
-    if common not in FLOATS and any(given.weak and not given.is_integer for given in operands):
+    if common not in FLOATS and any(operand.weak and not operand.is_integer for operand in operands):
         return "float64"
     return "int64" if common == "bool" and len(strong) < len(operands) else common
 
@@ -91,7 +108,26 @@ def fractional(dtype: str) -> str:
     return dtype if dtype in FLOATS else "float32" if SIZES[dtype] <= 2 else "float64"
 
 
-def numpy_dtype(name: str) -> np.dtype:
+def reach(operands: Sequence[Type | None]) -> float:
+    """A bound on the size of the finite Python numbers among these."""
+    return max((max(map(abs, operand.weak)) for operand in operands if operand and operand.weak), default=0)
+
+
+def compute_type(operands: Sequence[Type], result: Type, sensitive: bool = False) -> str:
+    """float32, unless that could cost more than the bounds allow. A `sensitive` function magnifies rounding."""
+    strong = [operand for operand in operands if not operand.weak]
+    wide = "float64" in (result.dtype, fractional(promote(operands)), *(fractional(each.dtype) for each in strong))
+    if result.dtype not in FLOATS and SIZES[result.dtype] > 2:
+        wide |= bool(result.quant) or not all(operand.dtype in FLOATS for operand in strong)
+    for quant in (operand.quant for operand in operands if operand.quant):
+        blurs = quant.blurs_own if result.quant and result.quant.owner == quant.owner else quant.blurs_asked
+        wide |= sensitive or not quant.is_moderate or result.dtype not in FLOATS and SIZES[result.dtype] < blurs
+    return "float64" if wide else "float32"
+
+
+def numpy_dtype(name: str, swapped: bool = False) -> np.dtype:
+    if swapped:
+        return numpy_dtype(name).newbyteorder()
     if name == "bfloat16":
         import ml_dtypes
 

@@ -18,7 +18,8 @@ class Row(NamedTuple):
     """A formula from _math on these argument types.
 
     In the float modules `v` is the module's own type, and `u` is that type held in a register: a parameter, or a
-    value that is the same along a row. A formula with an integer result leaves that in each lane's bits.
+    value that is the same along a row. A formula with an integer result leaves that in each lane's bits. A
+    formula that gives a mask has the result `check`, which raises the alarm, or `flag`, which is stored as 0 or 1.
     """
 
     name: str
@@ -82,7 +83,7 @@ def real_rows(single: bool) -> list[Row]:
         row("exp_others", "vu", 18, "", reduces="sums"),
         row("exp_scaled_others", "vuuu", 20, "", reduces="sums"),
         row("is_not_finite", "v", result="check"),
-        row("is_unreliable", "vv", result="check"),
+        *(row("is_unreliable", "vv", result=result) for result in ("check", "flag")),
         row("log_total", "vv", 9),
         row("padded_variance", "vvvv"),
         row("inverse_root", "v", 9),

@@ -1,4 +1,10 @@
-# Copies between a box of a strided array and a dense tile.
+# Copies between a box of a strided array and a packed tile.
+from libc.stdint cimport uint8_t
+from libc.string cimport memcpy
+
+from pykernels._drivers.work cimport MAX_DIMS
+from pykernels._simd.simd cimport transpose4
+
 
 cdef extern from *:
     """
@@ -128,7 +134,7 @@ cdef void copy_box(
     char* tile, char* array, const Py_ssize_t* strides, const Py_ssize_t* extent, int ndim, Py_ssize_t size, bint inward
 ) noexcept nogil:
     cdef Axis[MAX_DIMS + 1] axes
-    cdef Py_ssize_t dense = size
+    cdef Py_ssize_t packed = size
     cdef int d, count = 0, second = 1
     axes[0] = axes[1] = Axis(1, size, size)
     for d in range(ndim - 1, -1, -1):
@@ -137,9 +143,9 @@ cdef void copy_box(
         if count and strides[d] == axes[count - 1].stride * axes[count - 1].extent:
             axes[count - 1].extent *= extent[d]
         else:
-            axes[count] = Axis(extent[d], dense, strides[d])
+            axes[count] = Axis(extent[d], packed, strides[d])
             count += 1
-        dense *= extent[d]
+        packed *= extent[d]
     # The plane's other axis is the one along which the array is contiguous, or else the longest.
     for d in range(2, count):
         if axes[d].stride == size or axes[second].stride != size and axes[d].extent > axes[second].extent:

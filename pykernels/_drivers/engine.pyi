@@ -1,7 +1,9 @@
-from typing import Any
+from typing_extensions import disjoint_base
 
-SLOT_LIMIT: int
-OPERAND_LIMIT: int
+LIMITS: dict[str, int]
 
+@disjoint_base
 class Routine:
-    def __init__(self, listing: Any) -> None: ...
+    @property
+    def nbytes(self) -> int: ...
+    def __new__(cls, listing: tuple[object, ...]) -> Routine: ...

@@ -2,6 +2,21 @@
 # the number of threads.
 #
 # A tile is a box of the index space, seen as a plane: the axes before `cut` make its rows, and the rest its width.
+from cpython.mem cimport PyMem_Free, PyMem_Malloc
+
+from pykernels._chunks.call cimport Plane
+from pykernels._drivers.code cimport LINE, MAX_SLOTS, SCALAR, TILE, Code
+from pykernels._drivers.work cimport (
+    MAX_ARRAYS,
+    MAX_DIMS,
+    Work,
+    broadcast_strides,
+    has_axis,
+    magnitude,
+    order_axes,
+    product,
+)
+
 
 cdef enum:
     LONG_RUN_BYTES = 256       # a contiguous run that repays a kernel's row overhead
@@ -10,9 +25,6 @@ cdef enum:
     WHOLE_COLUMN_ITEMS = 1024
     SPLIT_ITEMS = 8192
     SINGLE_STEP_ITEMS = 1 << 14
-
-
-cdef Py_ssize_t last_cache_bytes = last_cache_size()
 
 
 cdef struct Span:
@@ -27,41 +39,47 @@ cdef struct Layout:
     Span reduced
     bint columns  # lines are the columns of a tile
     bint split    # a line spans several tiles
+    bint empty    # lines have no elements; `shape` has 1 for their axes
     bint stream
     Py_ssize_t shape[MAX_DIMS]
     Py_ssize_t box[MAX_DIMS]
-    char* data[MAX_OPERANDS]
-    Py_ssize_t strides[MAX_OPERANDS][MAX_DIMS]
-    bint direct[MAX_OPERANDS]  # kernels reach it in place, as `plane`; the others are copied to scratch and back
-    Plane plane[MAX_OPERANDS]
+    char* data[MAX_ARRAYS]
+    Py_ssize_t* strides[MAX_ARRAYS]  # on the heap: room for the most arrays and axes would strain a small stack
+    void* memory                     # under those
+    bint direct[MAX_ARRAYS]  # kernels reach it in place, as `plane`; the others are copied to scratch and back
+    Plane plane[MAX_ARRAYS]
     Py_ssize_t offset[MAX_SLOTS]  # in a thread's scratch
     Py_ssize_t scratch_bytes
 
 
 cdef Span append_axes(
-    Layout* layout, int count, const Work* work, const Py_ssize_t* strides, const int* axes, int ndim, bint reduced
+    Layout* layout, const Code* code, const Work* work, const Py_ssize_t* strides, const int* axes, int ndim,
+    bint reduced,
 ) noexcept nogil:
     # Adds the kept or the reduced ones of `axes`, merging neighbours that every operand walks as one.
     cdef Span span
-    cdef int i, k, axis
+    cdef int m, i, k, axis
     cdef bint merges
     span.first = layout.ndim
     for i in range(ndim):
         axis = axes[i]
-        if <bint>(work.reduced >> axis & 1) != reduced:
+        if has_axis(work.reduced, axis, work.ndim) != reduced:
             continue
         merges = layout.ndim > span.first
-        for k in range(count):
-            merges = merges and layout.strides[k][layout.ndim - 1] == strides[k * MAX_DIMS + axis] * work.shape[axis]
+        for m in range(code.moving_count):
+            k = code.moving[m]
+            merges = merges and layout.strides[k][layout.ndim - 1] == strides[k * work.ndim + axis] * work.shape[axis]
         if not merges:
             layout.shape[layout.ndim] = 1
             layout.ndim += 1
         layout.shape[layout.ndim - 1] *= work.shape[axis]
-        for k in range(count):
-            layout.strides[k][layout.ndim - 1] = strides[k * MAX_DIMS + axis]
+        for m in range(code.moving_count):
+            k = code.moving[m]
+            layout.strides[k][layout.ndim - 1] = strides[k * work.ndim + axis]
     if layout.ndim == span.first:
         layout.shape[layout.ndim] = 1
-        for k in range(count):
+        for m in range(code.moving_count):
+            k = code.moving[m]
             layout.strides[k][layout.ndim] = 0
         layout.ndim += 1
     span.stop = layout.ndim
@@ -101,8 +119,9 @@ cdef bint find_planes(Layout* layout, const Code* code, const Work* work) noexce
     # Returns whether every operand is reached in place.
     cdef Py_ssize_t stride, size
     cdef bint all_direct = True
-    cdef int k
-    for k in range(code.result + 1):
+    cdef int m, k
+    for m in range(code.moving_count):
+        k = code.moving[m]
         size = stride = code.slots[k].size
         layout.plane[k].pitch = 0
         layout.direct[k] = (
@@ -115,15 +134,15 @@ cdef bint find_planes(Layout* layout, const Code* code, const Work* work) noexce
         if layout.columns and layout.plane[k].pitch and layout.plane[k].pitch % 1024 == 0:
             layout.direct[k] &= product(layout.box, 0, layout.cut) <= 8
         layout.plane[k].step = stride != 0
-        all_direct &= layout.direct[k] or code.slots[k].level == SCALAR
+        all_direct &= layout.direct[k]
     return all_direct
 
 
-cdef int crossing_axis(const Layout* layout, int count) noexcept nogil:
+cdef int crossing_axis(const Layout* layout, const Code* code) noexcept nogil:
     # The axis along which some operand is contiguous, if it is far from that along the last axis; else -1.
     cdef int k, d, last = layout.ndim - 1
-    for k in range(count):
-        if magnitude(layout.strides[k][last]) >= 64:
+    for k in range(code.operands):
+        if code.slots[k].level != SCALAR and magnitude(layout.strides[k][last]) >= 64:
             for d in range(last):
                 if 0 < magnitude(layout.strides[k][d]) <= 16:
                     return d
@@ -131,15 +150,16 @@ cdef int crossing_axis(const Layout* layout, int count) noexcept nogil:
 
 
 cdef void cut_elementwise(Layout* layout, const Code* code, const Work* work) noexcept nogil:
-    cdef int k, last = layout.ndim - 1, across = crossing_axis(layout, code.result)
+    cdef int m, k, last = layout.ndim - 1, across = crossing_axis(layout, code)
     cdef Py_ssize_t* strides
     cdef Py_ssize_t width, items = code.tile_items
     if across >= 0:  # square tiles use all of each cache line that they touch, in both directions
         layout.shape[across], layout.shape[last - 1] = layout.shape[last - 1], layout.shape[across]
-        for k in range(code.result + 1):
+        for m in range(code.moving_count):
+            k = code.moving[m]
             strides = layout.strides[k]
             strides[across], strides[last - 1] = strides[last - 1], strides[across]
-    layout.cut = last if layout.shape[last] * code.slots[code.result].size >= LONG_RUN_BYTES else 0
+    layout.cut = last if layout.shape[last] * code.slots[code.operands].size >= LONG_RUN_BYTES else 0
     if across >= 0 and layout.cut:
         items = max(items // min(layout.shape[last - 1], 32), 128)
     width = fill_box(layout, layout.cut, layout.ndim, items)
@@ -162,21 +182,37 @@ cdef void cut_along_axis(Layout* layout, const Code* code, const Work* work, Py_
     else:
         layout.split = length * side_by_side > (WHOLE_ROW_ITEMS if side_by_side == 1 else 4 * SPLIT_ITEMS)
         lines = max(min(code.tile_items // length, 64), side_by_side)
+    layout.split |= layout.empty
     lines = fill_box(layout, kept.first, kept.stop, lines)
     fill_box(layout, reduced.first, reduced.stop, SPLIT_ITEMS // lines if layout.split else length)
     find_planes(layout, code, work)
 
 
-cdef void place_scratch(Layout* layout, const Code* code, const Work* work, int threads) noexcept nogil:
+cdef Py_ssize_t count_tiles(const Layout* layout, Span axes) noexcept nogil:
+    cdef Py_ssize_t count = 1
+    cdef int d
+    for d in range(axes.first, axes.stop):
+        if layout.box[d] < layout.shape[d]:
+            count *= (layout.shape[d] + layout.box[d] - 1) // layout.box[d]
+    return count
+
+
+cdef inline Py_ssize_t count_tasks(const Layout* layout) noexcept nogil:
+    return count_tiles(layout, Span(0, layout.ndim))
+
+
+cdef void place_scratch(Layout* layout, const Code* code, bint stream) noexcept nogil:
     cdef Py_ssize_t[3] items
     cdef int k
-    layout.stream = should_stream(code, work, threads) and layout.direct[code.result] and not layout.columns
+    layout.stream = stream and layout.direct[code.operands] and not layout.columns
     items[<int>SCALAR], items[<int>TILE] = 0, product(layout.box, 0, layout.ndim)
     items[<int>LINE] = product(layout.box, layout.kept.first, layout.kept.stop)
     layout.scratch_bytes = 0
     for k in range(code.slot_count):
         layout.offset[k] = layout.scratch_bytes
-        if not (layout.direct[k] if k <= code.result else k == code.early and early_is_result(layout)):
+        if code.slots[k].level == SCALAR:
+            continue
+        if not (layout.direct[k] if k < code.arrays else k == code.early and early_is_result(layout)):
             layout.scratch_bytes += (items[<int>code.slots[k].level] * code.slots[k].size + 63) & ~63
 
 
@@ -184,53 +220,54 @@ cdef inline bint early_is_result(const Layout* layout) noexcept nogil:
     return not layout.stream and not layout.split
 
 
-cdef inline Py_ssize_t traffic(const Code* code, const Work* work) noexcept nogil:
-    cdef Py_ssize_t total = 0
-    cdef int k
-    for k in range(code.result + 1):
-        total += product(work.view[k].shape, 0, work.view[k].ndim) * code.slots[k].size
-    return total
+cdef inline void free_layout(Layout* layout) noexcept:
+    PyMem_Free(layout.memory)
 
 
-cdef inline bint should_stream(const Code* code, const Work* work, int threads) noexcept nogil:
-    # The result would not stay cached anyway, so its memory need not be read before it is written. A team's threads
-    # may have more than one last cache between them.
-    return work.may_stream and code.bound_by_memory and traffic(code, work) > last_cache_bytes * min(threads, 2)
-
-
-cdef void lay_out(Layout* layout, const Code* code, const Work* work) noexcept nogil:
-    cdef Py_ssize_t[MAX_OPERANDS][MAX_DIMS] strides
+cdef int lay_out(Layout* layout, const Code* code, const Work* work) except -1:
+    # `free_layout` must follow.
     cdef int[MAX_DIMS] axes
-    cdef int k, d, backward, ndim = 0, count = code.result + 1, lead = 0 if code.along_axis else code.result
+    cdef int m, k, d, backward, ndim = 0, count = code.arrays, lead = 0 if code.along_axis else code.operands
     cdef Py_ssize_t length = 1, side_by_side = 1
     cdef bint is_short
-    for k in range(count):
-        layout.data[k] = work.view[k].data
-        broadcast_strides(&work.view[k], work, work.squeezed and k == code.result, strides[k])
+    cdef Py_ssize_t* strides = <Py_ssize_t*>PyMem_Malloc(count * (2 * work.ndim + 2) * sizeof(Py_ssize_t))
+    if not strides:
+        raise MemoryError
+    layout.memory = strides
+    for m in range(code.moving_count):
+        k = code.moving[m]
+        layout.data[k], layout.strides[k] = work.view[k].data, strides + k * (work.ndim + 2)
+    strides += count * (work.ndim + 2)  # the rest holds them in the call's own order of axes
+    for m in range(code.moving_count):
+        k = code.moving[m]
+        broadcast_strides(&work.view[k], work, strides + k * work.ndim)
     if code.slots[lead].level != TILE:
-        lead = code.result
+        lead = code.operands
+    layout.empty = work.size == 0
     for d in range(work.ndim):
-        if work.shape[d] == 1:
+        if work.shape[d] <= 1:
             continue
         axes[ndim] = d
         ndim += 1
-        if work.reduced >> d & 1:
+        if has_axis(work.reduced, d, work.ndim):
             length *= work.shape[d]
             continue
         backward = 0  # an axis is walked the way that most operands run
-        for k in range(count):
-            backward += (strides[k][d] < 0) - (strides[k][d] > 0)
+        for m in range(code.moving_count):
+            k = code.moving[m]
+            backward += (strides[k * work.ndim + d] < 0) - (strides[k * work.ndim + d] > 0)
         if backward > 0:
-            for k in range(count):
-                layout.data[k] += strides[k][d] * (work.shape[d] - 1)
-                strides[k][d] = -strides[k][d]
-    order_axes(strides[lead], 1, axes, ndim)
+            for m in range(code.moving_count):
+                k = code.moving[m]
+                layout.data[k] += strides[k * work.ndim + d] * (work.shape[d] - 1)
+                strides[k * work.ndim + d] *= -1
+    order_axes(strides + lead * work.ndim, 1, 0, axes, ndim)
 
     layout.ndim = 0
     layout.columns = layout.split = False
     if code.along_axis:
         d = ndim - 1
-        while d >= 0 and not work.reduced >> axes[d] & 1 and side_by_side < 16:
+        while d >= 0 and not has_axis(work.reduced, axes[d], work.ndim) and side_by_side < 16:
             side_by_side *= work.shape[axes[d]]
             d -= 1
         # Short rows are transposed, so that a vector spans lines and no lane is idle.
@@ -239,12 +276,13 @@ cdef void lay_out(Layout* layout, const Code* code, const Work* work) noexcept n
         if code.rows_only:
             layout.columns, side_by_side = False, 1
     if layout.columns:
-        layout.reduced = append_axes(layout, count, work, strides[0], axes, ndim, True)
-    layout.kept = append_axes(layout, count, work, strides[0], axes, ndim, False)
+        layout.reduced = append_axes(layout, code, work, strides, axes, ndim, True)
+    layout.kept = append_axes(layout, code, work, strides, axes, ndim, False)
     if not code.along_axis:
         layout.reduced = Span(0, 0)
         cut_elementwise(layout, code, work)
     else:
         if not layout.columns:
-            layout.reduced = append_axes(layout, count, work, strides[0], axes, ndim, True)
+            layout.reduced = append_axes(layout, code, work, strides, axes, ndim, True)
         cut_along_axis(layout, code, work, side_by_side)
+    return 0

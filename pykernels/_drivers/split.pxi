@@ -1,67 +1,69 @@
-# The driver for lines longer than a tile. Each reduction takes a pass of its own over a group of lines, in which the
-# earlier steps are run again, so memory stays flat. A line is cut into parts by its length alone, and their sums
-# are merged in order: the thread count cannot change a result.
+# The driver for lines longer than a tile, and for empty ones. Each reduction takes a pass of its own over a group of
+# lines, in which the earlier steps are run again, so memory stays flat. A line is cut into parts by its length alone,
+# and their totals are merged in order: the thread count cannot change a result.
+from libc.stdint cimport uint8_t, uint64_t
+
+from pykernels._chunks.call cimport ALARM
+from pykernels._drivers.code cimport LINE, Code, Step
+from pykernels._drivers.parallel cimport Parallel, parallel_for
+from pykernels._drivers.reductions cimport Reduction, Total
+from pykernels._drivers.work cimport product
+from pykernels._runtime.machine cimport get_mode, restore_mode, want_mode
+
+include "tiled.pxi"
 
 cdef enum:
-    MAX_PARTS = 64
-    TILES_A_PART = 4
-
-
-cdef struct Total:
-    double value
-    double lost  # what rounding took from `value`
+    PARTS_AT_ONCE = 64
+    FEWEST_TILES_A_PART = 4
+    MOST_TILES_A_PART = 256  # Ctrl-C waits for a part
 
 
 cdef struct Passes:
+    const TileJob* job
     Py_ssize_t tiles       # along a line
     Py_ssize_t parts
     Py_ssize_t lines       # in a group
     Py_ssize_t batch       # groups that are in progress together
-    Py_ssize_t first_group
-    int first_step
-    int stop_step
-    int current            # the step being reduced, or `stop_step` in the pass that writes
-    int reductions
-    Total* partial         # [batch, parts, 2, lines]
+    int reductions         # the most in a stage
+    Total* partial         # [batch, parts at once, 2, lines]
     Total* totals          # [batch, reductions, 2, lines]
+    # The pass in progress.
+    Py_ssize_t first_group
+    Py_ssize_t groups
+    Py_ssize_t first_part
+    Py_ssize_t parts_now
+    int first_step
+    int stop_step          # the steps before this one are run
+    const Step* reducing   # the step at `stop_step`, if the pass is for its totals
+    bint writing
+    bint on_tiles          # else the steps with one value a line are enough, once for each group
 
 
 cdef Py_ssize_t plan_passes(Passes* p, const Code* code, const Layout* layout, int threads) noexcept nogil:
-    # Returns the bytes that `partial` and `totals` need. Only the last stage needs no second try.
-    cdef int i
-    p.tiles = count_tiles(layout, layout.reduced)
-    p.parts = min(max(p.tiles // TILES_A_PART, 1), <Py_ssize_t>MAX_PARTS)
+    # Returns the bytes that `partial` and `totals` need.
+    cdef int stage, i, reductions
+    p.tiles = 0 if layout.empty else count_tiles(layout, layout.reduced)
+    p.parts = min(max(p.tiles // FEWEST_TILES_A_PART, 1), <Py_ssize_t>PARTS_AT_ONCE)
+    p.parts = max(p.parts, p.tiles // MOST_TILES_A_PART)
     p.lines = product(layout.box, layout.kept.first, layout.kept.stop)
-    p.batch = 1 if p.parts >= 8 * threads else threads
-    p.first_step, p.stop_step = code.stage_start[code.stage_count - 1], code.stage_start[code.stage_count]
-    p.reductions = 0
-    for i in range(p.first_step, p.stop_step):
-        p.reductions += code.steps[i].reduction != NO_REDUCTION
-    return p.batch * (p.parts + p.reductions) * 2 * p.lines * sizeof(Total)
+    p.batch, p.reductions = 1 if p.parts >= 8 * threads else threads, 0
+    for stage in range(code.stage_count):
+        reductions = 0
+        for i in range(code.stage_start[stage], code.stage_start[stage + 1]):
+            reductions += code.steps[i].reduction != NULL
+        p.reductions = max(p.reductions, reductions)
+    return p.batch * (min(p.parts, <Py_ssize_t>PARTS_AT_ONCE) + p.reductions) * 2 * p.lines * sizeof(Total)
 
 
-cdef inline void accumulate(Total* total, double x, Reduction reduction) noexcept nogil:
-    cdef double value = total.value + x
-    cdef double part = value - total.value
-    if reduction == MAXIMUM:
-        total.value = x if x > total.value else total.value
-    else:
-        total.lost += (total.value - (value - part)) + (x - part)
-        total.value = value
-
-
-cdef inline double settled(Total total) noexcept nogil:
-    return total.value + (total.lost if total.lost == total.lost else 0)
-
-
-cdef void reset(Total* totals, Py_ssize_t count, Reduction reduction) noexcept nogil:
+cdef void start_totals(Total* totals, Py_ssize_t count, const Reduction* reduction) noexcept nogil:
+    cdef Total start = reduction.start()
     cdef Py_ssize_t i
     for i in range(count):
-        totals[i] = Total(-INFINITY if reduction == MAXIMUM else 0, 0)
+        totals[i] = start
 
 
 cdef void exchange(Worker* w, const Step* step, Total* totals, Py_ssize_t pitch, bint outward) noexcept nogil:
-    # Adds the tile's results of a reduction to `totals`, or replaces them by `totals`.
+    # Merges the tile's results of a reduction into `totals`, or replaces them by the finished `totals`.
     cdef Py_ssize_t i
     cdef char* slot
     cdef bint single
@@ -70,76 +72,132 @@ cdef void exchange(Worker* w, const Step* step, Total* totals, Py_ssize_t pitch,
         slot, single = w.plane[step.totals[k]].data, w.code.slots[step.totals[k]].size == 4
         for i in range(w.lines):
             if outward:
-                accumulate(&totals[k * pitch + i], (<float*>slot)[i] if single else (<double*>slot)[i], step.reduction)
+                step.reduction.merge(&totals[k * pitch + i], (<float*>slot)[i] if single else (<double*>slot)[i])
             elif single:
                 (<float*>slot)[i] = totals[k * pitch + i].value
             else:
                 (<double*>slot)[i] = totals[k * pitch + i].value
 
 
-cdef int run_parts(Worker* w, void* extra, Py_ssize_t first, Py_ssize_t stop) noexcept nogil:
-    cdef Passes* p = <Passes*>extra
+cdef int run_earlier_steps(Worker* w, const Passes* p, Py_ssize_t group) noexcept nogil:
+    cdef Total* known = p.totals + group * p.reductions * 2 * p.lines
     cdef const Step* step
-    cdef Py_ssize_t task, group, part, tile
-    cdef Total* known
     cdef int i, status = 0
-    for task in range(first, stop):
-        group, part = task // p.parts, task % p.parts
-        seek(w, w.layout.kept, p.first_group + group)
-        seek(w, w.layout.reduced, p.tiles * part // p.parts)
-        for tile in range(p.tiles * part // p.parts, p.tiles * (part + 1) // p.parts):
-            if tile and p.current == p.stop_step and w.code.slots[w.code.result].level == LINE:
-                break
-            fetch_tile(w)
-            known = p.totals + group * p.reductions * 2 * p.lines
-            for i in range(p.first_step, p.current):
-                step = &w.code.steps[i]
-                if step.reduction == NO_REDUCTION or step.out >= 0:
-                    status |= run_step(w, step)
-                if step.reduction != NO_REDUCTION:
-                    exchange(w, step, known, p.lines, False)
-                    known += 2 * p.lines
-            if p.current == p.stop_step:
-                put_tile(w)
-            else:
-                run_step(w, &w.code.steps[p.current])
-                exchange(w, &w.code.steps[p.current], p.partial + task * 2 * p.lines, p.lines, True)
-            advance(w, w.layout.reduced)
+    for i in range(p.first_step, p.stop_step):
+        step = &w.code.steps[i]
+        if step.level == LINE or p.on_tiles and step.out >= 0:
+            status |= run_step(w, step)
+        if step.reduction:
+            exchange(w, step, known, p.lines, False)
+            known += 2 * p.lines
     return status
 
 
-cdef void merge_parts(const Passes* p, Py_ssize_t groups, int ordinal, Reduction reduction) noexcept nogil:
-    cdef Py_ssize_t group, part, i, count = 2 * p.lines
+cdef int run_parts(void* given, Py_ssize_t first, Py_ssize_t stop, uint8_t[::1] scratch) noexcept nogil:
+    cdef const Passes* p = <const Passes*>given
+    cdef Worker w
+    cdef Py_ssize_t task, group, part, tile, first_tile
+    cdef int status = 0
+    start_worker(&w, p.job, scratch)
+    for task in range(first, stop):
+        group, part = task // p.parts_now, p.first_part + task % p.parts_now
+        first_tile = tile_of_part(p, part)
+        seek(&w, w.layout.kept, p.first_group + group)
+        seek(&w, w.layout.reduced, first_tile)
+        if p.reducing:
+            start_totals(p.partial + task * 2 * p.lines, 2 * p.lines, p.reducing.reduction)
+        for tile in range(first_tile, tile_of_part(p, part + 1) if p.on_tiles else 1):
+            fetch_tile(&w)
+            status |= run_earlier_steps(&w, p, group)
+            if p.reducing:
+                run_step(&w, p.reducing)
+                exchange(&w, p.reducing, p.partial + task * 2 * p.lines, p.lines, True)
+            elif p.writing:
+                put_tile(&w, tile == 0)
+            advance(&w, w.layout.reduced)
+    stop_worker(&w)
+    return status
+
+
+cdef inline Py_ssize_t tile_of_part(const Passes* p, Py_ssize_t part) noexcept nogil:
+    return p.tiles // p.parts * part + p.tiles % p.parts * part // p.parts
+
+
+cdef inline Total* totals_of(const Passes* p, Py_ssize_t group, int ordinal) noexcept nogil:
+    return p.totals + (group * p.reductions + ordinal) * 2 * p.lines
+
+
+cdef void merge_parts(const Passes* p, int ordinal) noexcept nogil:
+    cdef const Reduction* reduction = p.reducing.reduction
     cdef Total* totals
-    cdef uint64_t mode = get_mode(), before = mode
-    want_mode(&mode, False)
-    for group in range(groups):
-        totals = p.totals + (group * p.reductions + ordinal) * count
-        reset(totals, count, reduction)
-        for part in range(group * p.parts, (group + 1) * p.parts):
-            for i in range(count):
-                accumulate(&totals[i], settled(p.partial[part * count + i]), reduction)
+    cdef Py_ssize_t task, i, count = 2 * p.lines
+    for task in range(p.groups * p.parts_now):
+        totals = totals_of(p, task // p.parts_now, ordinal)
         for i in range(count):
-            totals[i].value = settled(totals[i])
-    restore_mode(before)
+            reduction.merge(&totals[i], reduction.finish(p.partial[task * count + i]))
 
 
-cdef int run_passes(Job* job, Passes* p, uint8_t[:, ::1] scratch, Shift* shift) noexcept nogil:
-    cdef Py_ssize_t groups, all_groups = count_tiles(job.layout, job.layout.kept)
-    cdef Reduction reduction
-    cdef int i, ordinal, status = 0
-    job.extra, p.first_group = p, 0
-    p.totals = p.partial + p.batch * p.parts * 2 * p.lines
-    while p.first_group < all_groups:
-        groups, ordinal = min(p.batch, all_groups - p.first_group), 0
-        for i in range(p.first_step, p.stop_step):
-            reduction, p.current = job.code.steps[i].reduction, i
-            if reduction != NO_REDUCTION:
-                reset(p.partial, groups * p.parts * 2 * p.lines, reduction)
-                spread(job, run_parts, groups * p.parts, scratch, shift)
-                merge_parts(p, groups, ordinal, reduction)
-                ordinal += 1
-        p.current = p.stop_step
-        status |= spread(job, run_parts, groups * p.parts, scratch, shift)
-        p.first_group += groups
+cdef int run_pass(Passes* p, Parallel* threads, double nanoseconds, int ordinal) except -1 nogil:
+    # `nanoseconds` is for one part.
+    cdef int status = 0
+    cdef Py_ssize_t parts = p.parts if p.on_tiles else 1
+    p.first_part = 0
+    while p.first_part < parts:
+        p.parts_now = min(parts - p.first_part, <Py_ssize_t>PARTS_AT_ONCE)
+        status |= parallel_for(threads, run_parts, p, p.groups * p.parts_now, nanoseconds * p.groups * p.parts_now)
+        if p.reducing:
+            merge_parts(p, ordinal)
+        p.first_part += p.parts_now
+    return status
+
+
+cdef int run_stage(Passes* p, int stage, Parallel* threads, double nanoseconds) except -1 nogil:
+    # Every check is made before the pass that writes.
+    cdef const Code* code = p.job.code
+    cdef const Step* step
+    cdef Total* totals
+    cdef Py_ssize_t group, k
+    cdef int i, ordinal = 0
+    p.first_step, p.writing = code.stage_start[stage], False
+    for i in range(p.first_step, code.stage_start[stage + 1]):
+        step = &code.steps[i]
+        if step.reduction:
+            p.stop_step, p.reducing, p.on_tiles = i, step, True
+            for group in range(p.groups):
+                start_totals(totals_of(p, group, ordinal), 2 * p.lines, step.reduction)
+            if p.tiles:
+                run_pass(p, threads, nanoseconds, ordinal)
+            for group in range(p.groups):
+                totals = totals_of(p, group, ordinal)
+                for k in range(2 * p.lines):
+                    totals[k].value = step.reduction.finish(totals[k])
+            ordinal += 1
+        elif step.out < 0:
+            p.stop_step, p.reducing, p.on_tiles = i + 1, NULL, False
+            if run_pass(p, threads, nanoseconds, 0) & ALARM:
+                return ALARM
+    p.stop_step, p.reducing, p.writing = code.stage_start[stage + 1], NULL, True
+    p.on_tiles = code.writes_tiles and p.tiles > 0
+    return run_pass(p, threads, nanoseconds, 0)
+
+
+cdef int run_passes(Passes* p, const TileJob* job, Parallel* threads, double nanoseconds) except -1 nogil:
+    cdef Py_ssize_t all_groups = count_tiles(job.layout, job.layout.kept)
+    cdef uint64_t mode = get_mode(), before = mode
+    cdef int stage, flags = 0, status = 0
+    p.job, p.first_group, p.totals = job, 0, <Total*>threads.shared
+    p.partial = totals_of(p, p.batch, 0)
+    nanoseconds = max(nanoseconds / all_groups / p.parts, 100.0)
+    want_mode(&mode, False)
+    try:
+        while p.first_group < all_groups:
+            p.groups = min(p.batch, all_groups - p.first_group)
+            for stage in range(job.code.split_stage, job.code.stage_count):
+                flags = run_stage(p, stage, threads, nanoseconds)
+                if not flags & ALARM:
+                    break
+            status |= flags
+            p.first_group += p.groups
+    finally:
+        restore_mode(before)
     return status

@@ -1,8 +1,25 @@
-# One thread's work on one tile: fetch the operands, run the steps, put the result back.
+# One thread's work on one tile: fetch the operands, run the steps, put the results back.
+from libc.stdint cimport uint8_t, uint64_t
+
+from pykernels._chunks.call cimport Call, Plane
+from pykernels._drivers.code cimport LINE, MAX_SLOTS, SCALAR, TILE, Code, Scalar, Slot, Step, run_kernel
+from pykernels._drivers.work cimport MAX_ARRAYS, MAX_DIMS, product
+from pykernels._runtime.machine cimport get_mode, restore_mode
+from pykernels._simd.simd cimport fence
+
+include "layout.pxi"
+include "copy.pxi"
+
+
+cdef struct TileJob:
+    const Code* code
+    const Layout* layout
+    Scalar* scalars
+
 
 cdef struct Fetched:
-    # What a scratch tile holds, so that a broadcast operand is copied once.
-    const char* source
+    # The place in its array of what a scratch tile holds, so that a broadcast operand is copied once.
+    char* source
     Py_ssize_t rows
     Py_ssize_t width
 
@@ -11,93 +28,43 @@ cdef struct Worker:
     const Code* code
     const Layout* layout
     Plane plane[MAX_SLOTS]
-    Fetched fetched[MAX_OPERANDS]
+    Fetched fetched[MAX_ARRAYS]
     Py_ssize_t index[MAX_DIMS]   # the tile's first element
     Py_ssize_t extent[MAX_DIMS]
     Py_ssize_t line_extent[MAX_DIMS]
     Py_ssize_t rows
     Py_ssize_t width
     Py_ssize_t lines
-    char* result
     Call call
     uint64_t mode
+    uint64_t mode_before
 
 
-cdef inline void want_mode(uint64_t* mode, bint flush) noexcept nogil:
-    # Every thread sets its own mode, so results do not depend on what other libraries left there.
-    cdef uint64_t wanted = MODE_FLUSH if flush else MODE_DEFAULT
-    if mode[0] & MODE_CONTROL != wanted:
-        mode[0] = wanted | mode[0] & ~MODE_CONTROL
-        set_mode(mode[0])
-
-
-cdef inline void restore_mode(uint64_t mode) noexcept nogil:
-    if get_mode() != mode:
-        set_mode(mode)
-
-
-cdef inline int run_kernel(const Step* step, const Call* call, uint64_t* mode) noexcept nogil:
-    cdef unsigned varying = 0
+cdef void start_worker(Worker* w, const TileJob* job, uint8_t[::1] memory) noexcept nogil:
+    cdef const Code* code = job.code
+    cdef const Layout* layout = job.layout
+    cdef char* scratch = <char*>&memory[0]
     cdef int k
-    for k in range(step.arity):
-        varying |= call.arg[k].step << k
-    want_mode(mode, step.flush)
-    return (step.kernel if varying & step.uniform else step.row_kernel)(call)
-
-
-cdef int run_prologue(const Code* code, const Work* work, Scalar* scalars) noexcept nogil:
-    cdef Call call
-    cdef const Step* step
-    cdef uint64_t mode, before
-    cdef double length = 1
-    cdef int i, k, status = 0
-    memcpy(scalars, code.constants, code.slot_count * sizeof(Scalar))
-    for k in range(code.result):
-        if code.slots[k].level == SCALAR:
-            memcpy(scalars[k], work.view[k].data, code.slots[k].size)
-    if code.length >= 0:
-        for k in range(work.ndim):
-            length *= work.shape[k] if work.reduced >> k & 1 else 1
-        memcpy(scalars[code.length], &length, 8)
-    if code.stage_start[0]:
-        mode = before = get_mode()
-        call.rows, call.width, call.stream = 1, 1, False
-        for i in range(code.stage_start[0]):
-            step = &code.steps[i]
-            for k in range(step.arity):
-                call.arg[k] = Plane(<char*>scalars[step.arg[k]], 0, 1)
-            call.ahead[0] = call.ahead[1] = call.out = Plane(<char*>scalars[step.out], 0, 1)
-            status |= run_kernel(step, &call, &mode)
-        restore_mode(before)
-    return status
-
-
-cdef void start_worker(
-    Worker* w, const Code* code, const Layout* layout, Scalar* scalars, char* scratch
-) noexcept nogil:
-    cdef int k
-    w.code, w.layout, w.mode = code, layout, get_mode()
+    w.code, w.layout = code, layout
+    w.mode = w.mode_before = get_mode()
     w.call.columns = layout.columns
     for k in range(code.slot_count):
         if code.slots[k].level == SCALAR:
-            w.plane[k] = Plane(<char*>scalars[k], 0, 0)
+            w.plane[k] = Plane(<char*>job.scalars[k], 0, 0)
         elif code.slots[k].level == LINE and not layout.columns:
             w.plane[k] = Plane(scratch + layout.offset[k], code.slots[k].size, 0)
-        elif k <= code.result and layout.direct[k]:
+        elif k < code.arrays and layout.direct[k]:
             w.plane[k] = layout.plane[k]
         else:
             w.plane[k] = Plane(scratch + layout.offset[k], 0, 1)
-    for k in range(code.result):
+    for k in range(code.operands):
         w.fetched[k].source = NULL
 
 
-cdef Py_ssize_t count_tiles(const Layout* layout, Span axes) noexcept nogil:
-    cdef Py_ssize_t count = 1
-    cdef int d
-    for d in range(axes.first, axes.stop):
-        if layout.box[d] < layout.shape[d]:
-            count *= (layout.shape[d] + layout.box[d] - 1) // layout.box[d]
-    return count
+cdef void stop_worker(Worker* w) noexcept nogil:
+    restore_mode(w.mode_before)
+    if w.layout.stream:
+        fence()
 
 
 cdef void seek(Worker* w, Span axes, Py_ssize_t ordinal) noexcept nogil:
@@ -127,7 +94,7 @@ cdef void fetch_tile(Worker* w) noexcept nogil:
     cdef char* source
     cdef Py_ssize_t jump
     cdef bint transposed
-    cdef int d, k, onward = moving.first, upcoming = 0
+    cdef int m, d, k, onward = moving.first, upcoming = 0
     for d in range(layout.ndim):
         w.extent[d] = min(layout.box[d], layout.shape[d] - w.index[d])
         w.line_extent[d] = w.extent[d] if layout.kept.first <= d < layout.kept.stop else 1
@@ -136,15 +103,16 @@ cdef void fetch_tile(Worker* w) noexcept nogil:
     w.rows, w.width = product(w.extent, 0, layout.cut), product(w.extent, layout.cut, layout.ndim)
     w.lines = w.width if layout.columns else w.rows
     w.call.ahead[0] = w.call.ahead[1] = Plane(<char*>w, 0, 0)
-    for k in range(code.result + 1):
+    for m in range(code.moving_count):
+        k = code.moving[m]
         slot = code.slots[k]
-        if slot.level == SCALAR:
+        if slot.level == TILE and layout.empty:
             continue
         source = layout.data[k]
         for d in range(layout.ndim):
             source += w.index[d] * layout.strides[k][d]
         jump = layout.box[onward] * layout.strides[k][onward]
-        if upcoming < 2 and slot.level == TILE and jump and not (k == code.result and layout.stream):
+        if upcoming < 2 and slot.level == TILE and jump and not (k >= code.operands and layout.stream):
             transposed = layout.strides[k][layout.ndim - 1] > 16  # its next tile is then fetched as one run
             w.call.ahead[1] = Plane(source + jump, w.width * slot.size if transposed else layout.plane[k].pitch, 1)
             w.call.ahead[upcoming] = w.call.ahead[1]
@@ -154,33 +122,36 @@ cdef void fetch_tile(Worker* w) noexcept nogil:
             continue
         if slot.level == TILE:
             w.plane[k].pitch = w.width * slot.size
-        if k == code.result:
-            w.result = source
+        if k >= code.operands:
+            w.fetched[k].source = source
         elif w.fetched[k].source != source or w.fetched[k].rows != w.rows or w.fetched[k].width != w.width:
             w.fetched[k] = Fetched(source, w.rows, w.width)
-            copy_slot(w, k, source)
+            copy_slot(w, k)
 
 
-cdef inline void copy_slot(Worker* w, int k, char* array) noexcept nogil:
+cdef inline void copy_slot(Worker* w, int k) noexcept nogil:
     cdef const Py_ssize_t* extent = &w.extent[0] if w.code.slots[k].level == TILE else &w.line_extent[0]
-    cdef bint inward = k < w.code.result
+    cdef char* array = w.fetched[k].source
+    cdef bint inward = k < w.code.operands
     copy_box(w.plane[k].data, array, w.layout.strides[k], extent, w.layout.ndim, w.code.slots[k].size, inward)
 
 
-cdef inline void put_tile(Worker* w) noexcept nogil:
-    if not w.layout.direct[w.code.result]:
-        copy_slot(w, w.code.result, w.result)
+cdef inline void put_tile(Worker* w, bint with_lines) noexcept nogil:
+    cdef int k
+    for k in range(w.code.operands, w.code.arrays):
+        if not w.layout.direct[k] and (not w.layout.empty if w.code.slots[k].level == TILE else with_lines):
+            copy_slot(w, k)
 
 
 cdef int run_step(Worker* w, const Step* step) noexcept nogil:
     cdef const Code* code = w.code
     cdef Call* call = &w.call
     cdef Py_ssize_t any_pitch = 0, any_step = 0, size
-    cdef bint flat = step.reduction == NO_REDUCTION
+    cdef bint flat = step.reduction == NULL
     cdef int k
     call.rows = w.rows if step.level == TILE else 1
     call.width = w.width if step.level == TILE else w.lines
-    call.stream = w.layout.stream and step.out == code.result
+    call.stream = w.layout.stream and step.out == code.operands
     for k in range(step.arity):
         call.arg[k] = w.plane[step.arg[k]]
         if step.level == LINE:
@@ -191,8 +162,8 @@ cdef int run_step(Worker* w, const Step* step) noexcept nogil:
     if step.may_shrink:
         call.rows, call.width = call.rows if any_pitch else 1, call.width if any_step else 1
     if step.out == code.early >= 0 and early_is_result(w.layout):
-        w.plane[step.out] = w.plane[code.result]
-    elif step.out > code.result and step.level == TILE:
+        w.plane[step.out] = w.plane[code.operands]
+    elif step.out >= code.arrays and step.level == TILE:
         w.plane[step.out].pitch = call.width * code.slots[step.out].size if call.rows > 1 else 0
         w.plane[step.out].step = call.width == w.width
     if step.out >= 0:
@@ -201,24 +172,8 @@ cdef int run_step(Worker* w, const Step* step) noexcept nogil:
             call.rows, call.width = 1, call.rows * call.width
     else:
         call.out = call.arg[0]
-    if step.reduction != NO_REDUCTION:
+    if step.reduction:
         for k in range(2):
             call.totals[k] = w.plane[step.totals[k]].data if step.totals[k] >= 0 else NULL
         call.limits = <const float*>w.plane[step.limits].data if step.limits >= 0 else NULL
     return run_kernel(step, call, &w.mode)
-
-
-cdef int run_tile(Worker* w) noexcept nogil:
-    cdef const Code* code = w.code
-    cdef int stage, i, status = 0
-    fetch_tile(w)
-    for stage in range(code.stage_count):
-        status = 0
-        for i in range(code.stage_start[stage], code.stage_start[stage + 1]):
-            status |= run_step(w, &code.steps[i])
-            if status & ALARM:
-                break
-        else:
-            break
-    put_tile(w)
-    return status

@@ -1,43 +1,36 @@
-# The driver for any layout: each thread takes a run of tiles, and works through its own row of scratch.
+# The driver for any layout whose lines fit a tile: a task is one tile.
+from libc.stdint cimport uint8_t
 
-cdef struct Job:
-    const Code* code
-    const Layout* layout
-    Scalar* scalars
-    void* extra
+from pykernels._chunks.call cimport ALARM
+from pykernels._drivers.code cimport Code
 
-ctypedef int (*Share)(Worker* w, void* extra, Py_ssize_t first, Py_ssize_t stop) noexcept nogil
+include "tile.pxi"
 
 
-cdef int work_share(const Job* job, Share share, Py_ssize_t first, Py_ssize_t stop, uint8_t* scratch) noexcept nogil:
+cdef int run_tile(Worker* w) noexcept nogil:
+    cdef const Code* code = w.code
+    cdef int stage, i, status = 0
+    fetch_tile(w)
+    for stage in range(code.stage_count):
+        status = 0
+        for i in range(code.stage_start[stage], code.stage_start[stage + 1]):
+            status |= run_step(w, &code.steps[i])
+            if status & ALARM:
+                break
+        else:
+            break
+    put_tile(w, True)
+    return status
+
+
+cdef int run_whole_tiles(void* job, Py_ssize_t first, Py_ssize_t stop, uint8_t[::1] scratch) noexcept nogil:
     cdef Worker w
-    start_worker(&w, job.code, job.layout, job.scalars, <char*>scratch)
-    cdef uint64_t before = w.mode
-    cdef int status = share(&w, job.extra, first, stop)
-    restore_mode(before)
-    if job.layout.stream:
-        fence()
-    return status
-
-
-cdef int spread(const Job* job, Share share, Py_ssize_t count, uint8_t[:, ::1] scratch, Shift* shift) noexcept nogil:
-    cdef int thread, status = 0, threads = shift.threads
-    cdef Py_ssize_t first, stop
-    if threads == 1:
-        return work_share(job, share, 0, count, &scratch[0, 0])
-    for thread in prange(threads, num_threads=threads, schedule="static"):
-        first, stop = (count * thread + threads - 1) // threads, (count * (thread + 1) + threads - 1) // threads
-        team.clock_in(shift, thread)
-        status |= work_share(job, share, first, stop, &scratch[thread, 0])
-        team.clock_out(shift, thread)
-    return status
-
-
-cdef int run_whole_tiles(Worker* w, void* extra, Py_ssize_t first, Py_ssize_t stop) noexcept nogil:
     cdef int status = 0
-    seek(w, w.layout.reduced, 0)
-    seek(w, w.layout.kept, first)
+    start_worker(&w, <const TileJob*>job, scratch)
+    seek(&w, w.layout.reduced, 0)
+    seek(&w, w.layout.kept, first)
     for _ in range(stop - first):
-        status |= run_tile(w)
-        advance(w, w.layout.kept)
+        status |= run_tile(&w)
+        advance(&w, w.layout.kept)
+    stop_worker(&w)
     return status

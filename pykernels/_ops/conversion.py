@@ -2,91 +2,92 @@
 
 from __future__ import annotations
 
-from typing import Any
+from collections.abc import Sequence
+from dataclasses import replace
 
-import numpy as np
-from numpy.lib.array_utils import normalize_axis_index
-
-from .._arrays.foreign import as_array
-from .._arrays.quantized import QuantizedArray, QuantType, per_channel, storage_dtype
-from .._arrays.types import NAMES, RANGES, refuse_dtype
+from .._arrays.types import Type, fractional
+from .._call.arguments import DTYPE, X
+from .._call.call import Call
 from .._errors import UnsupportedError
-from .operation import operation
-from .protocols import Probe, Symbol
-
-_CAST, _QUANTIZE, _DEQUANTIZE = map(operation, ("cast", "quantize", "dequantize"))
-
-
-def _type_of_result(dtype: Any, out: Any) -> Any:
-    out = out.out if isinstance(out, Probe) else out
-    if dtype is not None or out is None:
-        return dtype
-    return out.dtype if hasattr(out, "dtype") else as_array(out, True).dtype
+from .._programs.conversions import load, store_steps
+from .._programs.graph import Graph, Value
+from .activations import Identity
+from .formula import Operands
+from .registry import function
 
 
-def cast(x: Any, dtype: Any = None, *, out: Any = None) -> Any:
-    """`x` as another plain type. To an integer type it rounds ties to even and saturates, and NaN gives 0."""
-    asked = _type_of_result(dtype, out)
-    if asked is None or isinstance(asked, QuantType):
-        raise UnsupportedError(f"cast needs a plain dtype, not {asked}; for a QuantType, call quantize")
-    return _CAST((x,), out, dtype)
+def _asked_name(call: Call) -> str:
+    return str(getattr(call.out, "dtype", None) if call.dtype is None else call.dtype)
 
 
-def quantize(x: Any, dtype: QuantType | None = None, *, out: Any = None) -> Any:
-    """`round(x / scale) + zero_point`, ties to even and saturated, as ONNX's QuantizeLinear."""
-    if not isinstance(asked := _type_of_result(dtype, out), QuantType):
-        raise UnsupportedError(
-            f"quantize needs a QuantType, not {asked}; calibrate makes one, and cast gives plain types"
-        )
-    return _QUANTIZE((x,), out, dtype)
+@function("cast")
+class Cast(Identity):
+    """x as another plain type. To an integer type it rounds ties to even and saturates, and NaN gives 0.
 
-
-def dequantize(q: Any, dtype: Any = None, *, out: Any = None) -> Any:
-    """The real values of a `QuantizedArray`: as float32, unless `dtype` or `out` says otherwise."""
-    if not isinstance(q, QuantizedArray | Symbol):
-        raise UnsupportedError(
-            f"dequantize takes a QuantizedArray, not {type(q).__name__}: wrap the stored integers in one"
-        )
-    if isinstance(_type_of_result(dtype, out), QuantType):
-        raise UnsupportedError("dequantize gives plain types; to requantize, call quantize")
-    return _DEQUANTIZE((q,), out, dtype)
-
-
-def _extremes(x: Any, axis: int | None) -> tuple[np.ndarray, np.ndarray]:
-    """The least and the largest real value, zero included, overall or for each channel."""
-    quant = x.dtype if isinstance(x, QuantizedArray) else None
-    array = x.data if quant else as_array(x)
-    if array.dtype.name not in NAMES:
-        raise refuse_dtype(array.dtype)
-    kept = [None if axis is None else normalize_axis_index(axis, array.ndim)]
-    others = tuple(d for d in range(array.ndim) if d not in kept)
-    if quant and array.size:
-        inner = tuple(d for d in others if quant.axis is None or d != quant.axis % array.ndim)
-        ends = np.stack([array.min(inner, keepdims=True), array.max(inner, keepdims=True)]).astype(np.float64)
-        zero, scale = (per_channel(part, quant, array.ndim) for part in (quant.zero_point, quant.scale))
-        array, others = (ends - zero) * scale, (0, *(d + 1 for d in others))
-    with np.errstate(invalid="ignore"):
-        return array.min(others, initial=0).astype(np.float64), array.max(others, initial=0).astype(np.float64)
-
-
-def calibrate(x: Any, storage: Any, symmetric: bool = False, axis: int | None = None) -> QuantType:
-    """The `QuantType` that covers x's minimum, maximum and zero; with `axis`, those of each channel.
-
-    `symmetric` puts zero in the middle of the storage's range. Where all is zero, the scale is 1.
+    >>> pk.cast(np.float32([2.5, 300]), np.int8)
+    array([  2, 127], dtype=int8)
     """
-    least, most = RANGES[storage_dtype(storage).name]
-    low, high = _extremes(x, axis)
-    if not np.all(np.isfinite(low) & np.isfinite(high)):
-        raise ValueError("calibrate needs finite values, but x has NaN or inf: clip or replace them first")
-    middle = (least + most + 1) // 2
-    with np.errstate(all="ignore"):
-        exact = np.maximum(-low, high) / (most - middle) if symmetric else (high - low) / (most - least)
-        scale = exact.astype(np.float32)
-        # Rounded down, the scale would leave the ends uncovered: by many steps of an int32.
-        scale = np.where(exact == 0, 1, np.where(scale < exact, np.nextafter(scale, np.float32(np.inf)), scale))
-    if not np.all(np.isfinite(scale)):
-        raise ValueError(
-            f"x spans {np.min(low)} to {np.max(high)}, which needs a scale beyond float32: clip or rescale it first"
-        )
-    zero = np.full_like(low, middle) if symmetric else np.clip(np.rint(least - low / scale), least, most)
-    return QuantType(storage, scale, zero, axis)
+
+    arguments = X, replace(DTYPE, doc="the result's type, a NumPy dtype; or pass `out`")
+    returns, fusable = "An array of x's shape and the type asked for.", False
+
+    def result_types(
+        self, call: Call, types: Sequence[Type | None], asked: Sequence[Type | None], explicit: Sequence[bool]
+    ) -> list[Type]:
+        if not asked[0] or asked[0].quant:
+            raise UnsupportedError(f"cast needs a plain dtype, not {_asked_name(call)}; for a QuantType, call quantize")
+        return [asked[0]] if explicit[0] else super().result_types(call, types, asked, explicit)
+
+
+@function("quantize")
+class Quantize(Identity):
+    """round(x / scale) + zero_point, ties to even and saturated, as ONNX's QuantizeLinear.
+
+    >>> pk.quantize(np.float32([1, 2.2]), pk.QuantType(np.int8, 0.5)).data
+    array([2, 4], dtype=int8)
+    """
+
+    arguments = X, replace(DTYPE, doc="the result's `QuantType`; or pass `out`")
+    returns, fusable = "A `QuantizedArray` of x's shape.", False
+
+    def result_types(
+        self, call: Call, types: Sequence[Type | None], asked: Sequence[Type | None], explicit: Sequence[bool]
+    ) -> list[Type]:
+        if not (asked[0] and asked[0].quant):
+            raise UnsupportedError(
+                f"quantize needs a QuantType, not {_asked_name(call)}; calibrate makes one, and cast gives plain types"
+            )
+        return [asked[0]]
+
+    def stored_result(self, graph: Graph, operands: Operands, result: Type) -> Value:
+        (x,) = self.typed(operands)
+        if x.quant or not result.quant:
+            return super().stored_result(graph, operands, result)
+        compute = "float64" if fractional(x.dtype) == "float64" else "float32"  # float32, unless that loses bits of x
+        steps = graph.apply("divide", load(graph, x, compute), graph.part(result.quant, "scale", compute))
+        return store_steps(graph, graph.apply("rint", steps) if compute == "float64" else steps, None, result)
+
+
+@function("dequantize")
+class Dequantize(Identity):
+    """The real values of a `QuantizedArray`.
+
+    >>> pk.dequantize(pk.QuantizedArray(np.int8([2, 4]), pk.QuantType(np.int8, 0.5)))
+    array([1., 2.], dtype=float32)
+    """
+
+    arguments = replace(X, name="q", doc="a `QuantizedArray`"), replace(DTYPE, doc="the result's type, a NumPy dtype")
+    returns, keeps_quantization, on_integers = "A float32 array of q's shape.", False, None
+
+    def formula(self, graph: Graph, q: Value) -> Value:
+        return q
+
+    def result_types(
+        self, call: Call, types: Sequence[Type | None], asked: Sequence[Type | None], explicit: Sequence[bool]
+    ) -> list[Type]:
+        if not self.typed(types)[0].quant:
+            given = type(call.operands[0]).__name__
+            raise UnsupportedError(f"dequantize takes a QuantizedArray, not {given}: wrap the stored integers in one")
+        if asked[0] and asked[0].quant:
+            raise UnsupportedError("dequantize gives plain types; to requantize, call quantize")
+        return super().result_types(call, types, asked, explicit)

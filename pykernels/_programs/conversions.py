@@ -4,9 +4,9 @@ from __future__ import annotations
 
 import numpy as np
 
-from .._arrays.quantized import per_channel
-from .._arrays.types import FLOATS, HALVES, RANGES, SIZES, Given, bounds_of, unsigned
-from .graph import LINE, SCALAR, Graph, Value, constant
+from .._arrays.types import FLOATS, HALVES, RANGES, SIZES, Quantization, Type, bounds_of, unsigned
+from .._chunks.table import COMPARISONS
+from .graph import LINE, SCALAR, Graph, Operand, Value, constant
 
 
 def flag(graph: Graph, comparison: str, a: Value, b: Value, yes: int = 1) -> Value:
@@ -33,10 +33,11 @@ def wrap(graph: Graph, value: Value, dtype: str) -> Value:
     return value.view(dtype)
 
 
-def _pack(graph: Graph, value: Value, factor: Value, zero_point: np.ndarray, storage: str) -> Value:
-    low, high = RANGES[storage]
-    limits = (graph.capture(np.asarray(part), "float32") for part in (low - zero_point, high - zero_point, zero_point))
-    return graph.apply("pack", value, factor, *limits, result="uint16" if storage == "int16" else storage).view(storage)
+def _pack(graph: Graph, value: Value, factor: Value, zero: Value, storage: str) -> Value:
+    known = np.frombuffer(zero.constant, "float32")
+    low, high = (end - known[0] if zero.constant else graph.apply("subtract", end, zero) for end in RANGES[storage])
+    packed = graph.apply("pack", value, factor, low, high, zero, result="uint16" if storage == "int16" else storage)
+    return packed.view(storage)
 
 
 def convert(graph: Graph, value: Value, dtype: str) -> Value:
@@ -44,6 +45,11 @@ def convert(graph: Graph, value: Value, dtype: str) -> Value:
     source = value.dtype
     if source == dtype:
         return value
+    if value.constant and source in ("int64", "float32", "float64") and dtype in ("float32", "float64"):
+        return constant(np.frombuffer(value.constant, source)[0], dtype)
+    if source in ("bool", "uint8") and dtype in ("float32", "float64") and (made := graph.producer(value)):
+        if made.name in COMPARISONS and made.args[0].dtype in FLOATS:  # it can give a float itself
+            return convert(graph, graph.apply(made.name, *made.args[:2], made.args[2].memory.constant[0]), dtype)
     if source == "bool":
         return convert(graph, wrap(graph, value, "uint8"), dtype)
     if source in HALVES:
@@ -57,7 +63,7 @@ def convert(graph: Graph, value: Value, dtype: str) -> Value:
     if dtype in FLOATS:
         return graph.apply("identity", value, result=dtype)
     if source == "float32" and SIZES[dtype] <= 2:
-        return _pack(graph, value, constant(1, source), np.array(0), dtype)
+        return _pack(graph, value, constant(1, source), constant(0, source), dtype)
     if source == "float32" and dtype == "int32":
         return graph.apply("round_float", value, result=dtype)
     if source in FLOATS:
@@ -68,58 +74,56 @@ def convert(graph: Graph, value: Value, dtype: str) -> Value:
     return wrap(graph, value, dtype)
 
 
-def load_steps(graph: Graph, index: int, compute: str, scaled: bool = False) -> Value:
+def load_steps(graph: Graph, operand: Operand, compute: str, scaled: bool = False) -> Value:
     """A quantized operand's `stored - zero_point`, times its scale if `scaled`."""
-    given, value = graph.givens[index], graph.operand(index)
-    assert given and given.quant
-    zero, scale = (
-        graph.capture(per_channel(part, given.quant, given.ndim), compute)
-        for part in (given.quant.zero_point, given.quant.scale if scaled else 1)
-    )
-    if compute == "float32" and SIZES[given.dtype] <= 2 and zero.level == scale.level == SCALAR:
-        return graph.apply("unpack", value, zero, scale, result=compute)
-    value = convert(graph, value, compute)
-    if np.any(given.quant.zero_point):
+    assert operand.quant
+    zero = graph.part(operand.quant, "zero", compute)
+    scale = graph.part(operand.quant, "scale", compute) if scaled else constant(1, compute)
+    if compute == "float32" and SIZES[operand.dtype] <= 2 and zero.level == scale.level == SCALAR:
+        return graph.apply("unpack", operand.stored, zero, scale, result=compute)
+    value = convert(graph, operand.stored, compute)
+    if operand.quant.has_zero_point:
         value = graph.apply("subtract", value, zero)
     return graph.apply("multiply", value, scale) if scaled else value
 
 
-def load(graph: Graph, index: int, compute: str, weak_as: str = "") -> Value:
+def load(graph: Graph, operand: Operand, compute: str, weak_as: str = "") -> Value:
     """An operand's real value. A Python number is first rounded to `weak_as`, as NumPy would."""
-    given = graph.givens[index]
-    assert given
-    if given.quant:
-        return load_steps(graph, index, compute, scaled=True)
-    value = graph.operand(index)
-    return convert(graph, convert(graph, value, weak_as) if given.weak and weak_as else value, compute)
+    if operand.quant and not operand.is_real:
+        return load_steps(graph, operand, compute, scaled=True)
+    value = convert(graph, operand.stored, weak_as) if operand.weak and weak_as else operand.stored
+    value = convert(graph, value, compute)
+    if operand.between and operand.between[0] == operand.between[1]:
+        value.known = operand.between[0]
+    return value
 
 
-def store_steps(graph: Graph, value: Value, factor: np.ndarray, result: Given) -> Value:
-    """`round(value * factor) + zero_point`, saturated, in a quantized result's storage."""
+def store_steps(graph: Graph, value: Value, factor: Value | None, result: Type) -> Value:
+    """`round(value * factor) + zero_point`, saturated, in a quantized result's storage. `factor` has value's type."""
     assert result.quant
-    zero = per_channel(result.quant.zero_point, result.quant, result.ndim)
-    if SIZES[result.dtype] > 2 or not np.all((1e-30 < factor) & (factor < 1e30)):
-        value = convert(graph, value, "float64")
-    if value.dtype == "float64" and np.any(factor != 1):
-        value, factor = graph.apply("multiply", value, graph.capture(factor, "float64")), np.array(1)
+    if value.dtype == "float64" and factor:
+        value, factor = graph.apply("multiply", value, factor), None
     if SIZES[result.dtype] > 2:
-        steps = graph.apply("rint", value)
+        steps = graph.apply("rint", convert(graph, value, "float64"))
         steps = graph.apply("where", graph.apply("is_equal", steps, steps, 1), steps, 0)
-        return convert(graph, graph.apply("add", steps, graph.capture(zero, "float64")), result.dtype)
-    value, multiplier = convert(graph, value, "float32"), graph.capture(factor, "float32")
+        return convert(graph, graph.apply("add", steps, graph.part(result.quant, "zero", "float64")), result.dtype)
+    value, factor = convert(graph, value, "float32"), factor or constant(1, "float32")
     last = graph.producer(value)
-    if last and last.name == "multiply" and last.args[1].level == LINE and multiplier.level == SCALAR:
-        value, multiplier = last.args[0], graph.apply("multiply", last.args[1], multiplier)
-    return _pack(graph, value, multiplier, zero, result.dtype)
+    if last and last.name == "multiply" and last.args[1].level == LINE and factor.level == SCALAR:
+        value, factor = last.args[0], graph.apply("multiply", last.args[1], factor)
+    return _pack(graph, value, factor, graph.part(result.quant, "zero", "float32"), result.dtype)
 
 
-def result_scale(result: Given) -> np.ndarray:
-    assert result.quant
-    return per_channel(result.quant.scale, result.quant, result.ndim).astype(np.float64)
+def widen_for(graph: Graph, value: Value, result: Type, *scales: Quantization) -> Value:
+    """`value` in the type in which it can be multiplied by these scales or their inverses, to give the result."""
+    narrow = SIZES[result.dtype] <= 2 and all(quant.is_moderate for quant in scales)
+    return value if narrow else convert(graph, value, "float64")
 
 
-def store(graph: Graph, value: Value, result: Given) -> Value:
+def store(graph: Graph, value: Value, result: Type) -> Value:
     """A real value in the result's storage."""
-    if result.quant:
-        return store_steps(graph, value, 1 / result_scale(result), result)
-    return convert(graph, value, result.dtype)
+    if not result.quant:
+        return convert(graph, value, result.dtype)
+    value = value if value.dtype in ("float32", "float64") else convert(graph, value, "float32")  # a flag
+    value = widen_for(graph, value, result, result.quant)
+    return store_steps(graph, value, graph.part(result.quant, "inverse", value.dtype), result)

@@ -3,11 +3,12 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
-from typing import Any, NamedTuple
+from dataclasses import dataclass, field
+from typing import NamedTuple
 
 import numpy as np
 
-from .._arrays.types import Given, unsigned
+from .._arrays.types import Quantization, Type, unsigned
 
 SCALAR, LINE, TILE = range(3)  # one value a call, a reduced line, or an element
 
@@ -18,9 +19,25 @@ class Value:
     def __init__(self, dtype: str, level: int, memory: Value | None = None, constant: bytes = b"") -> None:
         self.dtype, self.level, self.constant = dtype, level, constant
         self.memory: Value = memory or self
+        self.known: float | None = None  # a loaded scalar's value, if the program is built for that value alone
 
     def view(self, dtype: str) -> Value:
         return self if dtype == self.dtype else Value(dtype, self.level, self.memory)
+
+
+@dataclass(frozen=True)
+class Operand(Type):
+    """An operand as a formula gets it: its type, and its `stored` value in this machine's byte order.
+
+    The result of an earlier fused step `is_real`: it is held as a real value, and has the type that it would unfused.
+    """
+
+    stored: Value = field(kw_only=True)
+    is_real: bool = False
+
+    def as_held(self) -> Operand:
+        """With the type of its `stored` value."""
+        return Operand(self.stored.dtype, self.scalar, stored=self.stored) if self.is_real else self
 
 
 class Instruction(NamedTuple):
@@ -49,7 +66,7 @@ class Instruction(NamedTuple):
         return [value.memory for value in (self.out, *self.totals) if value]
 
 
-def constant(number: Any, dtype: str) -> Value:
+def constant(number: float | np.ndarray, dtype: str) -> Value:
     if dtype == "wide":
         return Value(dtype, SCALAR, constant=int(number).to_bytes(16, "little", signed=True))
     with np.errstate(all="ignore"):
@@ -57,74 +74,86 @@ def constant(number: Any, dtype: str) -> Value:
 
 
 class Graph:
-    """Collects the instructions of one stage at a time. `tier` counts the stages, each more careful than the last."""
+    """Collects the instructions of one stage at a time. Each stage is more careful than the last."""
 
-    def __init__(self, givens: Sequence[Given | None], line_operands: Sequence[int] = ()) -> None:
-        self.givens = givens
-        self.operands = [
-            Value(given.dtype, SCALAR if given.scalar else LINE if i in line_operands else TILE) if given else None
-            for i, given in enumerate(givens)
+    def __init__(self, types: Sequence[Type | None], per_line: Sequence[bool]) -> None:
+        self.types = types
+        self.inputs = [
+            Value(each.dtype, SCALAR if each.scalar else LINE if is_line else TILE) if each else None
+            for each, is_line in zip(types, per_line, strict=True)
         ]
-        self.captured: list[tuple[np.ndarray, Value]] = []
+        self.parts: dict[tuple[int, str, str], Value] = {}  # further inputs, as `part` was asked for them
         self.length = Value("float64", SCALAR)  # of a line; the driver fills it in
+        self.precheck: Callable[[Sequence[object]], None] | None = None  # of the operands' values, before any write
+        self.start_stage(0)
+
+    def start_stage(self, stage: int) -> None:
+        self.stage = stage
         self.instructions: list[Instruction] = []
-        self.tier = 0
-        self.needs_whole_lines = False  # then this tier has a next one, for lines that are split
+        self.needs_whole_lines = False  # then this stage has a next one, for lines that are split
         self.flush = False  # whether new instructions run with subnormals as zero
-        self.precheck: Callable[[Sequence[Any]], None] | None = None  # of the operands' values, before any write
+        self._applied: dict[object, Value] = {}
 
-    def operand(self, index: int) -> Value:
-        """Operand `index` as it is stored, in this machine's byte order."""
-        value, given = self.operands[index], self.givens[index]
-        assert value and given
-        return self.on_bits("swap_bytes", value) if given.swapped else value
+    def operands(self) -> list[Operand | None]:
+        return [
+            Operand(**vars(each), stored=self.on_bits("swap_bytes", value) if each.swapped else value)
+            if each and value else None
+            for each, value in zip(self.types, self.inputs, strict=True)
+        ]  # fmt: skip
 
-    def capture(self, values: np.ndarray, dtype: str) -> Value:
-        """A scalar or an array that is fixed for the program, such as per-channel scales."""
-        if values.size and (values == values.flat[0]).all():
-            return constant(values.flat[0], dtype)
-        array = values.astype(dtype)
-        for known, value in self.captured:
-            if known.dtype == array.dtype and np.array_equal(known, array):
-                return value
-        self.captured.append((array, Value(dtype, TILE)))
-        return self.captured[-1][1]
+    def part(self, quant: Quantization, name: str, dtype: str) -> Value:
+        """A quantized type's "scale", the "inverse" of that, or its "zero" point, as float32 or float64."""
+        if quant.fixed:
+            return constant(
+                {"scale": quant.fixed[0], "inverse": 1 / quant.fixed[0], "zero": quant.fixed[1]}[name], dtype
+            )
+        if name == "zero" and not quant.has_zero_point:
+            return constant(0, dtype)
+        varies = quant.zero_varies if name == "zero" else quant.scale_varies
+        return self.parts.setdefault((quant.owner, name, dtype), Value(dtype, TILE if varies else SCALAR))
 
     def _values(self, args: Sequence[Value | float]) -> tuple[Value, ...]:
         dtype = next(arg.dtype for arg in args if isinstance(arg, Value))
         return tuple(arg if isinstance(arg, Value) else constant(arg, dtype) for arg in args)
 
-    def apply(self, name: str, *args: Value | float, result: str = "", level: int = SCALAR) -> Value:
+    def apply(self, name: str, *args: Value | float, result: str = "") -> Value:
         """An elementwise kernel. Numbers take the first value's type, and by default so does the result."""
         values = self._values(args)
-        out = Value(result or values[0].dtype, max(level, *(value.level for value in values)))
-        self.instructions.append(Instruction(name, values, out, self.flush))
-        return out
+        key = (name, result, self.flush, *((value.memory.constant or value.memory, value.dtype) for value in values))
+        if key not in self._applied:
+            self._applied[key] = Value(result or values[0].dtype, max(value.level for value in values))
+            self.instructions.append(Instruction(name, values, self._applied[key], self.flush))
+        return self._applied[key]
 
     def on_bits(self, name: str, *args: Value, result: str = "") -> Value:
         """A kernel that does not care what its arguments' bits mean."""
         result = result or args[0].dtype
         return self.apply(name, *(arg.view(unsigned(arg.dtype)) for arg in args), result=unsigned(result)).view(result)
 
-    def spread(self, value: Value, level: int = TILE) -> Value:
+    def copy(self, value: Value, level: int) -> Value:
         """A fresh copy of `value`, broadcast to `level`."""
         bits = value if value.dtype in ("float32", "float64") else value.view(unsigned(value.dtype))
-        return self.apply("identity", bits, level=level).view(value.dtype)
+        out = Value(bits.dtype, level)
+        self.instructions.append(Instruction("identity", (bits,), out))
+        return out.view(value.dtype)
 
     def tile(self, value: Value) -> Value:
-        return value if value.level == TILE else self.spread(value)
+        return value if value.level == TILE else self.copy(value, TILE)
 
     def reduce(
         self, reduces: str, name: str, *args: Value, store: bool = False, limits: Value | None = None
     ) -> list[Value]:
-        """The totals of the terms `name(*args)` along each line, and then, if `store`, the terms."""
+        """The totals of the terms `name(*args)` along each line, and then, if `store`, the terms.
+
+        `reduces` is "max", "sum", or "sums" for two at once. `limits` says how many entries of each line take part.
+        """
         totals = tuple(Value(args[0].dtype, LINE) for _ in range(2 if reduces == "sums" else 1))
         out = Value(args[0].dtype, TILE) if store else None
         self.instructions.append(Instruction(name, args, out, self.flush, reduces, totals, limits))
         return [*totals, out] if out else list(totals)
 
     def check(self, name: str, *args: Value | float) -> None:
-        """Where `name(*args)` holds for a line, its tile is done again by the next tier."""
+        """Where `name(*args)` holds for a line, its tile is done again by the next stage."""
         self.instructions.append(Instruction(name, self._values(args), None, self.flush))
 
     def producer(self, value: Value) -> Instruction | None:

@@ -32,7 +32,7 @@ def _index(name: str) -> dict[Signature, list[Kernel]]:
     found: dict[Signature, list[Kernel]] = {}
     width = vector_bytes()
     for module, rows in MODULES.items():
-        stored = {"v": module, "u": module, "check": ""}
+        stored = {"v": module, "u": module, "flag": module, "check": ""}
         for row, address in zip(rows, import_module(f"pykernels._targets.{name}_{module}").ADDRESSES, strict=True):
             arguments = tuple(stored.get(kind, kind) for kind in row.arguments)
             result = stored.get(row.result, row.result)

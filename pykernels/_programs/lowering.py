@@ -6,7 +6,7 @@ from collections.abc import Callable
 from typing import NamedTuple
 
 from .._arrays.types import HALVES, SIZES
-from .._drivers.engine import SLOT_LIMIT
+from .._drivers.engine import LIMITS
 from .._errors import UnsupportedError
 from . import kernels
 from .graph import SCALAR, TILE, Graph, Instruction, Value
@@ -19,14 +19,14 @@ NANOSECONDS_AN_OPERATION, NANOSECONDS_A_BYTE = 0.2, 0.015
 
 
 class Step(NamedTuple):
-    """engine.pxd describes the fields of these two."""
+    """_drivers/code.pxd describes the fields of these two."""
 
     name: str
     kernel: int
     row_kernel: int
     uniform: int
     level: int
-    reduction: int
+    reduction: str
     args: list[int]
     out: int
     totals: list[int]
@@ -39,7 +39,9 @@ class Listing(NamedTuple):
     steps: list[Step]
     slots: list[tuple[int, int, bytes]]  # level, item size, constant
     stage_starts: list[int]
-    result: int
+    operands: int
+    results: int
+    split_stage: int
     early: int
     length: int
     tile_items: int
@@ -49,9 +51,21 @@ class Listing(NamedTuple):
     cost: float  # vector operations an element
 
 
-def _needed(steps: list[Instruction]) -> list[Instruction]:
-    """Without the steps that neither the last one nor a check depends on."""
-    live, kept = set(steps[-1].writes), []
+class Stage(NamedTuple):
+    steps: list[Instruction]
+    results: list[Value]
+    needs_whole_lines: bool
+
+
+def require_room(what: str, count: int) -> None:
+    """Refuse a program that the drivers have no room for."""
+    if count > LIMITS[what]:
+        raise UnsupportedError(f"this function has over {LIMITS[what]} {what}; fuse it in parts")
+
+
+def _needed(steps: list[Instruction], results: list[Value]) -> list[Instruction]:
+    """Without the steps that neither a result nor a check depends on."""
+    live, kept = {result.memory for result in results}, []
     for step in reversed(steps):
         if step.is_check or live.intersection(step.writes):
             live.update(step.reads)
@@ -83,16 +97,31 @@ def _absorb_conversions(steps: list[Instruction]) -> list[Instruction]:
     return merged
 
 
-def _stages(graph: Graph, build: Callable[[Graph], Value]) -> list[list[Instruction]]:
-    """Each tier's instructions, up to the first that can run any tile. The last instruction writes the result."""
-    stages: list[list[Instruction]] = []
-    while not stages or graph.needs_whole_lines or any(step.is_check for step in stages[-1]):
-        graph.tier, graph.instructions, graph.needs_whole_lines = len(stages), [], False
-        value = build(graph)
-        last = graph.instructions[-1] if graph.instructions else None
-        if not last or last.out is not value.memory or value.level == SCALAR:
-            graph.spread(value, value.level or TILE)
-        stages.append(_needed(_absorb_conversions(graph.instructions)))
+def _stage(graph: Graph, values: list[Value]) -> Stage:
+    """A result may be an operand's memory, so it is written only after the last read of one, and the last check."""
+    inputs, writable = {value for value in graph.inputs if value and value.level}, set()
+    if len(values) > 1:
+        values = [graph.copy(value, value.level) if value.memory in inputs else value for value in values]
+    graph.instructions = _needed(_absorb_conversions(graph.instructions), values)
+    for step in reversed(graph.instructions):
+        writable.add(step.out)
+        if step.is_check or inputs.intersection(step.reads) or step.reduces:  # a split line reruns what precedes it
+            break
+    results: list[Value] = []
+    for value in values:
+        if value.memory not in writable or value.level == SCALAR or value.memory in results:
+            value = graph.copy(value, value.level or TILE)
+        results.append(value.memory)
+    return Stage(graph.instructions, results, graph.needs_whole_lines)
+
+
+def _stages(graph: Graph, build: Callable[[Graph], list[Value]]) -> list[Stage]:
+    """Up to the first that can run any tile."""
+    stages: list[Stage] = []
+    while not stages or stages[-1].needs_whole_lines or any(step.is_check for step in stages[-1].steps):
+        require_room("stages", len(stages) + 1)
+        graph.start_stage(len(stages))
+        stages.append(_stage(graph, build(graph)))
     return stages
 
 
@@ -142,16 +171,19 @@ class _Slots:
         self.free += sorted({self.of[value] for value in values if self.of.get(value) in self.temporaries})
 
 
-def _assign(steps: list[Instruction], slots: _Slots, broadcastable: set[Value]) -> list[Step]:
+def _assign(stage: Stage, slots: _Slots, broadcastable: set[Value]) -> list[Step]:
     """`broadcastable` holds the tiles that may have a pitch or a step of zero; it grows."""
-    slots.free = sorted(slots.temporaries)
+    steps, slots.free = stage.steps, sorted(slots.temporaries)
     last_read = {value: i for i, step in enumerate(steps) for value in step.reads}
     listed = []
     for i, step in enumerate(steps):
+        require_room("arguments in a step", len(step.args))
         kernel, row_kernel = kernels.choose(step)
         args, limits = [slots.find(arg) for arg in step.args], slots.find(step.limits)
         varying = {value for value in step.reads if value.level}
-        may_shrink = step.level == TILE and not step.reduces and step is not steps[-1] and varying <= broadcastable
+        may_shrink = (
+            step.level == TILE and not step.reduces and step.out not in stage.results and varying <= broadcastable
+        )
         may_shrink = may_shrink and bool(varying)
         # A broadcast tile is read again for each row, so the step that reads it cannot write over it.
         done = [value for value in varying if last_read[value] == i]
@@ -162,40 +194,43 @@ def _assign(steps: list[Instruction], slots: _Slots, broadcastable: set[Value]) 
         slots.release(late + [value for value in step.writes if value not in last_read])
         if may_shrink:
             broadcastable.update(step.writes)
-        reduction = ("", "max", "sum").index(step.reduces.removesuffix("s"))
         listed.append(Step(
-            step.name, kernel.address, row_kernel.address, row_kernel.uniform, step.level, reduction,
-            args, out, [*totals, -1, -1][:2], limits, kernel.flush or step.flush, may_shrink,
+            step.name, kernel.address, row_kernel.address, row_kernel.uniform, step.level,
+            step.reduces.removesuffix("s"), args, out, [*totals, -1, -1][:2], limits,
+            kernel.flush or step.flush, may_shrink,
         ))  # fmt: skip
     return listed
 
 
-def lower(graph: Graph, build: Callable[[Graph], Value]) -> Listing:
-    """`build` is called once for each tier, and returns the result's stored value."""
+def lower(graph: Graph, build: Callable[[Graph], list[Value]]) -> Listing:
+    """`build` is called once for each stage, and returns the results' stored values."""
     stages = _stages(graph, build)
-    operands = [*graph.operands, *(value for _, value in graph.captured)]
-    along_axis = any(step.reduces for step in stages[0])
+    read = {value for stage in stages for step in stage.steps for value in step.reads}
+    graph.parts = {key: value for key, value in graph.parts.items() if value in read}
+    operands = [*graph.inputs, *graph.parts.values()]
+    along_axis = any(step.reduces for step in stages[0].steps)
     slots = _Slots()
     for operand in operands:
         slots.add(operand)
-    result, early = slots.add(stages[0][-1].out), -1
+    results, early = [slots.add(result) for result in stages[0].results], -1
+    require_room("arrays and scales", len(slots.table))
     tiles = {value for value in operands if value and value.level == TILE}
     prologue, staged = [], []
-    for steps in stages:
-        slots.of[steps[-1].out] = result
-        if stored := _early(steps, tiles):
+    for stage in stages:
+        slots.of.update(zip(stage.results, results, strict=True))
+        if len(results) == 1 and (stored := _early(stage.steps, tiles)):
             slots.of[stored] = early = slots.add(stored) if early < 0 else early
-        listed = _assign(steps, slots, tiles - {operands[0]} if along_axis else set(tiles))
+        listed = _assign(stage, slots, tiles - {operands[0]} if along_axis else set(tiles))
         prologue += [step for step in listed if step.level == SCALAR]
         staged.append([step for step in listed if step.level != SCALAR])
-    if len(slots.table) > SLOT_LIMIT:
-        raise UnsupportedError(f"this function has over {SLOT_LIMIT} constants and temporaries; fuse it in parts")
+    require_room("constants and temporaries", len(slots.table))
 
     starts = [len(prologue) + sum(map(len, staged[:k])) for k in range(len(staged) + 1)]
     used = {slot for step in staged[0] for slot in (*step.args, step.out) if slot >= 0 and slot != early}
     sizes = {slot: slots.table[slot][1] for slot in used if slots.table[slot][0] == TILE}
-    cost = sum(kernels.choose(step)[0].cost / (2 if step.limits else 1) for step in stages[0] if step.level == TILE)
-    moved = sum(size for slot, size in sizes.items() if slot <= result)
+    on_tiles = [step for step in stages[0].steps if step.level == TILE]
+    cost = sum(kernels.choose(step)[0].cost / (2 if step.limits else 1) for step in on_tiles)
+    moved = sum(size for slot, size in sizes.items() if slot <= results[-1])
     cheap = cost < STREAM_BELOW * moved
     tile_bytes = min(CHEAP_TILE_BYTES + BYTES_A_STEP * max(len(staged[0]), 2), TILE_BYTES) if cheap else TILE_BYTES
     if along_axis and len(staged[0]) == 1:  # nothing passes from step to step
@@ -204,7 +239,9 @@ def lower(graph: Graph, build: Callable[[Graph], Value]) -> Listing:
         steps=prologue + [step for steps in staged for step in steps],
         slots=slots.table,
         stage_starts=starts,
-        result=result,
+        operands=len(operands),
+        results=len(results),
+        split_stage=[stage.needs_whole_lines for stage in stages].index(False),
         early=early,
         length=slots.of.get(graph.length, -1),
         tile_items=max(tile_bytes // sum(sizes.values()) // 512 * 512, 512),

@@ -13,7 +13,17 @@ from .team import OPENMP_VERSION, get_num_threads
 
 
 def show_config() -> None:
-    """Print the build, the target and the threads."""
+    """Print the build, the target and the threads.
+
+    Returns
+    -------
+    None.
+
+    Examples
+    --------
+    >>> pk.show_config()
+    pykernels ...
+    """
     from threadpoolctl import threadpool_info
 
     runtimes = ", ".join(pool["prefix"] for pool in threadpool_info() if pool["user_api"] == "openmp")

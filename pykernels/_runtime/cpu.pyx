@@ -1,5 +1,7 @@
-"""Which instruction sets this CPU runs."""
-from pykernels._runtime.machine cimport has_avx2, has_avx512, sve_bits
+"""Which instruction sets this CPU runs, and its floating-point mode."""
+from libc.stdint cimport uint64_t
+
+from pykernels._runtime.machine cimport get_mode, has_avx2, has_avx512, restore_mode, sve_bits, want_mode
 
 
 cdef extern from *:
@@ -23,3 +25,17 @@ def supported():
         "neon": PK_NEON, "sve256": sve_bits() == 256, "sve512": sve_bits() == 512,
     }
     return [name for name, runs in found.items() if runs]
+
+
+cdef class DefaultMode:
+    """Within `with DefaultMode():` this thread rounds to nearest and keeps subnormals, whatever its caller has set."""
+
+    cdef uint64_t before
+
+    def __enter__(self):
+        cdef uint64_t mode = get_mode()
+        self.before = mode
+        want_mode(&mode, False)
+
+    def __exit__(self, *error):
+        restore_mode(self.before)

@@ -19,3 +19,16 @@ cdef extern from "machine.h" nogil:
     bint has_avx2 "pk_has_avx2"()
     bint has_avx512 "pk_has_avx512"()
     int sve_bits "pk_sve_bits"()
+
+
+cdef inline void want_mode(uint64_t* mode, bint flush) noexcept nogil:
+    # Every thread sets its own mode, so results do not depend on what other libraries left there.
+    cdef uint64_t wanted = MODE_FLUSH if flush else MODE_DEFAULT
+    if mode[0] & MODE_CONTROL != wanted:
+        mode[0] = wanted | mode[0] & ~MODE_CONTROL
+        set_mode(mode[0])
+
+
+cdef inline void restore_mode(uint64_t mode) noexcept nogil:
+    if get_mode() != mode:
+        set_mode(mode)

@@ -28,12 +28,32 @@ _current = _checked(os.environ.get("PYKERNELS_TARGET") or _available[-1])
 
 
 def target() -> str:
-    """The instruction set in use."""
+    """The instruction set in use.
+
+    Returns
+    -------
+    Its name: "generic", "avx2", "avx512", "neon", "sve256" or "sve512".
+
+    Examples
+    --------
+    >>> pk.target() in pk.available_targets()
+    True
+    """
     return _current
 
 
 def available_targets() -> list[str]:
-    """The instruction sets that this CPU runs, slowest first. `PYKERNELS_TARGET` picks one at import."""
+    """The instruction sets that this CPU runs. `PYKERNELS_TARGET` picks one at import.
+
+    Returns
+    -------
+    Their names, slowest first.
+
+    Examples
+    --------
+    >>> pk.available_targets()[0]
+    'generic'
+    """
     return list(_available)
 
 

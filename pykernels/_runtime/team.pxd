@@ -1,4 +1,4 @@
-cdef struct Shift:
+cdef struct Team:
     # One call's use of the team. Times are in seconds.
     int threads
     int cpu        # the calling thread's
@@ -7,8 +7,8 @@ cdef struct Shift:
     double own     # how long the calling thread worked on its shares
 
 cdef int size_for(double nanoseconds) except -1
-cdef int begin(Shift* shift, double nanoseconds, Py_ssize_t shares) except -1
-cdef void end(const Shift* shift) noexcept
+cdef int begin(Team* team, double nanoseconds, Py_ssize_t shares) except -1
+cdef void end(const Team* team) noexcept
 # Each thread calls these around its share.
-cdef void clock_in(Shift* shift, int thread) noexcept nogil
-cdef void clock_out(Shift* shift, int thread) noexcept nogil
+cdef void start_share(Team* team, int thread) noexcept nogil
+cdef void finish_share(Team* team, int thread) noexcept nogil

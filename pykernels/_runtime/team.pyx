@@ -39,7 +39,18 @@ cdef int[MAX_CLOCKS] clocks  # of the team's threads; each writes its own
 
 
 cpdef int get_num_threads() except -1:
-    """How many threads a large call may use."""
+    """How many threads a large call may use. `threadpoolctl` and `OMP_NUM_THREADS` set it.
+
+    Returns
+    -------
+    A number, 1 or more.
+
+    Examples
+    --------
+    >>> with threadpoolctl.threadpool_limits(1):
+    ...     pk.get_num_threads()
+    1
+    """
     # OpenMP counts the CPUs of the affinity mask as it is now.
     return omp_get_max_threads() if size_is_forced else min(omp_get_max_threads(), omp_get_num_procs(), quota)
 
@@ -64,32 +75,32 @@ cdef void look_at_others(double time, int threads) noexcept:
     looked_at, others_worked = time, worked
 
 
-cdef int begin(Shift* shift, double nanoseconds, Py_ssize_t shares) except -1:
+cdef int begin(Team* team, double nanoseconds, Py_ssize_t shares) except -1:
     global run_started
-    shift.threads, shift.start, shift.own = size_for(nanoseconds) if shares > 1 else 1, 0, 0
-    if shift.threads == 1:
+    team.threads, team.start, team.own = size_for(nanoseconds) if shares > 1 else 1, 0, 0
+    if team.threads == 1:
         return 0
-    shift.start = now()
-    shift.cpu, shift.asleep = current_cpu(), shift.start - last_used > AWAKE_FOR
-    if shift.start > run_lapses:
-        run_started = shift.start
-    cdef double work = shift.start - run_started + 1e-9 * nanoseconds
-    if work < TO_INTRUDE and shift.start - looked_at > LOOK_EVERY:
-        look_at_others(shift.start, shift.threads)
-    cdef double price = TO_INTRUDE if shift.start < rest_until else TO_WAKE if shift.asleep else 0
+    team.start = now()
+    team.cpu, team.asleep = current_cpu(), team.start - last_used > AWAKE_FOR
+    if team.start > run_lapses:
+        run_started = team.start
+    cdef double work = team.start - run_started + 1e-9 * nanoseconds
+    if work < TO_INTRUDE and team.start - looked_at > LOOK_EVERY:
+        look_at_others(team.start, team.threads)
+    cdef double price = TO_INTRUDE if team.start < rest_until else TO_WAKE if team.asleep else 0
     if work < price and last_used:  # the first large call starts the team
-        shift.threads = 1
+        team.threads = 1
     return 0
 
 
-cdef void end(const Shift* shift) noexcept:
+cdef void end(const Team* team) noexcept:
     global debt, rest_until, run_started, run_lapses, last_used
-    if shift.start == 0:
+    if team.start == 0:
         return
-    cdef double finish = now(), took = finish - shift.start
-    cdef double lost = took - shift.own * shift.threads  # against one thread
+    cdef double finish = now(), took = finish - team.start
+    cdef double lost = took - team.own * team.threads  # against one thread
     run_lapses = finish + took / 4 + 2e-5
-    if shift.threads > 1:
+    if team.threads > 1:
         last_used, debt = finish, min(max(debt + lost, 0), DEBT)
         if debt == DEBT:
             debt, run_started, rest_until = DEBT / 2, finish, finish + REST
@@ -98,21 +109,21 @@ cdef void end(const Shift* shift) noexcept:
 # Linux often wakes a thread on its waker's CPU, where each of the two then spins through the other's turn, for
 # milliseconds. So the caller gives way once, and a thread that finds itself there moves.
 
-cdef void clock_in(Shift* shift, int thread) noexcept nogil:
+cdef void start_share(Team* team, int thread) noexcept nogil:
     if thread:
-        leave_cpu(shift.cpu)
+        leave_cpu(team.cpu)
         if thread < MAX_CLOCKS and clocks[thread] != own_clock():
             clocks[thread] = own_clock()
         return
-    if shift.asleep:
+    if team.asleep:
         sched_yield()
-    shift.own -= now()
+    team.own -= now()
 
 
-cdef void clock_out(Shift* shift, int thread) noexcept nogil:
+cdef void finish_share(Team* team, int thread) noexcept nogil:
     if thread == 0:
-        shift.own += now()
-        if shift.asleep:
+        team.own += now()
+        if team.asleep:
             sched_yield()
 
 

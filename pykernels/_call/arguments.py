@@ -1,0 +1,82 @@
+"""What an operation says of each of its arguments. Binding, resolving, plans, tracing and `help` all read this."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable
+from dataclasses import dataclass
+from inspect import Parameter
+from typing import Any, Literal
+
+import numpy as np
+
+from .._arrays.foreign import as_array
+from .._arrays.quantized import QuantizedArray
+from .._arrays.spec import Placeholder, Spec
+
+Shape = tuple[int, ...]
+# What a caller may pass. The first four become operands of the call. The others are settings.
+Takes = Literal["array", "number", "bound", "number or array", "flag", "choice", "axis", "keepdims", "dtype", "out"]
+# How an operand's shape must relate to that of its anchor, which in a plain call is the first operand.
+Fits = Literal[
+    "broadcast",  # as in NumPy
+    "within",  # it broadcasts to the anchor's shape
+    "same",
+    "along",  # it has the shape of the anchor's axes that `axis` names
+    "per line",  # it has one value for each line along those axes
+    "made",  # no caller passes it: `maker` makes it from the anchor's shape and those axes
+    "made per line",
+]
+
+
+@dataclass(frozen=True)
+class Argument:
+    name: str
+    doc: str
+    default: object = Parameter.empty
+    takes: Takes = "array"
+    fits: Fits = "broadcast"
+    typed: bool = False  # it has a say in the result's type, and in the type to compute in
+    raw: bool = False  # the formula gets it as an `Operand`, not as a real `Value`
+    special: tuple[float, ...] = ()  # ascending; a scalar gets its own program at each of these, and between them
+    choices: tuple[object, ...] = (False, True)
+    least: float = -math.inf
+    nonzero: bool = False
+    open: float = math.inf  # what a bound of None means
+    maker: Callable[[Shape, Shape], np.ndarray | None] | None = None
+    anchor: int = 1  # the operands, as bits, whose broadcast shape this one must fit
+    axis: int | None = None  # in place of the call's
+
+    @property
+    def is_operand(self) -> bool:
+        return self.takes in ("array", "number", "bound", "number or array")
+
+    @property
+    def has_one_value_a_line(self) -> bool:
+        return self.fits in ("per line", "made per line")
+
+    def checked(self, value: Any) -> object:
+        """A parameter as a Python number, unless it may be an array and is one."""
+        if value is None and self.takes == "bound":
+            return self.open
+        if isinstance(value, Placeholder) and not (isinstance(value, Spec) and value.shape and self.takes == "number"):
+            return value
+        if self.takes != "number" and (isinstance(value, QuantizedArray) or np.ndim(value)):
+            return value
+        array = None if isinstance(value, Spec) else as_array(value)
+        if array is None or array.ndim or array.dtype.kind not in "biuf" and array.dtype.name != "bfloat16":
+            raise ValueError(f"{self.name} must be one real number, not {value!r}")
+        number, is_bound = float(array), self.takes == "bound"
+        if math.isnan(number) or math.isinf(number) and not is_bound:
+            raise ValueError(f"{self.name} must be {'a' if is_bound else 'a finite'} number, not {number}")
+        if number < self.least:
+            raise ValueError(f"{self.name} must be {self.least or 'zero'} or more, not {number}")
+        if self.nonzero and not number:
+            raise ValueError(f"{self.name} must not be 0, since it is a divisor")
+        return int(array) if is_bound and array.dtype.kind in "iu" else number  # integer bounds stay exact
+
+
+X = Argument("x", "an array, plain or quantized, or a number", typed=True)
+OUT = Argument("out", "where to write the result. It may be an operand", None, "out")
+DTYPE = Argument("dtype", "the result's type: a NumPy dtype or a QuantType", None, "dtype")
+AXIS = Argument("axis", "the axis of the lines: a number, a tuple of numbers, or None for all", -1, "axis")

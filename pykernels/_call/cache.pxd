@@ -1,0 +1,2 @@
+cdef object recall(key)
+cdef object remember(key, value, Py_ssize_t nbytes)

@@ -1,0 +1,51 @@
+cimport cython
+from libc.stdint cimport uint64_t
+
+
+cdef enum Fit:  # in the order of arguments.Fits
+    BROADCAST, WITHIN, SAME, ALONG, PER_LINE, MADE
+
+cdef enum:
+    MAX_SPECIAL = 12
+
+
+cdef struct Role:
+    # What each call needs of an `Argument`.
+    Fit fit
+    uint64_t anchor
+    bint has_own_axis
+    bint is_strong  # a Python number counts as an array
+    int specials
+    double special[MAX_SPECIAL]
+
+
+cdef class Operation:
+    cdef readonly tuple operands, per_line
+    cdef readonly bint reduces
+    cdef int count, results
+    cdef uint64_t line_results  # `per_line`, as bits
+    cdef Role* roles
+    cdef tuple spans
+    cdef uint64_t serial
+    cdef object last_program
+
+    cdef object run(self, Call call)
+    cdef object describe(self, Call call)
+    cdef tuple place(self, Call call, tuple operands)
+
+
+@cython.final
+cdef class Call:
+    cdef readonly Operation operation
+    cdef readonly tuple operands
+    cdef readonly object out, dtype, axis
+    cdef readonly bint keepdims, is_placed
+    cdef list held
+
+    cpdef object run(self)
+    cdef object hold(self, value)
+    cdef object through_frontend(self, bint describing)
+
+
+cdef Call new_call(Operation operation, tuple operands, out, dtype)
+cdef int set_special(Role* role, tuple special) except -1

@@ -1,0 +1,3 @@
+from .call import Operation
+
+class TileOperation(Operation): ...

@@ -1,0 +1,206 @@
+"""Step three of a call: allocate the results, keep them apart from the operands, and run the program."""
+from cpython.object cimport PyObject, PyTypeObject
+from cpython.ref cimport Py_INCREF
+from libc.stdint cimport uint64_t
+from libc.string cimport memcmp
+
+from pykernels._call.call cimport BROADCAST
+from pykernels._call.resolve cimport placed_operands, resolve
+from pykernels._call.views cimport shape_of, view_array
+from pykernels._chunks.call cimport DIVIDED_BY_ZERO
+from pykernels._drivers.code cimport SCALAR, TILE, Code
+from pykernels._drivers.work cimport MAX_DIMS, View, Work, broadcast_strides, has_axis, order_axes, product
+
+import warnings
+
+import numpy as np
+
+from .._arrays.quantized import QuantizedArray
+from .call import Description
+
+cnp.import_array()
+
+
+cdef extern from "numpy/arrayobject.h":
+    object PyArray_NewFromDescr(
+        PyTypeObject* kind, cnp.dtype dtype, int ndim, const Py_ssize_t* shape, Py_ssize_t* strides, void* data,
+        int flags, void* parent,
+    )
+
+
+cdef class TileOperation(Operation):
+    """An operation that the tile drivers run. A subclass has two methods.
+
+    `result_types(call, types, asked, explicit)` gives each result's `Type`, or refuses the call.
+    `build(graph, results)` gives each result's stored `Value`. Both run once for each set of types.
+    """
+
+    cdef object run(self, Call call):
+        cdef Resolved resolved
+        return execute(resolve(call, &resolved), call, &resolved)
+
+    cdef object describe(self, Call call):
+        cdef Resolved resolved
+        cdef Program program = resolve(call, &resolved)
+        cdef Py_ssize_t* strides
+        cdef View* view
+        cdef int i, d
+        shapes, dtypes = [], []
+        for i in range(resolved.results):
+            view = &resolved.work.view[program.routine.code.operands + i]
+            if not view.ndim:  # a new result is described as C-contiguous
+                view[0] = result_view(call, &resolved, i)
+                view.strides = strides = <Py_ssize_t*>cnp.PyArray_DATA(call.hold(np.empty(view.ndim, np.intp)))
+                for d in range(view.ndim):
+                    strides[d] = program.storages[i].itemsize * product(view.shape, d + 1, view.ndim)
+            view.skipped = result_view(call, &resolved, i).skipped
+            shapes.append(shape_of(view.shape, view.ndim))
+            dtypes.append(program.quant_type(i, &resolved) or program.storages[i])
+        return Description(tuple(shapes), tuple(dtypes), *program.describe(&resolved.work))
+
+    cdef tuple place(self, Call call, tuple operands):
+        return placed_operands(call, operands)
+
+
+cdef inline View result_view(Call call, const Resolved* resolved, int result) noexcept:
+    # Its shape, and its place in the index space.
+    if call.operation.line_results >> result & 1:
+        return View(NULL, resolved.line_ndim, &resolved.line_shape[0], NULL, resolved.line_skipped, True, True)
+    return View(NULL, resolved.work.ndim, &resolved.work.shape[0], NULL, 0, True, True)
+
+
+cdef int order_like_operands(
+    Call call, const Resolved* resolved, const View* view, Py_ssize_t* strides, Py_ssize_t size
+) except -1:
+    # Strides for a new result. Masks and weights have no say.
+    cdef const Work* work = &resolved.work
+    cdef Py_ssize_t* theirs = <Py_ssize_t*>cnp.PyArray_DATA(call.hold(np.empty(resolved.operands * work.ndim, np.intp)))
+    cdef int[MAX_DIMS] axes, own
+    cdef int k, d, voters = 0, ndim = 0
+    for k in range(resolved.operands):
+        if call.operation.roles[k].fit == BROADCAST:
+            broadcast_strides(&work.view[k], work, theirs + voters * work.ndim)
+            voters += 1
+    for d in range(work.ndim):
+        axes[d], own[d] = d, ndim
+        ndim += not has_axis(view.skipped, d, work.ndim)
+    order_axes(theirs, voters, work.ndim, axes, work.ndim)
+    for d in range(work.ndim - 1, -1, -1):
+        if not has_axis(view.skipped, axes[d], work.ndim):
+            strides[own[axes[d]]] = size
+            size *= view.shape[own[axes[d]]]
+    return 0
+
+
+cdef inline cnp.ndarray allocate(Call call, const Resolved* resolved, const View* view, cnp.dtype dtype):
+    cdef Py_ssize_t[MAX_DIMS] strides
+    cdef bint plain = True
+    cdef int k
+    for k in range(resolved.operands if resolved.work.ndim > 1 and resolved.work.size else 0):
+        plain &= resolved.work.view[k].contiguous or call.operation.roles[k].fit != BROADCAST
+    if not plain:
+        order_like_operands(call, resolved, view, strides, dtype.itemsize)
+    Py_INCREF(dtype)  # the constructor steals it
+    return PyArray_NewFromDescr(
+        <PyTypeObject*>cnp.ndarray, dtype, view.ndim, view.shape, NULL if plain else &strides[0], NULL, 0, NULL
+    )
+
+
+cdef struct Extent:
+    const char* low
+    const char* high
+
+
+cdef inline Extent extent_of(const View* view, Py_ssize_t size) noexcept:
+    cdef Extent extent = Extent(view.data, view.data + size)
+    cdef int d
+    for d in range(view.ndim):
+        if view.strides[d] > 0:
+            extent.high += view.strides[d] * (view.shape[d] - 1)
+        else:
+            extent.low += view.strides[d] * (view.shape[d] - 1)
+    return extent
+
+
+cdef bint is_same_memory(const Work* work, const View* a, const View* b) noexcept:
+    cdef Py_ssize_t[MAX_DIMS] first, second
+    broadcast_strides(a, work, first)
+    broadcast_strides(b, work, second)
+    return a.data == b.data and memcmp(first, second, work.ndim * sizeof(Py_ssize_t)) == 0
+
+
+cdef bint shares_memory(const Resolved* resolved, int k, int result) except -1:
+    return np.may_share_memory(<object>resolved.array[k], <object>resolved.array[resolved.operands + result], 1000)
+
+
+cdef int view_copy(Call call, Resolved* resolved, int k) except -1:
+    cdef uint64_t skipped = resolved.work.view[k].skipped
+    array = <object>resolved.array[k]
+    array = call.hold(array[tuple([slice(None if stride else 1) for stride in array.strides])].copy("K"))
+    view_array(&resolved.work.view[k], array)
+    resolved.work.view[k].skipped, resolved.array[k] = skipped, <PyObject*>array
+    return 0
+
+
+cdef inline int keep_apart(Call call, Resolved* resolved, const Code* code, int result) except -1:
+    # Points the views of operands that this `out` partly overlaps at copies. An operand that is `out` itself needs
+    # none: each tile is read before it is written.
+    cdef Work* work = &resolved.work
+    cdef int k, place = code.operands + result
+    cdef Extent written = extent_of(&work.view[place], code.slots[place].size), read
+    for k in range(resolved.operands, resolved.operands + result):
+        if resolved.array[k] != NULL and shares_memory(resolved, k, result):
+            raise ValueError("two results would be written to the same memory: pass separate arrays")
+    for k in range(resolved.operands):
+        if code.slots[k].level == SCALAR:
+            continue
+        read = extent_of(&work.view[k], code.slots[k].size)
+        if read.high <= written.low or written.high <= read.low:
+            continue
+        work.may_stream = False
+        if code.slots[k].size == code.slots[place].size and code.slots[place].level == TILE:
+            if is_same_memory(work, &work.view[k], &work.view[place]):
+                continue
+        if shares_memory(resolved, k, result):
+            view_copy(call, resolved, k)
+    return 0
+
+
+cdef inline object prepare_result(Program program, Call call, Resolved* resolved, int result):
+    # Returns what the caller will get.
+    cdef View wanted = result_view(call, resolved, result)
+    cdef View* view = &resolved.work.view[program.routine.code.operands + result]
+    if resolved.array[resolved.operands + result]:
+        view.skipped = wanted.skipped
+        if resolved.work.size:
+            keep_apart(call, resolved, &program.routine.code, result)
+        return call.out if resolved.results == 1 else call.out[result]
+    array = allocate(call, resolved, &wanted, <cnp.dtype>program.storages[result])
+    view_array(view, array)
+    view.skipped = wanted.skipped
+    if program.quants[result] is None:
+        return array
+    quantized = QuantizedArray.__new__(QuantizedArray)
+    quantized._data, quantized._dtype = array, program.quant_type(result, resolved)
+    return quantized
+
+
+cdef inline object as_returned(value, const Resolved* resolved, int result):
+    # As in NumPy, a new result without axes is a scalar.
+    cdef bint is_new = resolved.array[resolved.operands + result] == NULL
+    return value[()] if is_new and cnp.PyArray_CheckExact(value) and not cnp.PyArray_NDIM(value) else value
+
+
+cdef inline object execute(Program program, Call call, Resolved* resolved):
+    cdef int i
+    if program.precheck is not None and resolved.work.size:
+        program.precheck(call.operands)
+    if resolved.results == 1:
+        results = prepare_result(program, call, resolved, 0)
+    else:
+        results = [prepare_result(program, call, resolved, i) for i in range(resolved.results)]
+    if program.run(&resolved.work) & DIVIDED_BY_ZERO:
+        warnings.warn("divide by zero encountered in divide; those results are 0", RuntimeWarning, stacklevel=1)
+    if resolved.results == 1:
+        return as_returned(results, resolved, 0)
+    return tuple([as_returned(results[i], resolved, i) for i in range(resolved.results)])

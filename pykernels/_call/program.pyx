@@ -1,0 +1,137 @@
+"""One operation, built for one set of types. It holds no scale and no array, so all calls of those types share it."""
+cimport cython
+cimport numpy as cnp
+from libc.stdint cimport uint64_t
+from libc.string cimport memcpy
+
+from pykernels._arrays.scales cimport Scales
+from pykernels._call.cache cimport recall, remember
+from pykernels._call.views cimport view_array
+from pykernels._drivers.code cimport TILE, Code
+from pykernels._drivers.work cimport View
+
+import numpy as np
+
+from .._arrays.quant_type import QuantType
+from .._arrays.scales import PARTS
+from .._arrays.types import SIZES, Type, numpy_dtype, unsigned
+from .._programs.graph import Graph
+from .._programs.lowering import lower
+from .._runtime.cpu import DefaultMode
+from .._runtime.targets import target
+
+cnp.import_array()
+
+# What a lookup costs, in vector operations an element, and the sizes from which building a table is repaid.
+cdef double BYTE_LOOKUP_COST = 0.6, LOOKUP_COST = 2.2
+TABLE_FROM = {1: 256, 2: 1 << 18}
+
+cdef Py_ssize_t[2] PART_STRIDES = [4, 8]
+
+
+def _lowered(operation, graph, results):
+    def build(graph):
+        values = zip(operation.build(graph, results), results, strict=True)
+        return [graph.on_bits("swap_bytes", value) if result.swapped else value for value, result in values]
+
+    with DefaultMode():  # constants are worked out here
+        return lower(graph, build)
+
+
+def _look_up(index, entry):
+    graph = Graph([Type(unsigned(index)), Type("uint64", scalar=True)], [False, False])
+    return Routine(lower(graph, lambda graph: [graph.apply("look_up", *graph.inputs, result=unsigned(entry))]))
+
+
+@cython.final
+cdef class Program:
+    def __init__(self, bytes key, operation, types, results):
+        graph = Graph(types, [argument.has_one_value_a_line for argument in operation.operands])
+        listing = _lowered(operation, graph, results)
+        self.key, self.routine, self.precheck = key, Routine(listing), graph.precheck
+        first, stop = listing.stage_starts[:2]
+        self.kernels = "+".join([step.name for step in listing.steps[first:stop]])
+        self.nbytes = self.routine.nbytes + len(self.kernels) + 2048
+        self.storages = tuple([numpy_dtype(each.dtype, each.swapped) for each in results])
+        self.quants = tuple([
+            QuantType(each.dtype, *each.quant.fixed) if each.quant and each.quant.fixed else each.quant
+            for each in results
+        ])
+        for k, (owner, name, dtype) in enumerate(graph.parts, len(types)):
+            self.parts[k] = Part(owner, PARTS.index((name, dtype)))
+        # A function of one 8-bit or 16-bit array is run on every value once, and then looked up: the bits are the same.
+        arrays = [k for k, slot in enumerate(listing.slots[: listing.operands]) if slot[0]]
+        if len(arrays) == len(results) == 1 and arrays[0] < len(types) and not operation.reduces:
+            size = SIZES[types[arrays[0]].dtype]
+            if size <= 2 and listing.cost > (BYTE_LOOKUP_COST if size == SIZES[results[0].dtype] == 1 else LOOKUP_COST):
+                self.tabled, self.table_from = arrays[0], TABLE_FROM[size]
+                self.look_up = _look_up(types[arrays[0]].dtype, results[0].dtype)
+
+    cdef int view_scales(self, Resolved* resolved) except -1:
+        """Puts the views of the scales and zero points between the operands' and the results'."""
+        cdef View* views = resolved.work.view
+        cdef int k, first_result = self.routine.code.operands
+        cdef Part part
+        for k in range(resolved.results - 1, -1, -1):
+            views[first_result + k] = views[resolved.operands + k]
+        for k in range(resolved.operands, first_result):
+            part = self.parts[k]
+            scales = <Scales>resolved.scales[part.owner]
+            values = scales.part(part.which)
+            views[k] = View(values, 0, &scales.channels, &PART_STRIDES[part.which % 2], 0, True, True)
+            if self.routine.code.slots[k].level == TILE:
+                views[k].ndim, views[k].skipped = 1, ~(<uint64_t>1 << resolved.channel_axis[part.owner])
+        return 0
+
+    cdef object quant_type(self, int result, const Resolved* resolved):
+        """A result's `QuantType`, or None."""
+        quant = self.quants[result]
+        if quant is None or isinstance(quant, Scales):
+            return quant
+        cdef int owner = resolved.operands + result
+        if not resolved.scales[owner]:
+            owner = quant[0]
+        cdef Scales scales = <Scales>resolved.scales[owner]
+        if scales.axis is None or owner >= resolved.operands:
+            return scales
+        if not quant.per_channel:
+            return scales._of_channels(0, None)
+        # It follows its operand, to which broadcasting may add axes.
+        cdef int axis = resolved.work.ndim - 1 - resolved.channel_axis[owner]
+        return scales if scales.axis < 0 else scales._of_channels(..., axis)
+
+    cdef object table(self, const Work* work):
+        # The entries for this call's scalars, or False if one of them raises a flag.
+        cdef const Code* code = &self.routine.code
+        cdef Work every
+        cdef int k, size = code.slots[self.tabled].size
+        scalars = [work.view[k].data[: code.slots[k].size] for k in range(code.operands) if k != self.tabled]
+        key = b"".join([b"table", self.key, *scalars])
+        if (entries := recall(key)) is not None:
+            return entries
+        values, entries = np.arange(1 << 8 * size, dtype=f"u{size}"), np.empty(1 << 8 * size, self.storages[0])
+        memcpy(every.view, work.view, code.operands * sizeof(View))
+        view_array(&every.view[self.tabled], values)
+        view_array(&every.view[code.operands], entries)
+        every.ndim, every.shape[0], every.size, every.reduced, every.may_stream = 1, len(values), len(values), 0, False
+        return remember(key, False if self.routine.run(&every) else entries, entries.nbytes)
+
+    cdef void view_table(self, Work* work, char** address) noexcept:
+        work.view[0], work.view[2] = work.view[self.tabled], work.view[self.routine.code.operands]
+        work.view[1] = View(<char*>address, 0, NULL, NULL, 0, True, True)
+
+    cdef int run(self, Work* work) except -1:
+        """Returns the kernels' flags."""
+        if self.look_up is None or work.size < self.table_from or (entries := self.table(work)) is False:
+            return self.routine.run(work)
+        cdef char* address = cnp.PyArray_BYTES(entries)
+        self.view_table(work, &address)
+        return self.look_up.run(work)
+
+    cdef tuple describe(self, Work* work):
+        """The implementation's name, the threads and the scratch bytes."""
+        cdef bint looks_up = self.look_up is not None and work.size >= self.table_from
+        if looks_up:
+            self.view_table(work, NULL)
+        driver, threads, scratch_bytes = (self.look_up if looks_up else self.routine).describe(work)
+        return f"{target()}:{driver}:{'look_up' if looks_up else self.kernels}", threads, scratch_bytes

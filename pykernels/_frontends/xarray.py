@@ -1,0 +1,93 @@
+"""xarray's objects. Operands line up by their dimensions' names, and `axis` may be a name."""
+
+from __future__ import annotations
+
+import sys
+from typing import Any
+
+import numpy as np
+
+from .._arrays.foreign import is_instance, is_subclass
+from .._call.call import Call, Description
+from .._errors import UnsupportedError
+from .containers import dropped_axes, places_of, plain, reduced_axes, taking
+
+
+def takes(kind: type) -> bool:
+    return is_subclass(kind, "xarray", "DataArray", "Dataset", "Variable")
+
+
+def _is_labelled(value: object) -> bool:
+    return takes(type(value))
+
+
+def _refuse_datasets(*values: object) -> None:
+    if any(is_instance(value, "xarray", "Dataset") for value in values):
+        raise UnsupportedError("with an axis or out=, pass a DataArray, not a Dataset: use dataset.map")
+
+
+def _positional(call: Call) -> Call:
+    """With the axes as numbers, and weights and biases as the arrays inside."""
+    x, axis, arguments = call.operands[0], call.axis, call.operation.operands
+    if call.operation.reduces or call.out is not None or any(argument.fits != "broadcast" for argument in arguments):
+        _refuse_datasets(*call.operands, call.out)
+    if _is_labelled(x):
+        numbers = [
+            x.get_axis_num(part) if isinstance(part, str) else part
+            for part in (axis if isinstance(axis, tuple | list) else [axis])
+        ]
+        axis = tuple(numbers) if isinstance(axis, tuple | list) else numbers[0]
+    operands = zip(arguments, call.operands, strict=True)
+    return call.replace(
+        axis=axis, operands=[x.data if a.fits == "along" and _is_labelled(x) else x for a, x in operands]
+    )
+
+
+def describe(call: Call) -> Description:
+    _refuse_datasets(*call.operands)
+    call = _positional(call)
+    return call.replace(operands=[x.data if _is_labelled(x) else x for x in call.operands]).describe()
+
+
+def _check_scales(call: Call, dims: tuple[object, ...]) -> None:
+    for argument, operand in zip(call.operation.operands, call.operands, strict=True):
+        if argument.fits == "per line" and _is_labelled(operand):
+            if varying := [dims[d] for d in reduced_axes(call) if operand.sizes.get(dims[d], 1) != 1]:
+                raise ValueError(f"{argument.name} needs one value a row, but it varies along {varying[0]!r}")
+
+
+def run(call: Call) -> Any:
+    xarray, call = sys.modules["xarray"], _positional(call)
+    places = places_of(call, _is_labelled)
+    labelled = [call.operands[i] for i in places]
+
+    def labelled_result(join: str) -> Any:
+        return xarray.apply_ufunc(
+            lambda *arrays: plain(taking(call, places)(*arrays)),
+            *labelled, join=join, dataset_join=join, dask="allowed", keep_attrs=True,
+        )  # fmt: skip
+
+    if not labelled:
+        return call.run()
+    if not call.operation.reduces and call.out is None:
+        return labelled_result(xarray.get_options()["arithmetic_join"])
+    x, dims = labelled[0], tuple(dict.fromkeys(name for other in labelled for name in other.dims))
+    unnamed, dropped = (
+        max(map(np.ndim, call.operands)) - x.ndim,
+        dropped_axes(call),
+    )  # axes that only a plain operand has
+    if call.operation.reduces:
+        if len(dims) > x.ndim:
+            raise ValueError(f"along an axis, the other operands may only have the dimensions {x.dims}, not {dims}")
+        _check_scales(call, (None,) * unnamed + dims)
+        if not unnamed and call.out is None and not dropped:
+            return labelled_result("exact")
+    out = call.out
+    xarray.align(*(other for other in (*labelled, out) if hasattr(other, "coords")), join="exact", copy=False)
+    if _is_labelled(out):
+        call = call.replace(out=out.transpose(..., *(name for name in dims if name in out.dims)))
+    result = taking(call, places)(*(getattr(other, "variable", other).set_dims(dims).data for other in labelled))
+    if out is not None or unnamed:
+        return result if out is None else out
+    lines = plain(result).squeeze(dropped) if call.keepdims else plain(result)
+    return x.reduce(lambda *_, **__: lines, [dims[d] for d in dropped], keep_attrs=True, keepdims=call.keepdims)

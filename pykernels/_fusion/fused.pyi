@@ -1,9 +1,0 @@
-from collections.abc import Callable
-from typing import Any
-
-class Fused:
-    @property
-    def steps(self) -> list[str]: ...
-    def __call__(self, *arguments: Any, out: Any = None, dtype: Any = None, **named: Any) -> Any: ...
-
-def fuse(function: Callable[..., Any]) -> Fused: ...
