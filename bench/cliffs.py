@@ -2,12 +2,13 @@
 
 Sweeps lengths, offsets, axes, views and short inner axes, with and without out=. Prints only the
 calls that lose by more than the noise, and fails if there are any. Then times subnormal inputs and
-far tails against ordinary ones.
+far tails against ordinary ones, and other spellings of a call against the quickest.
 """
 
 from __future__ import annotations
 
 import argparse
+import itertools
 from collections.abc import Iterator
 from functools import partial
 from statistics import geometric_mean
@@ -121,6 +122,45 @@ def sweep_values(match: str) -> None:
         print(f"{op:26}" + "".join(f"{times[kind] / times['ordinary']:11.2f}" for kind in kinds))
 
 
+def spellings() -> Iterator[tuple[str, Call, Call, float]]:
+    """A call, one that does the same amount of work, and how many times as long the first may take."""
+    small, row, scales = normal(64), normal(1, 768), itertools.cycle(np.linspace(0.01, 1, 100_000).tolist())
+    yield (
+        "a new scale", lambda: pk.quantize(row, pk.QuantType(np.int8, next(scales))),
+        lambda: pk.quantize(row, pk.QuantType(np.int8, 0.5)), 1.5,
+    )  # fmt: skip
+    table, ids = normal(30_000, 384), rng.integers(0, 30_000, 32)
+    q = pk.quantize(table, pk.calibrate(table, np.int8, symmetric=True, axis=0))
+    yield "rows of a table", lambda: pk.dequantize(q[ids]), lambda: q.data[ids] * q.dtype.scale[ids, None], 1.5
+    yield "a NumPy scalar", partial(pk.multiply, small, np.float32(2)), partial(pk.multiply, small, 2.0), 1.5
+    yield "a plan", partial(pk.plan(pk.softmax, small), small), partial(pk.softmax, small), 1.2
+    x = normal(9, 1, 200)
+    yield "causal, one row", partial(pk.softmax, x, causal=True), partial(pk.softmax, x), 1.5
+    x, weight = normal(4, 8, 16), normal(8, 16)
+    flat = partial(pk.layer_norm, x.reshape(4, -1), weight.ravel())
+    yield "a norm over two axes", partial(pk.layer_norm, x, weight, axis=(1, 2)), flat, 2.5
+    for name, x in itertools.product(("layer_norm", "rms_norm", "softmax"), (normal(2**18 + 1), normal(1025, 128))):
+        function = partial(getattr(pk, name), axis=0)
+        yield f"{name}, {len(x)} for {len(x) - 1}", partial(function, x), partial(function, x[1:]), 1.6
+    x = np.abs(normal(100_000))
+    for exponent in (2, 0.5, -1, 3, -0.5, 1.5, 7):
+        yield f"power {exponent}", partial(pk.power, x, exponent), partial(x.__pow__, exponent), 1.2
+    for dtype in ("int8", "int16", "int32", "uint32", "int64"):
+        x = rng.integers(-1000, 1000, 100_000).astype(dtype)
+        yield f"{dtype} // 7", partial(pk.divide, x, 7, "floor"), partial(x.__floordiv__, 7), 1.5
+
+
+def sweep_spellings(match: str) -> int:
+    """Print each pair's ratio; return how many are over their limit."""
+    print(f"\n{'time over its twin':36}{'ratio':>6}{'limit':>8}")
+    slow = 0
+    for name, ours, twin, limit in (pair for pair in spellings() if match in pair[0]):
+        times = in_turns({"ours": ours, "twin": twin})
+        print(f"{name:36}{times['ours'] / times['twin']:6.2f}{limit:8.1f}")
+        slow += times["ours"] > limit * times["twin"]
+    return slow
+
+
 def configure(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--match", default="", metavar="TEXT", help="only calls whose name contains this")
     parser.add_argument("--threads", type=positive, default=1, metavar="N")
@@ -130,4 +170,5 @@ def run(args: argparse.Namespace) -> int:
     with threadpool_limits(args.threads), np.errstate(all="ignore"):
         slow = sweep_layouts(args.match)
         sweep_values(args.match)
+        slow += sweep_spellings(args.match)
     return int(slow > 0)

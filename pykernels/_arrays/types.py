@@ -61,6 +61,11 @@ class Type:
         return isinstance(self.weak[0], int) if self.weak else self.dtype not in FLOATS and not self.quant
 
     @property
+    def known(self) -> float | None:
+        """A scalar's value, if it is a special one."""
+        return self.between[0] if self.between and self.between[0] == self.between[1] else None
+
+    @property
     def bounds(self) -> tuple[float, float]:
         return self.weak or bounds_of(self.dtype)
 

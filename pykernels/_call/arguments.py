@@ -24,7 +24,7 @@ Fits = Literal[
     "same",
     "along",  # it has the shape of the anchor's axes that `axis` names
     "per line",  # it has one value for each line along those axes
-    "made",  # no caller passes it: `maker` makes it from the anchor's shape and those axes
+    "made",  # no caller passes it: `maker` makes it from the anchor's shape and those axes, if it has several rows
     "made per line",
 ]
 
@@ -80,3 +80,4 @@ X = Argument("x", "an array, plain or quantized, or a number", typed=True)
 OUT = Argument("out", "where to write the result. It may be an operand", None, "out")
 DTYPE = Argument("dtype", "the result's type: a NumPy dtype or a QuantType", None, "dtype")
 AXIS = Argument("axis", "the axis of the lines: a number, a tuple of numbers, or None for all", -1, "axis")
+KEEPDIMS = Argument("keepdims", "keep the axes, with length 1", False, "keepdims")

@@ -72,7 +72,8 @@ cdef class Function(Binder):
 
     cdef readonly tuple arguments
     cdef tuple names, defaults, variants
-    cdef Py_ssize_t count, positional, required
+    cdef Py_ssize_t count, positional
+    cdef unsigned required               # parameters, as bits
     cdef Kind[MAX_PARAMETERS] kinds
     cdef int[MAX_PARAMETERS] operand_at  # the parameter of each operand
     cdef int operand_count
@@ -94,7 +95,7 @@ cdef class Function(Binder):
             self.place_of[<int>self.kinds[i]], self.operand_at[self.operand_count] = i, i
             self.operand_count += argument.is_operand
             self.choosing |= (argument.takes in ("flag", "choice")) << i
-            self.required += argument.default is NO_DEFAULT
+            self.required |= (argument.default is NO_DEFAULT) << i
             self.quick_above[i] = 0 if argument.nonzero else argument.least
             kind = inspect.Parameter.POSITIONAL_OR_KEYWORD if i < self.positional else inspect.Parameter.KEYWORD_ONLY
             parameters.append(inspect.Parameter(argument.name, kind, default=argument.default))
@@ -132,8 +133,8 @@ cdef class Function(Binder):
                 problem = "an unexpected keyword argument" if place < 0 else "multiple values for argument"
                 raise TypeError(f"{self.__name__}() got {problem} {names[i]!r}")
             matched[place], passed = values[count + i], passed | 1 << place
-        for i in range(count, self.required):
-            if not passed >> i & 1:
+        for i in range(self.count if self.required & ~passed else 0):
+            if (self.required & ~passed) >> i & 1:
                 raise TypeError(f"{self.__name__}() is missing its argument {self.names[i]!r}")
         return passed
 

@@ -6,7 +6,7 @@ cdef enum Fit:  # in the order of arguments.Fits
     BROADCAST, WITHIN, SAME, ALONG, PER_LINE, MADE
 
 cdef enum:
-    MAX_SPECIAL = 12
+    MAX_SPECIAL = 48
 
 
 cdef struct Role:

@@ -7,7 +7,7 @@ from libc.string cimport memcmp
 from pykernels._call.call cimport BROADCAST
 from pykernels._call.resolve cimport placed_operands, resolve
 from pykernels._call.views cimport shape_of, view_array
-from pykernels._chunks.call cimport DIVIDED_BY_ZERO
+from pykernels._chunks.call cimport DIVIDED_BY_ZERO, SUSPECT_MASK
 from pykernels._drivers.code cimport SCALAR, TILE, Code
 from pykernels._drivers.work cimport MAX_DIMS, View, Work, broadcast_strides, has_axis, order_axes, product
 
@@ -191,6 +191,17 @@ cdef inline object as_returned(value, const Resolved* resolved, int result):
     return value[()] if is_new and cnp.PyArray_CheckExact(value) and not cnp.PyArray_NDIM(value) else value
 
 
+cdef int warn_of(int flags) except -1:
+    if flags & DIVIDED_BY_ZERO:
+        warnings.warn("divide by zero encountered in divide; those results are 0", RuntimeWarning, stacklevel=1)
+    if flags & SUSPECT_MASK:
+        warnings.warn(
+            "this integer mask has entries below -1, and an integer mask keeps where it is not zero. "
+            "To add it to the scores, pass a float mask.", RuntimeWarning, stacklevel=1,
+        )
+    return 0
+
+
 cdef inline object execute(Program program, Call call, Resolved* resolved):
     cdef int i
     if program.precheck is not None and resolved.work.size:
@@ -199,8 +210,8 @@ cdef inline object execute(Program program, Call call, Resolved* resolved):
         results = prepare_result(program, call, resolved, 0)
     else:
         results = [prepare_result(program, call, resolved, i) for i in range(resolved.results)]
-    if program.run(&resolved.work) & DIVIDED_BY_ZERO:
-        warnings.warn("divide by zero encountered in divide; those results are 0", RuntimeWarning, stacklevel=1)
+    if flags := program.run(&resolved.work):
+        warn_of(flags)
     if resolved.results == 1:
         return as_returned(results, resolved, 0)
     return tuple([as_returned(results[i], resolved, i) for i in range(resolved.results)])

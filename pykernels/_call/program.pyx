@@ -7,7 +7,7 @@ from libc.string cimport memcpy
 from pykernels._arrays.scales cimport Scales
 from pykernels._call.cache cimport recall, remember
 from pykernels._call.views cimport view_array
-from pykernels._drivers.code cimport TILE, Code
+from pykernels._drivers.code cimport LINE, TILE, Code
 from pykernels._drivers.work cimport View
 
 import numpy as np
@@ -48,6 +48,9 @@ cdef class Program:
     def __init__(self, bytes key, operation, types, results):
         graph = Graph(types, [argument.has_one_value_a_line for argument in operation.operands])
         listing = _lowered(operation, graph, results)
+        per_line = [slot[0] == LINE for slot in listing.slots[listing.operands :][: len(results)]]
+        if tuple(per_line) != operation.per_line or not operation.reduces and any([s.reduction for s in listing.steps]):
+            raise TypeError(f"the formula of {operation.name} does not fit its along_axis and gives_one_value_a_line")
         self.key, self.routine, self.precheck = key, Routine(listing), graph.precheck
         first, stop = listing.stage_starts[:2]
         self.kernels = "+".join([step.name for step in listing.steps[first:stop]])

@@ -137,6 +137,8 @@ cdef object place(Resolved* resolved, int k, Call call):
     axis = call.operation.operands[k].axis if role.has_own_axis else call.axis
     read_axes(&axes, axis, ndim, role.fit != ALONG or call.operation.reduces and not role.has_own_axis)
     if role.fit == MADE:
+        if ndim > 1 and shape[ndim - 2] <= 1:  # as in each step of a decoder
+            return None
         made = call.hold(made_operand(call.operation.operands[k].maker, shape_of(shape, ndim), &axes))
         read_array(resolved, k, made, call)
         return made

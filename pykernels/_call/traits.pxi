@@ -100,7 +100,9 @@ cdef inline int special_class(number, int code, const Role* role) except -1:
     cdef double value = INFINITY if HUGE_INT <= code < PYTHON_FLOAT else <double>number
     cdef int i, place = 1
     for i in range(role.specials):
-        place += (value >= role.special[i]) + (value > role.special[i])
+        if value < role.special[i]:
+            break
+        place += 1 + (value > role.special[i])
     return place if isfinite(value) else 0
 
 

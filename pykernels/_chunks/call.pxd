@@ -7,6 +7,7 @@ cdef enum:
 cdef enum:
     ALARM = 1            # a check failed: run the tile again on the next, more careful, steps
     DIVIDED_BY_ZERO = 2
+    SUSPECT_MASK = 4     # an integer mask has an entry below -1
 
 
 cdef struct Plane:

@@ -12,15 +12,16 @@ cdef enum:
     REPEAT_BYTES = 2048
 
 
-cdef int run_rows(const Call* call, Run run, const char* sizes) noexcept nogil:
+cdef int run_rows(const Call* call, Run run, const char* sizes, int whole) noexcept nogil:
     # `sizes` has a byte for the result's item size and then one for each argument's, and ends in zero.
+    # Only the first `whole` arguments are read as runs.
     cdef uint64_t[3][REPEAT_BYTES >> 3] repeated
     cdef const char* source[3]
     cdef const char* item
     cdef Py_ssize_t row, done, block = call.width
     cdef int k, arity = 0, status = 0
     while sizes[arity + 1]:
-        if call.arg[arity].step == 0 and block * sizes[arity + 1] > REPEAT_BYTES:
+        if arity < whole and call.arg[arity].step == 0 and block * sizes[arity + 1] > REPEAT_BYTES:
             block = REPEAT_BYTES // sizes[arity + 1]
         arity += 1
     for row in range(call.rows):
@@ -28,9 +29,11 @@ cdef int run_rows(const Call* call, Run run, const char* sizes) noexcept nogil:
         while done < call.width:
             for k in range(arity):
                 item = call.arg[k].data + row * call.arg[k].pitch
-                source[k] = item + done * sizes[k + 1] if call.arg[k].step else <const char*>repeated[k]
-                if call.arg[k].step == 0 and done == 0 and (row == 0 or call.arg[k].pitch):
-                    repeat_item(<char*>repeated[k], item, sizes[k + 1], block * sizes[k + 1])
+                source[k] = item + done * sizes[k + 1] * call.arg[k].step
+                if k < whole and call.arg[k].step == 0:
+                    source[k] = <const char*>repeated[k]
+                    if done == 0 and (row == 0 or call.arg[k].pitch):
+                        repeat_item(<char*>repeated[k], item, sizes[k + 1], block * sizes[k + 1])
             status |= run(call.out.data + row * call.out.pitch + done * sizes[0], source, min(block, call.width - done))
             done += block
     return status

@@ -30,6 +30,9 @@ class Row(NamedTuple):
     shortcut: str = ""  # "formula guard": a cheaper formula with the same bits, for where the guard is clear
     reduces: str = ""  # "max", "sum" or "sums" (two at once); the result is "v" if the terms are stored too
     then: str = ""  # a formula of the arguments and their total; it names the kernel, which needs whole lines
+    # Scalar kernels only.
+    flags: str = ""  # "FLAG condition": the kernel returns the flag if the condition holds for some x0[i], x1[i]
+    prepare: str = ""  # the last argument is a scalar, which the formula takes after this function
 
 
 def real_rows(single: bool) -> list[Row]:
@@ -41,6 +44,7 @@ def real_rows(single: bool) -> list[Row]:
     rows = [
         *(row(name, "v") for name in ("identity", "absolute", "square", "relu", "rint", "negative")),
         row("root", "v", 8),
+        row("power_root", "v", 8),
         row("linear", "vuu", 3),
         row("clamp", "vuu"),
         row("leaky_relu", "vu", 4),
@@ -119,7 +123,11 @@ def scalar_rows() -> list[Row]:
     rows += [Row(name, (t, t, "uint8"), "uint8") for t in integers for name in COMPARISONS[2:]]
     rows += [Row(name, (t, t), t) for t in integers for name in ("maximum", "minimum")]
     rows += [Row(name, (t, t), t, 4) for t in integers for name in ("add_saturated", "subtract_saturated")]
-    rows += [Row(name, (t, t), t, 20) for t in integers for name in ("divide_floor", "divide_trunc")]
+    for name in ("divide_floor", "divide_trunc"):
+        rows += [Row(name, (t, t), t, 20, flags="DIVIDED_BY_ZERO x1[i] == 0") for t in integers]
+        by_zero = "DIVIDED_BY_ZERO x1[0] == 0"
+        rows += [Row(f"{name}_by", (t, t), t, 12, flags=by_zero, prepare="as_divisor") for t in (*SIGNED, *UNSIGNED)]
+    rows += [Row("keeps", (t,), "uint8", flags="SUSPECT_MASK x0[i] < -1") for t in (*SIGNED, "wide")]
     rows += [Row("clamp", (t, t, t), t) for t in integers]
     for t in (*SIGNED, "wide"):
         rows += [Row("prelu", (t, t), t, 3), Row("absolute", (t,), t)]

@@ -5,7 +5,7 @@ from libc.string cimport memcpy
 
 from pykernels._chunks.call cimport MAX_ARGUMENTS, Call, Kernel, Plane
 from pykernels._drivers cimport parallel, reductions
-from pykernels._drivers.code cimport MAX_SLOTS, MAX_STAGES, SCALAR, TILE, Scalar, Slot, Step, run_kernel
+from pykernels._drivers.code cimport LINE, MAX_SLOTS, MAX_STAGES, SCALAR, TILE, Scalar, Slot, Step, run_kernel
 from pykernels._drivers.parallel cimport RELEASE_GIL_FROM_NS, Parallel, parallel_for
 from pykernels._drivers.reductions cimport Reduction
 from pykernels._drivers.work cimport MAX_ARRAYS, MAX_OPERANDS, has_axis, product
@@ -47,6 +47,7 @@ cdef class Routine:
             code.slots[i] = Slot(level, size)
             memcpy(code.constants[i], <const char*>constant, len(constant))
             code.writes_tiles |= code.operands <= i < code.arrays and code.slots[i].level == TILE
+            code.along_axis |= code.slots[i].level == LINE
             if i < code.arrays and code.slots[i].level != SCALAR:
                 code.moving[code.moving_count] = i
                 code.moving_count += 1
@@ -60,7 +61,6 @@ cdef class Routine:
             step.flush, step.may_shrink = listed.flush, listed.may_shrink
             for k in range(step.arity):
                 step.arg[k] = listed.args[k]
-            code.along_axis |= step.reduction != NULL
             code.rows_only |= step.limits >= 0
         for i, start in enumerate(listing.stage_starts):
             code.stage_start[i] = start

@@ -157,7 +157,7 @@ cdef int run_stage(Passes* p, int stage, Parallel* threads, double nanoseconds) 
     cdef const Step* step
     cdef Total* totals
     cdef Py_ssize_t group, k
-    cdef int i, ordinal = 0
+    cdef int i, ordinal = 0, flags = 0
     p.first_step, p.writing = code.stage_start[stage], False
     for i in range(p.first_step, code.stage_start[stage + 1]):
         step = &code.steps[i]
@@ -166,7 +166,7 @@ cdef int run_stage(Passes* p, int stage, Parallel* threads, double nanoseconds) 
             for group in range(p.groups):
                 start_totals(totals_of(p, group, ordinal), 2 * p.lines, step.reduction)
             if p.tiles:
-                run_pass(p, threads, nanoseconds, ordinal)
+                flags |= run_pass(p, threads, nanoseconds, ordinal)
             for group in range(p.groups):
                 totals = totals_of(p, group, ordinal)
                 for k in range(2 * p.lines):
@@ -178,7 +178,7 @@ cdef int run_stage(Passes* p, int stage, Parallel* threads, double nanoseconds) 
                 return ALARM
     p.stop_step, p.reducing, p.writing = code.stage_start[stage + 1], NULL, True
     p.on_tiles = code.writes_tiles and p.tiles > 0
-    return run_pass(p, threads, nanoseconds, 0)
+    return flags | run_pass(p, threads, nanoseconds, 0)
 
 
 cdef int run_passes(Passes* p, const TileJob* job, Parallel* threads, double nanoseconds) except -1 nogil:

@@ -4,7 +4,8 @@ from __future__ import annotations
 
 import math
 import sys
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -14,26 +15,99 @@ from .._arrays.quantized import QuantizedArray
 from .._arrays.spec import Spec
 from .._call.call import Call, Description
 from .._errors import UnsupportedError
-from .containers import dropped_axes, places_of, plain, reduced_axes, taking
+from .._ops.registry import FUNCTIONS
+from .containers import dropped_axes, plain, reduced_axes, taking
+from .line_parts import OnParts
 
 
 def takes(kind: type) -> bool:
     return is_subclass(kind, "dask.array", "Array")
 
 
+def _require_known_sizes(call: Call, purpose: str) -> None:
+    if any(takes(type(x)) and math.isnan(x.size) for x in call.operands):
+        raise ValueError(f"{purpose} needs known chunk sizes: call x.compute_chunk_sizes() first")
+
+
 def describe(call: Call) -> Description:
+    _require_known_sizes(call, "a plan")
+    return _described(call)
+
+
+def _described(call: Call) -> Description:
     return call.replace(operands=[Spec._like(x) if takes(type(x)) else x for x in call.operands]).describe()
 
 
-def _whole_lines(array: Any, axes: Sequence[int], reduced: Sequence[int]) -> Any:
-    """`array`, whose axes are `axes` of the result, with one chunk along those that are reduced."""
-    if all(array.numblocks[own] == 1 for own, d in enumerate(axes) if d in reduced):
-        return array
-    chunks = {own: -1 if d in reduced else "auto" for own, d in enumerate(axes)}
-    size = array.dtype.itemsize * math.prod(array.chunksize)  # chunks grow no larger than they must
-    if math.isnan(size):
-        raise ValueError("an operation along an axis needs known chunk sizes: call x.compute_chunk_sizes() first")
-    return array.rechunk(chunks, block_size_limit=max(size, 1))
+def _whole_lines(array: Any, reduced: Sequence[int]) -> Any:
+    """`array` with one chunk along these axes, which count from the end. Its chunks grow no larger than they must."""
+    chunks = {d: -1 if d - array.ndim in reduced else "auto" for d in range(array.ndim)}
+    return array.rechunk(chunks, block_size_limit=max(array.dtype.itemsize * math.prod(array.chunksize), 1))
+
+
+def _blockwise(call: Call, dtype: object, collapsed: Sequence[int] = (), paired: bool = False) -> Any:
+    """`call` on each block. The `collapsed` axes get one entry a block; `paired` results share a further axis."""
+    da, places = sys.modules["dask.array"], [i for i, x in enumerate(call.operands) if takes(type(x))]
+    axes = tuple(range(max(call.operands[i].ndim for i in places)))
+    indexed = [part for i in places for part in (call.operands[i], axes[len(axes) - call.operands[i].ndim :])]
+    function, pair = taking(call, places), {len(axes): 2} if paired else {}
+    return da.blockwise(
+        partial(_stacked, function) if paired else function, (*axes, *pair), *indexed, token=call.operation.name,
+        adjust_chunks=dict.fromkeys(collapsed, 1), new_axes=pair, meta=np.empty((0,) * (len(axes) + paired), dtype),
+    )  # fmt: skip
+
+
+def _stacked(function: Callable[..., Any], *blocks: np.ndarray) -> np.ndarray:
+    return np.stack(function(*blocks), -1)
+
+
+def _merged(kind: str, parts: np.ndarray, axis: tuple[int, ...], keepdims: bool) -> np.ndarray:
+    """A node of the tree: `kind` is a reduction, or the name of a function that merges its own results."""
+    with np.errstate(all="ignore"):
+        function = np.max if kind == "max" else np.sum if kind in ("sum", "sums") else FUNCTIONS[kind]
+        return function(parts.astype(np.float64), axis=axis, keepdims=keepdims)
+
+
+def _tree(kind: str, parts: Any, axes: tuple[int, ...]) -> Any:
+    merge, meta = partial(_merged, kind), np.empty((0,) * parts.ndim)
+    return sys.modules["dask.array"].reduction(parts, merge, merge, axes, True, np.float64, meta=meta)
+
+
+def _by_totals(call: Call, dtype: np.dtype, length: int) -> Any:
+    """A pass and a tree for each reduction."""
+    whole, axes = call.operation, reduced_axes(call)
+    totals: list[Any] = []
+    first = OnParts(whole, dtype.name, length, [], False)
+    _described(call.replace(operation=first, dtype=None))
+    for count, kind in enumerate(first.reductions):
+        operation = OnParts(whole, dtype.name, length, first.reductions[:count], False)
+        on_parts = call.replace(operation=operation, operands=[*call.operands, *totals], dtype=None)
+        merged = _tree(kind, _blockwise(on_parts, np.float64, axes, paired=True), axes)
+        totals += [merged[..., k] for k in range(2 if kind == "sums" else 1)]
+    last = OnParts(whole, dtype.name, length, first.reductions, True)
+    result = _blockwise(call.replace(operation=last, operands=[*call.operands, *totals], dtype=None), dtype.name)
+    return result.astype(dtype)  # the byte order
+
+
+def _along_axes(call: Call, shape: tuple[int, ...], dtype: np.dtype) -> Any:
+    axes, arrays = reduced_axes(call), [x for x in call.operands if takes(type(x))]
+    dropped, ndim = dropped_axes(call), len(shape)
+    split = [x for x in arrays if any(x.numblocks[d - ndim] > 1 for d in axes if ndim - d <= x.ndim)]
+    if not split:
+        return _blockwise(call, dtype, dropped)
+    if getattr(call.operation, "merges_itself", False):
+        wide = "float64" in (dtype.name, _described(call.replace(dtype=None)).dtypes[0]) or dtype.kind in "iu"
+        part_type = np.float64 if wide else np.float32
+        merged = _tree(call.operation.name, _blockwise(call.replace(dtype=part_type), part_type, axes), axes)
+        return FUNCTIONS["cast"](merged, dtype)
+    _require_known_sizes(call, "an operation along an axis")
+    sizes = [math.prod(x.chunksize) for x in split]
+    length, operands = math.prod(shape[d] for d in axes), zip(call.operation.operands, call.operands, strict=True)
+    # Limits count from the start of a line, and only short lines have them.
+    if length > max(sizes) and not any(argument.fits == "made per line" and x is not None for argument, x in operands):
+        return _by_totals(call, dtype, length)
+    from_end = [d - ndim for d in axes]
+    whole = [_whole_lines(x, from_end) if any(x is each for each in split) else x for x in call.operands]
+    return _blockwise(call.replace(operands=whole), dtype, dropped)
 
 
 def run(call: Call) -> Any:
@@ -43,15 +117,17 @@ def run(call: Call) -> Any:
     if any(isinstance(operand, QuantizedArray) for operand in call.operands):
         raise UnsupportedError("a QuantizedArray cannot be combined with a Dask array: dequantize it first")
     operands = [x if x is None or type(x) in (int, float) or takes(type(x)) else as_array(x) for x in call.operands]
-    on_block = call.replace(operands=operands, keepdims=True).placed()
-    (shape,), (dtype,), *_ = describe(on_block)
-    places, dropped = places_of(on_block, lambda x: takes(type(x)) or np.ndim(x) > 0), dropped_axes(on_block)
-    indexed = []
-    for array in (da.asarray(on_block.operands[i]) for i in places):
-        axes = tuple(range(len(shape) - array.ndim, len(shape)))
-        indexed += [_whole_lines(array, axes, reduced_axes(on_block)), axes]
-    result = da.blockwise(
-        taking(on_block, places), tuple(range(len(shape))), *indexed, token=call.operation.name,
-        adjust_chunks=dict.fromkeys(dropped, 1), meta=np.empty((0,) * len(shape), plain(dtype)),
-    )  # fmt: skip
-    return result if call.keepdims else result.squeeze(dropped)
+    for argument, x in zip(call.operation.operands, operands, strict=True):
+        if argument.maker or argument.fits == "per line" and np.ndim(x):
+            _require_known_sizes(call, "causal=True" if argument.maker else argument.name)
+    try:
+        placed = call.replace(operands=operands, keepdims=True).placed()
+    except ValueError:
+        _require_known_sizes(call, "lining these operands up")
+        raise
+    (shape,), (dtype,), *_ = _described(placed)
+    placed = placed.replace(operands=[da.asarray(x) if np.ndim(x) else x for x in placed.operands])
+    if not call.operation.reduces:
+        return _blockwise(placed, plain(dtype))
+    result = _along_axes(placed, shape, plain(dtype))
+    return result if call.keepdims else result.squeeze(dropped_axes(placed))

@@ -3,8 +3,8 @@ from libc.math cimport INFINITY, NAN
 
 from pykernels._math.constants cimport rounder, with_sign_of
 from pykernels._simd.simd cimport (
-    absolute, bits, cap, equal, fma, fma_exact, from_bits, keep, larger, less, less_equal, not_equal, rint, select,
-    smaller, splat, vec,
+    absolute, bits, cap, equal, fma, fma_exact, from_bits, keep, larger, less, less_equal, not_equal, rint, root,
+    select, smaller, splat, vec,
 )
 
 
@@ -42,6 +42,11 @@ cdef inline vec minimum(vec a, vec b) noexcept nogil:
 
 cdef inline vec where(vec condition, vec a, vec b) noexcept nogil:
     return select(equal(condition, splat(0)), b, a)
+
+
+cdef inline vec power_root(vec x) noexcept nogil:
+    # pow(x, 0.5), which is positive at -0 and -inf.
+    return select(equal(x, splat(-INFINITY)), splat(INFINITY), root(x) + splat(0))
 
 
 cdef inline vec floor(vec x) noexcept nogil:

@@ -5,7 +5,8 @@ from libc.string cimport memcpy
 
 
 cdef extern from *:
-    "typedef __int128 pk_wide __attribute__((aligned(8)));"
+    "typedef __int128 pk_wide __attribute__((aligned(8))); typedef unsigned __int128 pk_product;"
+    ctypedef unsigned long long product "pk_product"
     ctypedef long long wide "pk_wide"  # holds what neither 64-bit type does
 
 ctypedef fused integer:
@@ -116,6 +117,74 @@ cdef inline integer divide_trunc(integer a, integer b) noexcept nogil:
 cdef inline integer divide_floor(integer a, integer b) noexcept nogil:
     cdef integer quotient = divide_trunc(a, b)
     return quotient - ((b != 0) & (<integer>(a ^ b) < 0) & (<integer>(quotient * b) != a))
+
+
+cdef struct Divisor:
+    # Division by `size` as a product and two shifts (Granlund and Montgomery), in words of 16 bits or more.
+    uint64_t size
+    uint64_t factor
+    uint32_t short_factor
+    int first_shift
+    int second_shift
+    int64_t sign  # 0 or -1
+    int64_t live  # -1, or 0 for a zero divisor
+
+
+cdef inline Divisor as_divisor(integer b) noexcept nogil:
+    cdef Divisor d
+    cdef volatile uint32_t short_factor  # else GCC sees a masked 64-bit number, and takes the slow 64-bit product
+    cdef int bits = 0
+    d.sign, d.live = -(b < 0), -(b != 0)
+    d.size = ((<uint64_t>b ^ d.sign) - d.sign) + (b == 0)
+    while <product>1 << bits < d.size:
+        bits += 1
+    d.factor = (((<product>1 << bits) - d.size) << max(8 * sizeof(integer), <size_t>16)) // d.size + 1
+    short_factor = d.factor
+    d.short_factor, d.first_shift = short_factor, bits > 0
+    d.second_shift = bits - d.first_shift
+    return d
+
+
+ctypedef fused word:
+    uint16_t
+    uint32_t
+    uint64_t
+
+
+cdef inline word size_over(word a, word own, word sign, Divisor d, bint down) noexcept nogil:
+    # `own` and `sign` are all ones where a and the quotient are negative. That is rounded down by rounding its size up.
+    cdef word size = (a ^ own) - own + (sign & <word>(d.size - 1) if down else 0), high
+    if word is uint16_t:
+        high = <uint32_t>size * <word>d.factor >> 16
+    elif word is uint32_t:
+        high = <uint64_t>size * d.short_factor >> 32
+    else:
+        high = <product>size * d.factor >> 64
+    size = high + (<word>(size - high) >> (d.first_shift & 1))
+    return size >> (d.second_shift & 8 * sizeof(word) - 1)
+
+
+cdef inline integer quotient_by(integer a, Divisor d, bint down) noexcept nogil:
+    cdef integer own = <integer>-(a < 0), sign = own ^ <integer>d.sign if is_signed(a) else 0
+    if sizeof(integer) <= 2:
+        a = <integer>size_over[uint16_t](a, own, sign, d, down)
+    elif sizeof(integer) == 4:
+        a = <integer>size_over[uint32_t](a, own, sign, d, down)
+    else:
+        a = <integer>size_over[uint64_t](a, own, sign, d, down)
+    return ((a ^ sign) - sign) & <integer>d.live
+
+
+cdef inline integer divide_trunc_by(integer a, Divisor d) noexcept nogil:
+    return quotient_by(a, d, False)
+
+
+cdef inline integer divide_floor_by(integer a, Divisor d) noexcept nogil:
+    return quotient_by(a, d, True)
+
+
+cdef inline uint8_t keeps(integer mask) noexcept nogil:
+    return mask != 0
 
 
 cdef inline integer power(integer base, integer exponent) noexcept nogil:

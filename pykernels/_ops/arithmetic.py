@@ -165,12 +165,34 @@ class Power(Binary):
     array([1., 4., 9.], dtype=float32)
     """
 
-    arguments = A, replace(B, special=(2.0,))
+    arguments = A, replace(B, special=tuple(sorted({n / 2 for n in range(-12, 17)} | {*range(-8, 17)})))
     sensitive = True
     on_integers = staticmethod(integers.power)
 
     def formula(self, graph: Graph, a: Value, b: Value) -> Value:
-        return graph.apply("square", a) if b.known == 2 else graph.apply("power", a, b)
+        if not b.known:
+            return graph.apply("power", a, b)
+        # Each rounding on the way can cost 1 ULP of the 4 allowed. float64 has room for all of a float32's.
+        if -2 <= b.known <= 4:
+            return self._products(graph, a, b.known)
+        if a.dtype == "float64":
+            return graph.apply("power", a, b)
+        return convert(graph, self._products(graph, convert(graph, a, "float64"), b.known), a.dtype)
+
+    @staticmethod
+    def _products(graph: Graph, x: Value, exponent: float) -> Value:
+        def multiply(a: Value, b: Value) -> Value:
+            return graph.apply("square", a) if a is b else graph.apply("multiply", a, b)
+
+        whole, half = divmod(abs(exponent), 1)
+        if not half:
+            return integers.product_of(multiply, graph.apply("divide", 1, x) if exponent < 0 else x, int(whole))
+        result = graph.apply("power_root", x)
+        result = graph.apply("divide", 1, result) if exponent < 0 else result
+        if not whole:
+            return result
+        rest = integers.product_of(multiply, graph.apply("absolute", x), int(whole))
+        return graph.apply("divide" if exponent < 0 else "multiply", result, rest)
 
 
 @function("negative", public=False)

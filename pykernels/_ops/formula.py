@@ -56,17 +56,19 @@ class Formula(TileOperation):
     arguments: tuple[Argument, ...] = (X,)
     keywords: tuple[Argument, ...] = ()  # keyword-only; `out` and `dtype` follow
     returns = "An array of x's shape and float type. Integers give a float type, and quantized values float32."
-    along_axis = False
+    along_axis = False  # it reduces, along the axes of its `AXIS` argument
     gives_one_value_a_line = False
-    ranges: Ranges = {}
+    ranges: Ranges = {}  # by storage, the quantization that a quantized x gives
     sensitive = True  # it can magnify the rounding of a dequantized operand, which must then be held in float64
-    fusable = True
+    fusable = True  # unless it gives one value a line
+    merges_itself = False  # its result on a line is its result, with its defaults, on those of the line's parts
 
     def __init__(self, **settings: object) -> None:
         self.settings = settings
         vars(self).update(settings)
         declared = [argument for argument in (*self.arguments, *self.keywords) if argument.is_operand]
         super().__init__([*declared, *self.further_operands()], [self.gives_one_value_a_line], self.along_axis)
+        self.fusable &= not self.gives_one_value_a_line
         self.precedence = sorted(range(len(self.operands)), key=lambda i: not self.operands[i].typed)
 
     def __reduce__(self) -> tuple[Any, ...]:
@@ -122,4 +124,4 @@ class Formula(TileOperation):
         return store(graph, self.evaluate(graph, operands, self.compute_type(operands, result), weak_as), result)
 
     def build(self, graph: Graph, results: Sequence[Type]) -> list[Value]:
-        return [self.stored_result(graph, graph.operands(), results[0])]
+        return [self.stored_result(graph, graph.operands()[: len(self.operands)], results[0])]

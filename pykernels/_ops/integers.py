@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
+from functools import partial
 
 import numpy as np
 
@@ -107,9 +108,19 @@ def extreme(name: str) -> Builder:
 def quotient(name: str) -> Builder:
     def build(graph: Graph, operands: list[Operand], result: str) -> Value:
         require_fit(operands, result)
-        return convert(graph, graph.apply(name, *_common(graph, operands, bounds_of(result))), result)
+        a, b = _common(graph, operands, bounds_of(result))
+        by_one_number = operands[1].scalar and a.dtype != "wide"
+        return convert(graph, graph.apply(f"{name}_by" if by_one_number else name, a, b), result)
 
     return build
+
+
+def product_of(multiply: Callable[[Value, Value], Value], x: Value, count: int) -> Value:
+    """`count` factors x, by repeated squaring."""
+    if count == 1:
+        return x
+    half = product_of(multiply, x, count // 2)
+    return multiply(multiply(half, half), x) if count % 2 else multiply(half, half)
 
 
 def _refuse_negative_exponents(operands: Sequence[object]) -> None:
@@ -119,6 +130,8 @@ def _refuse_negative_exponents(operands: Sequence[object]) -> None:
 
 def power(graph: Graph, operands: list[Operand], result: str) -> Value:
     require_fit(operands, result)
+    if (exponent := operands[1].known) and exponent > 0:
+        return product_of(partial(graph.on_bits, "multiply"), exactly(graph, operands[0], result), int(exponent))
     if operands[1].bounds[0] < 0:
         graph.precheck = _refuse_negative_exponents
     return wrap(graph, graph.on_bits("power", *_common(graph, operands, bounds_of(result))), result)

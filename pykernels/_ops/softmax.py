@@ -10,7 +10,8 @@ from typing import NamedTuple
 import numpy as np
 
 from .._arrays.types import Type, compute_type
-from .._call.arguments import AXIS, Argument, Shape, X
+from .._call.arguments import AXIS, KEEPDIMS, Argument, Shape, X
+from .._chunks.table import SIGNED
 from .._errors import UnsupportedError
 from .._programs.conversions import convert, load, load_steps, nonzero
 from .._programs.graph import TILE, Graph, Operand, Value
@@ -23,7 +24,7 @@ LIMITED_ROWS = range(32, 2**18 + 1)
 
 
 def _takes_limits(shape: Shape, axes: Shape) -> bool:
-    return axes == (len(shape) - 1,) and shape[-1] in LIMITED_ROWS and 1 < shape[-2] <= shape[-1]
+    return axes == (len(shape) - 1,) and shape[-1] in LIMITED_ROWS and shape[-2] <= shape[-1]
 
 
 def _triangle(shape: Shape, axes: Shape) -> np.ndarray | None:
@@ -31,7 +32,7 @@ def _triangle(shape: Shape, axes: Shape) -> np.ndarray | None:
     if len(shape) < 2:
         raise ValueError(f"causal=True works over the last two axes, but x has shape {shape}")
     rows, columns = shape[-2:]
-    if rows <= 1 or not columns:
+    if not columns:
         return None
     return np.ndarray((rows, columns), bool, np.arange(rows + columns) <= columns, rows, (-1, 1))
 
@@ -66,6 +67,13 @@ def _where(graph: Graph, condition: Value | None, a: Value | float, b: Value | f
 
 def _clear_padding(graph: Graph, value: Value, valid: Operand | None) -> Value:
     return _where(graph, load(graph, valid, value.dtype), value, 0) if valid else value
+
+
+def _keeps(graph: Graph, mask: Operand) -> Value:
+    """A byte that is zero where the mask is. For signed integers its kernel also looks out for one meant to be added."""
+    if mask.dtype not in (*SIGNED, "wide"):
+        return nonzero(graph, mask.stored)
+    return graph.apply("keeps", convert(graph, mask.stored, "int32") if mask.is_real else mask.stored, result="uint8")
 
 
 def _narrow(graph: Graph, scale: Value, compute: str, positive: bool = True) -> Value:
@@ -174,7 +182,7 @@ class Forward(OnBlocked):
         elif scale and not (between and between[0] >= TINY_SCALE):
             factor, scale = _split_scale(graph, scale)
             x = graph.apply("multiply", x, convert(graph, factor, compute))
-        keeps = [nonzero(graph, named[name].stored) for name in ("mask", "triangle", "in_block") if name in named]
+        keeps = [_keeps(graph, named[name]) for name in ("mask", "triangle", "in_block") if name in named]
         for keep in keeps:
             x = graph.apply("drop_unless", x, keep if compute == "float32" else convert(graph, keep, compute))
         rest = _narrow(graph, scale, compute, self.keeps_scale_positive) if scale else 1
@@ -230,9 +238,9 @@ class LogSumExp(Forward):
     array([3.4076061], dtype=float32)
     """
 
-    keywords = *Forward.keywords, Argument("keepdims", "keep the axes, with length 1", False, "keepdims")
+    keywords = *Forward.keywords, KEEPDIMS
     returns = "A float array of x's shape without the axes."
-    gives_one_value_a_line, fusable, keeps_scale_positive = True, False, False
+    gives_one_value_a_line, merges_itself, keeps_scale_positive = True, True, False
 
     def formula(self, graph: Graph, logits: Logits) -> Value:
         x, limits = logits.x, logits.limits

@@ -93,8 +93,8 @@ def load(graph: Graph, operand: Operand, compute: str, weak_as: str = "") -> Val
         return load_steps(graph, operand, compute, scaled=True)
     value = convert(graph, operand.stored, weak_as) if operand.weak and weak_as else operand.stored
     value = convert(graph, value, compute)
-    if operand.between and operand.between[0] == operand.between[1]:
-        value.known = operand.between[0]
+    if operand.known is not None:
+        value.known = operand.known
     return value
 
 

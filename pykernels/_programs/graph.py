@@ -91,6 +91,7 @@ class Graph:
         self.stage = stage
         self.instructions: list[Instruction] = []
         self.needs_whole_lines = False  # then this stage has a next one, for lines that are split
+        self.given_totals: list[Value] = []  # of whole lines, where the operands hold only a part of each
         self.flush = False  # whether new instructions run with subnormals as zero
         self._applied: dict[object, Value] = {}
 
@@ -150,6 +151,9 @@ class Graph:
         totals = tuple(Value(args[0].dtype, LINE) for _ in range(2 if reduces == "sums" else 1))
         out = Value(args[0].dtype, TILE) if store else None
         self.instructions.append(Instruction(name, args, out, self.flush, reduces, totals, limits))
+        if self.given_totals:
+            given = [self.given_totals.pop(0) for _ in totals]
+            totals = tuple(self.apply("identity", total, result=args[0].dtype) for total in given)
         return [*totals, out] if out else list(totals)
 
     def check(self, name: str, *args: Value | float) -> None:

@@ -9,7 +9,7 @@ from .._arrays.types import HALVES, SIZES
 from .._drivers.engine import LIMITS
 from .._errors import UnsupportedError
 from . import kernels
-from .graph import SCALAR, TILE, Graph, Instruction, Value
+from .graph import LINE, SCALAR, TILE, Graph, Instruction, Value
 
 # Of all a tile's operands and temporaries. A cheap program wants them in the L1 cache, until the calls of its
 # steps cost more than the misses; a costly one hides the misses.
@@ -178,6 +178,9 @@ def _assign(stage: Stage, slots: _Slots, broadcastable: set[Value]) -> list[Step
     listed = []
     for i, step in enumerate(steps):
         require_room("arguments in a step", len(step.args))
+        if not kernels.variants(step):
+            signature = f"{step.name}({', '.join(arg.dtype for arg in step.args)}) -> {step.out and step.out.dtype}"
+            raise LookupError(f"_chunks/table.py has no row for {signature} with reduces={step.reduces!r}")
         kernel, row_kernel = kernels.choose(step)
         args, limits = [slots.find(arg) for arg in step.args], slots.find(step.limits)
         varying = {value for value in step.reads if value.level}
@@ -208,7 +211,9 @@ def lower(graph: Graph, build: Callable[[Graph], list[Value]]) -> Listing:
     read = {value for stage in stages for step in stage.steps for value in step.reads}
     graph.parts = {key: value for key, value in graph.parts.items() if value in read}
     operands = [*graph.inputs, *graph.parts.values()]
-    along_axis = any(step.reduces for step in stages[0].steps)
+    along_axis = any(value and value.level == LINE for value in operands) or any(
+        step.reduces for step in stages[0].steps
+    )
     slots = _Slots()
     for operand in operands:
         slots.add(operand)
@@ -243,7 +248,7 @@ def lower(graph: Graph, build: Callable[[Graph], list[Value]]) -> Listing:
         results=len(results),
         split_stage=[stage.needs_whole_lines for stage in stages].index(False),
         early=early,
-        length=slots.of.get(graph.length, -1),
+        length=-1 if graph.length.constant else slots.of.get(graph.length, -1),
         tile_items=max(tile_bytes // sum(sizes.values()) // 512 * 512, 512),
         lanes=kernels.vector_bytes() // max(4, *sizes.values()),
         nanoseconds=NANOSECONDS_AN_OPERATION * cost + NANOSECONDS_A_BYTE * moved,
