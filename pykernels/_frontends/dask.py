@@ -9,6 +9,7 @@ from functools import partial
 from typing import Any
 
 import numpy as np
+from numpy.typing import DTypeLike
 
 from .._arrays.foreign import as_array, is_subclass
 from .._arrays.quantized import QuantizedArray
@@ -44,7 +45,7 @@ def _whole_lines(array: Any, reduced: Sequence[int]) -> Any:
     return array.rechunk(chunks, block_size_limit=max(array.dtype.itemsize * math.prod(array.chunksize), 1))
 
 
-def _blockwise(call: Call, dtype: object, collapsed: Sequence[int] = (), paired: bool = False) -> Any:
+def _blockwise(call: Call, dtype: DTypeLike, collapsed: Sequence[int] = (), paired: bool = False) -> Any:
     """`call` on each block. The `collapsed` axes get one entry a block; `paired` results share a further axis."""
     da, places = sys.modules["dask.array"], [i for i, x in enumerate(call.operands) if takes(type(x))]
     axes = tuple(range(max(call.operands[i].ndim for i in places)))

@@ -1,5 +1,5 @@
 # Integer formulas and conversions, on scalars: the compiler vectorizes their loops. Signed overflow wraps (-fwrapv).
-from libc.math cimport fabs, rint, rintf
+from libc.math cimport copysign, fabs, rint, rintf
 from libc.stdint cimport int8_t, int16_t, int32_t, int64_t, uint8_t, uint16_t, uint32_t, uint64_t
 from libc.string cimport memcpy
 
@@ -120,34 +120,31 @@ cdef inline integer divide_floor(integer a, integer b) noexcept nogil:
 
 
 cdef struct Divisor:
-    # Division by `size` as a product and two shifts (Granlund and Montgomery), in words of 16 bits or more.
+    # Division by `size` as a product and two shifts (Granlund and Montgomery), in words of 16 or 64 bits.
     uint64_t size
     uint64_t factor
-    uint32_t short_factor
     int first_shift
     int second_shift
     int64_t sign  # 0 or -1
     int64_t live  # -1, or 0 for a zero divisor
+    double inverse
 
 
 cdef inline Divisor as_divisor(integer b) noexcept nogil:
     cdef Divisor d
-    cdef volatile uint32_t short_factor  # else GCC sees a masked 64-bit number, and takes the slow 64-bit product
     cdef int bits = 0
     d.sign, d.live = -(b < 0), -(b != 0)
     d.size = ((<uint64_t>b ^ d.sign) - d.sign) + (b == 0)
     while <product>1 << bits < d.size:
         bits += 1
     d.factor = (((<product>1 << bits) - d.size) << max(8 * sizeof(integer), <size_t>16)) // d.size + 1
-    short_factor = d.factor
-    d.short_factor, d.first_shift = short_factor, bits > 0
+    d.first_shift, d.inverse = bits > 0, 1.0 / <double>b if b else 0
     d.second_shift = bits - d.first_shift
     return d
 
 
 ctypedef fused word:
     uint16_t
-    uint32_t
     uint64_t
 
 
@@ -156,12 +153,18 @@ cdef inline word size_over(word a, word own, word sign, Divisor d, bint down) no
     cdef word size = (a ^ own) - own + (sign & <word>(d.size - 1) if down else 0), high
     if word is uint16_t:
         high = <uint32_t>size * <word>d.factor >> 16
-    elif word is uint32_t:
-        high = <uint64_t>size * d.short_factor >> 32
     else:
         high = <product>size * d.factor >> 64
     size = high + (<word>(size - high) >> (d.first_shift & 1))
     return size >> (d.second_shift & 8 * sizeof(word) - 1)
+
+
+cdef inline uint32_t rounded_quotient(double quotient, double slack, bint down) noexcept nogil:
+    # Quotients lie 1 / |b| apart, so after this shift the nearest whole number is the one below, or nearer to zero.
+    cdef uint64_t word
+    quotient = quotient - (slack if down else copysign(slack, quotient)) + <double>(3ULL << 51)
+    memcpy(&word, &quotient, 8)
+    return word
 
 
 cdef inline integer quotient_by(integer a, Divisor d, bint down) noexcept nogil:
@@ -169,7 +172,7 @@ cdef inline integer quotient_by(integer a, Divisor d, bint down) noexcept nogil:
     if sizeof(integer) <= 2:
         a = <integer>size_over[uint16_t](a, own, sign, d, down)
     elif sizeof(integer) == 4:
-        a = <integer>size_over[uint32_t](a, own, sign, d, down)
+        return <integer>rounded_quotient(<double>a * d.inverse, 0.5 - 0.5 * fabs(d.inverse), down) & <integer>d.live
     else:
         a = <integer>size_over[uint64_t](a, own, sign, d, down)
     return ((a ^ sign) - sign) & <integer>d.live

@@ -70,7 +70,7 @@ def _clear_padding(graph: Graph, value: Value, valid: Operand | None) -> Value:
 
 
 def _keeps(graph: Graph, mask: Operand) -> Value:
-    """A byte that is zero where the mask is. For signed integers its kernel also looks out for one meant to be added."""
+    """A byte that is zero where the mask is. For signed integers its kernel also spots one meant to be added."""
     if mask.dtype not in (*SIGNED, "wide"):
         return nonzero(graph, mask.stored)
     return graph.apply("keeps", convert(graph, mask.stored, "int32") if mask.is_real else mask.stored, result="uint8")
