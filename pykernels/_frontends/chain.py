@@ -4,31 +4,43 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from dataclasses import replace
+from functools import lru_cache
 from typing import Any
+
+import numpy as np
 
 from .._arrays.types import FLOATS, SIZES, Type, fractional, promote
 from .._call.arguments import Argument
 from .._call.call import Call
 from .._call.execute import TileOperation
+from .._errors import UnsupportedError
 from .._ops.comparisons import Comparison
 from .._ops.formula import allowed_type, number_operand
-from .._programs.conversions import load, store
+from .._programs.conversions import convert, load, store
 from .._programs.graph import SCALAR, Graph, Operand, Value
-from .tracing import Node, reached, refuse
+from .tracing import Node, Trace, reached, refuse
 
 PLAIN = Argument("operand", "")
+
+
+def _kind_of(result: Type) -> str:
+    return result.dtype if result.is_integer else "float64"
 
 
 class Chain(TileOperation):
     """Its operands are the nodes at `sources`: arguments, captured arrays, and the steps that Python has `worked_out`.
 
-    Numbers are built in. A source of None is an operand that resolving makes.
+    Numbers are built in. A source of None is an operand that resolving makes. `updates` pairs each step that
+    updates an array in place with that array's node.
     """
 
     name = "fuse"
 
-    def __init__(self, nodes: Sequence[Node], results: Sequence[int], worked_out: frozenset[int]) -> None:
-        self.nodes, self.results, self.worked_out = nodes, results, worked_out
+    def __init__(
+        self, nodes: Sequence[Node], results: Sequence[int], worked_out: frozenset[int],
+        updates: Sequence[tuple[int, int]] = (),
+    ) -> None:  # fmt: skip
+        self.nodes, self.results, self.worked_out, self.updates = nodes, results, worked_out, dict(updates)
         self.steps = [p for p in reached(nodes, results, worked_out) if nodes[p].kind == "step" and p not in worked_out]
         self._index: dict[tuple[int | None, Argument], int] = {}
         self._anchors: dict[int | None, int] = {}  # the operands that each node's shape comes from
@@ -36,12 +48,17 @@ class Chain(TileOperation):
         self._inputs = {place: self._connect(place) for place in self.steps}
         self._outputs = [self._operand(place, PLAIN, typed=True) for place in results]
         self.sources = [place for place, _ in self._index]
+        shaping = [i for i, (_, argument) in enumerate(self._index) if argument.fits == "broadcast"]
+        self.anchors = [  # for each result, the operands that give it its shape
+            [i for i in shaping if i == index or self._anchors.get(place, 0) >> i & 1]
+            for place, index in zip(results, self._outputs, strict=True)
+        ]
         self.precedence = sorted(range(len(self.sources)), key=lambda i: self.sources[i] or 0)
         spans = [self._anchors[place] for place in self.steps if nodes[place].what.reduces]
         super().__init__([argument for _, argument in self._index], [False] * len(results), bool(spans), spans)
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return Chain, (self.nodes, self.results, self.worked_out)
+        return Chain, (self.nodes, self.results, self.worked_out, tuple(self.updates.items()))
 
     def _operand(self, place: int | None, argument: Argument, typed: bool = False) -> int | None:
         """The operand that holds this node, if it is one."""
@@ -90,10 +107,16 @@ class Chain(TileOperation):
         floats = [each for each in typed if each.dtype in FLOATS and not each.weak]
         return Type(promote(floats) if floats else self._promised_type(typed))
 
+    def _integer_targets(self, types: Sequence[Type | None]) -> dict[int, Type]:
+        """The steps that update an array of integers, and its type."""
+        found = {step: types[self.sources.index(target)] for step, target in self.updates.items() if step in self.steps}
+        return {step: Type(each.dtype) for step, each in found.items() if each and each.is_integer}
+
     def result_types(
         self, call: Call, types: Sequence[Type | None], asked: Sequence[Type | None], explicit: Sequence[bool]
     ) -> list[Type]:
-        natural = [self._natural_type(place, self._typed_of(types)) for place in self.results]
+        targets, typed = self._integer_targets(types), self._typed_of(types)
+        natural = [targets.get(place) or self._natural_type(place, typed) for place in self.results]
         return [allowed_type(self.name, *parts) for parts in zip(natural, asked, explicit, strict=True)]
 
     def build(self, graph: Graph, results: Sequence[Type]) -> list[Value]:
@@ -103,6 +126,9 @@ class Chain(TileOperation):
         )
         real = Type("float64" if wide else self._promised_type(typed))
         made: dict[int | None, Operand] = {}
+        targets = self._integer_targets(graph.types)
+        # Integers that go into an array of integers stay exact, and wrap, as in NumPy.
+        exact = reached(self.nodes, list(targets)) if targets else []
 
         def operand(place: int | None, index: int | None, special: tuple[float, ...] = ()) -> Operand | None:
             if index is not None or place is None or place in made:
@@ -115,10 +141,34 @@ class Chain(TileOperation):
         for place in self.steps:
             _, formula, args, *_ = self.nodes[place]
             given = list(map(operand, args, self._inputs[place], (argument.special for argument in formula.operands)))
+            unfused = formula.natural_type(given)
+            if place in targets and not np.can_cast(_kind_of(unfused), targets[place].dtype, "same_kind"):
+                raise UnsupportedError(
+                    f"an array of {targets[place].dtype} cannot be updated in place with {unfused.dtype} values: "
+                    f"pass a float array, or write a = a + b for a += b"
+                )
+            if place in exact and unfused.is_integer:
+                value = formula.stored_result(graph, given, Type(unfused.dtype))
+                dtype = targets.get(place, unfused).dtype
+                made[place] = Operand(dtype, value.level == SCALAR, stored=convert(graph, value, dtype))
+                continue
             # A step is computed as its plain function would be, on real values, and never more narrowly than the whole.
             value = formula.evaluate(graph, given, formula.compute_type(list(map(as_real, given)), real))
-            unfused = formula.natural_type(given)
             made[place] = Operand(unfused.dtype, value.level == SCALAR, quant=unfused.quant, stored=value, is_real=True)
         finals = [each for each in map(operand, self.results, self._outputs) if each]
-        values = [each.stored if each.is_real else load(graph, each, real.dtype) for each in finals]
+        values = [
+            each.stored if each.is_real or place in targets else load(graph, each, real.dtype)
+            for place, each in zip(self.results, finals, strict=True)
+        ]
         return [store(graph, graph.tile(value), result) for value, result in zip(values, results, strict=True)]
+
+
+@lru_cache(maxsize=256)
+def _shared_chain(spelling: tuple[str, ...], *parts: Any) -> Chain:
+    return Chain(*parts)
+
+
+def chain_of(trace: Trace, results: Sequence[int], worked_out: frozenset[int]) -> Chain:
+    """Traces with the same nodes share a chain, and so its programs."""
+    spelling = tuple(repr(node.what) for node in trace.nodes if node.kind == "number")  # 0, 0.0 and -0.0 are equal
+    return _shared_chain(spelling, tuple(trace.nodes), tuple(results), worked_out, tuple(trace.updates.items()))

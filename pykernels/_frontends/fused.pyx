@@ -4,6 +4,7 @@ from cpython.float cimport PyFloat_CheckExact
 from cpython.long cimport PyLong_CheckExact
 from cpython.object cimport PyObject
 from cpython.tuple cimport PyTuple_New
+from libc.math cimport isfinite
 
 from pykernels._call.bind cimport Binder, fill, items_of, make_quick_to_call
 from pykernels._call.call cimport Call, Operation, new_call
@@ -11,17 +12,57 @@ from pykernels._call.call cimport Call, Operation, new_call
 import inspect
 import operator
 import sys
+from types import MethodType
 
 import numpy as np
 
+from .._arrays.spec import Placeholder
 from .._errors import UnsupportedError
 from .._ops.comparisons import Comparison
 from .._stored import pickled, restores
-from .chain import Chain
+from .captures import trace
+from .chain import chain_of
 from .listing import Replay, lines_of, steps_of
-from .tracing import Tracer, reached, refuse, trace
+from .methods import Instances, is_method
+from .tracing import AMONG_NUMBERS, Tracer, is_array, reached, refuse
+from .updates import Updates
 
-cdef type ndarray = np.ndarray
+cdef type ndarray = np.ndarray, numpy_scalar = np.generic
+cdef Py_ssize_t MAX_KEPT = 64  # traces, and kernels, of one function
+
+
+cdef int keep(dict cache, key, value) except -1:
+    if len(cache) >= MAX_KEPT and key not in cache:
+        cache.pop(list(cache)[0], None)
+    cache[key] = value
+    return 0
+
+
+cdef bint holds(guard, function) except -1:
+    # Whether the function would still find the captured arrays as they were when it was traced.
+    cdef tuple fields = <tuple>guard, each
+    if fields[4]:
+        return False
+    cdef list objects = (<list>fields[1])[:]
+    cdef Py_ssize_t held
+    objects[0] = function
+    try:
+        for link in <list>fields[0]:
+            each = <tuple>link
+            held, value = each[3], each[1](objects[<Py_ssize_t>each[0]], each[2])
+            if objects[held] is None:
+                objects[held] = value
+            elif objects[held] is not value:
+                return False
+        for each in <list>fields[2]:
+            if len(objects[<Py_ssize_t>each[0]]) != each[1]:
+                return False
+    except (AttributeError, LookupError, TypeError, ValueError):  # the path is gone
+        return False
+    for each in <list>fields[3]:
+        if each[0].tobytes() != each[1]:
+            return False
+    return True
 
 
 @cython.final
@@ -29,37 +70,56 @@ cdef class Kernel:
     """A trace, for one choice of which arguments are Python numbers."""
 
     cdef Operation chain
-    cdef list values     # one for each node, and a last None
-    cdef list sources    # the operands' places in it
-    cdef list in_python  # (place, operator, places of its operands)
+    cdef object guard, updates  # each may be None
+    cdef list values      # one for each node, and a last None
+    cdef list sources     # the operands' places in it
+    cdef list in_python   # (place, operator, places of its operands)
+    cdef list parameters  # (place, its `Argument`, the value above which it needs no check)
 
-    def __init__(self, traced, numbers):
-        nodes, known, self.in_python = traced.nodes, set(), []
-        for place in reached(nodes, traced.results):
+    def __init__(self, traced, guard, numbers):
+        nodes, known, self.in_python, self.parameters, self.guard = traced.nodes, set(), [], [], guard
+        for place in reached(nodes, traced.outputs):
             kind, what, args, _, name = nodes[place]
             if kind == "number" or kind == "argument" and numbers >> what & 1:
                 known.add(place)
             elif name and known.issuperset(args) and not (place in traced.results and isinstance(what, Comparison)):
                 known.add(place)
                 self.in_python.append((place, getattr(operator, name), args))
-        self.chain = Chain(nodes, traced.results, frozenset([place for place, _, _ in self.in_python]))
+            elif name in AMONG_NUMBERS:
+                raise refuse(f"use {AMONG_NUMBERS[name]} on an array", "use pykernels functions, or do it outside")
+            elif kind == "step":
+                for argument, arg in zip(what.operands, args):
+                    if argument.takes != "array" and arg in known and nodes[arg].kind != "number":
+                        self.parameters.append((arg, argument, 0 if argument.nonzero else argument.least))
+        worked_out = frozenset([place for place, _, _ in self.in_python])
+        self.updates = Updates(traced, worked_out) if traced.targets else None
+        self.chain = chain_of(traced, traced.outputs, worked_out)
         self.values = [traced.captured[node.what] if node.kind == "captured" else node.what for node in nodes] + [None]
         self.sources = [len(nodes) if place is None else place for place in self.chain.sources]
 
-    cdef tuple operands(self, PyObject** arguments, Py_ssize_t count):
-        # The arguments are the first nodes.
+    cdef object bound(self, PyObject** arguments, Py_ssize_t count, out, dtype):
+        # A `Call`, or the arguments of `Updates.run`. The arguments are the first nodes.
         cdef list values = self.values
         cdef Py_ssize_t i, place
-        if self.in_python:
+        cdef double least
+        if self.in_python or self.updates is not None:
             values = [<object>arguments[i] for i in range(count)] + values[count:]
             for place, function, args in self.in_python:
                 value = function(*[values[arg] for arg in args])
                 values[place] = int(value) if type(value) is bool else value
+        for place, argument, least in self.parameters:
+            value = <object>arguments[place] if place < count else values[place]
+            if PyLong_CheckExact(value) and value.bit_length() < 1024:
+                value = float(value)
+            if not (PyFloat_CheckExact(value) and isfinite(<double>value) and <double>value > least):
+                argument.checked(value)
+        if self.updates is not None:
+            return self.updates, values, out, dtype
         cdef tuple operands = PyTuple_New(len(self.sources))
         for i in range(len(self.sources)):
             place = self.sources[i]
             fill(operands, i, <object>arguments[place] if place < count else values[place])
-        return operands
+        return new_call(self.chain, operands, out, dtype)
 
 
 cdef class Fused(Binder):
@@ -68,18 +128,46 @@ cdef class Fused(Binder):
     cdef object function, signature
     cdef dict traces, kernels
     cdef Py_ssize_t shown  # the number of arguments of the last call
+    cdef object instances, bound_signature  # None, unless this is a method that is not bound yet
 
     def __init__(self, function, signature):
         self.function, self.signature, self.traces, self.kernels = function, signature, {}, {}
         for name in ("__name__", "__qualname__", "__module__", "__doc__"):
             if not isinstance(function, Replay) and getattr(function, name, None):
                 setattr(self, name, getattr(function, name))
+        if not isinstance(function, Replay) and is_method(function, signature):
+            self.instances = Instances()
+            self.bound_signature = signature.replace(parameters=list(signature.parameters.values())[1:])
+
+    def __get__(self, instance, owner):
+        return self if instance is None or self.instances is None else self.bound_to(instance)
+
+    cdef Fused bound_to(self, instance):
+        cdef Fused bound = Fused.__new__(Fused)
+        cdef tuple caches = self.instances.get(id(instance)) or self.instances.caches_of(instance)
+        bound.function, bound.signature = MethodType(self.function, instance), self.bound_signature
+        bound.traces, bound.kernels = caches[0], caches[1]
+        vars(bound).update(vars(self))
+        return bound
+
+    @property
+    def _function(self):
+        return self.function
+
+    cdef tuple guarded(self, Py_ssize_t count, scalars):
+        # The trace and its guard. Only one that has += or its kin depends on which arguments are scalars.
+        cdef tuple found = self.traces.get(count) or self.traces.get((count, scalars))
+        if found is None:
+            self.signature.bind(*range(count))
+        if found is None or found[1] is not None and not holds(found[1], self.function):
+            is_first = found is None
+            found = trace(self.function, count, scalars, is_first)
+            self.traces.pop(count, None)
+            keep(self.traces, (count, scalars) if found[0].depends_on_scalars else count, found)
+        return found
 
     cdef object traced(self, Py_ssize_t count):
-        if count not in self.traces:
-            self.signature.bind(*range(count))
-            self.traces[count] = trace(self.function, count)
-        return self.traces[count]
+        return self.guarded(count, 0)[0]
 
     cdef tuple positional(self, list arguments, dict named):
         bound = self.signature.bind(*arguments, **named)
@@ -93,8 +181,13 @@ cdef class Fused(Binder):
         return bound.args
 
     cdef object enter(self, PyObject** values, Py_ssize_t count, tuple names):
-        # A `Call`, or inside another fused function the result of its steps.
+        # What `Kernel.bound` gives, or inside another fused function a list of the result of its steps.
         cdef Py_ssize_t i
+        cdef tuple found
+        if self.instances is not None and count:
+            argument = <object>values[0]
+            if not (is_array(argument) or isinstance(argument, (int, float, Placeholder))):  # Layer.forward(layer, x)
+                return self.bound_to(argument).enter(values + 1, count - 1, names)
         out = dtype = named = None
         for i in range(0 if names is None else len(names)):
             if names[i] == "out":
@@ -106,35 +199,41 @@ cdef class Fused(Binder):
         if named:
             arguments = self.positional([<object>values[i] for i in range(count)], named)
             values, count = items_of(arguments), len(arguments)
-        numbers = 0
+        numbers = scalars = 0
         for i in range(count):
             argument = <object>values[i]
             if type(argument) is ndarray:
                 continue
             if PyFloat_CheckExact(argument) or PyLong_CheckExact(argument) or type(argument) is bool:
                 numbers |= <object>1 << i
+            elif isinstance(argument, numpy_scalar):
+                scalars |= <object>1 << i
             elif isinstance(argument, Tracer):
                 if out is not None or dtype is not None:
                     raise refuse("give another one an out= or a dtype=", "pass it to the outer one, which rounds once")
-                return self.function(*[<object>values[i] for i in range(count)])
+                return [self.function(*[<object>values[i] for i in range(count)])]
             elif argument is None:
                 raise UnsupportedError("a fused function takes arrays and numbers, not None")
-        key = (count, numbers) if numbers else count
-        kernel = self.kernels.get(key)
-        if kernel is None:
-            kernel = self.kernels[key] = Kernel(self.traced(count), numbers)
+        key = (count, numbers, scalars) if numbers or scalars else count
+        cdef Kernel kernel = <Kernel>self.kernels.get(key)
+        if kernel is None or kernel.guard is not None and not holds(kernel.guard, self.function):
+            found = self.guarded(count, numbers | scalars)
+            kernel = Kernel(found[0], found[1], numbers)
+            keep(self.kernels, key, kernel)
         self.shown = count
-        return new_call((<Kernel>kernel).chain, (<Kernel>kernel).operands(values, count), out, dtype)
+        return kernel.bound(values, count, out, dtype)
 
-    cdef Call bind(self, PyObject** values, Py_ssize_t count, tuple names):
-        call = self.enter(values, count, names)
-        if type(call) is not Call:
+    def _describe(self, tuple values, Py_ssize_t count, tuple names):
+        call = self.enter(items_of(values), count, names)
+        if type(call) is list:
             raise refuse("make a plan", "plan the fused function itself")
-        return <Call>call
+        return call.describe() if type(call) is Call else call[0].describe(*call[1:])
 
     cdef object call(self, PyObject** values, Py_ssize_t count, tuple names):
         call = self.enter(values, count, names)
-        return (<Call>call).run() if type(call) is Call else call
+        if type(call) is Call:
+            return (<Call>call).run()
+        return call[0] if type(call) is list else call[0].run(*call[1:])
 
     cdef list named(self):
         return [p for p in self.signature.parameters.values() if p.kind < p.VAR_POSITIONAL]
@@ -162,11 +261,16 @@ cdef class Fused(Binder):
 
     def __reduce__(self):
         parameters = self.signature.parameters.values()
-        if any([p.kind == p.VAR_POSITIONAL for p in parameters]):
+        if self.instances is not None or any([p.kind == p.VAR_POSITIONAL for p in parameters]):
             # No list of traces is complete. A decorated function has lost its name to this object, so that is sent.
             module, name = getattr(self, "__module__", None), getattr(self, "__qualname__", "")
-            if module != "__main__" and getattr(sys.modules.get(module), name, None) is self:
+            found = sys.modules.get(module)
+            for part in name.split("."):
+                found = getattr(found, part, None)
+            if found is self and (module != "__main__" or self.instances is not None):
                 return name
+            if isinstance(found, Fused) and found._function is getattr(self.function, "__func__", None):
+                return getattr, (self.function.__self__, self.__name__)
             return pickled("Fused", self.function, None, vars(self))
         # The steps stand in for the function, which may be a lambda.
         steps = {self.required(): steps_of(self.traced(self.required()))}
@@ -198,7 +302,7 @@ def fuse(function):
 
     Parameters
     ----------
-    function : a Python function of arrays and numbers. `fuse` also serves as its decorator.
+    function : a Python function of arrays and numbers. `fuse` also serves as a decorator, of methods too.
 
     Returns
     -------
@@ -212,6 +316,8 @@ def fuse(function):
     """
     if isinstance(function, Fused):
         return function
+    if isinstance(function, (classmethod, staticmethod)):
+        return type(function)(fuse(function.__func__))
     if not callable(function):
         raise UnsupportedError(f"fuse takes a function, not {type(function).__name__}")
     return Fused(function, inspect.signature(function))

@@ -10,7 +10,7 @@ from .._call.arguments import Argument
 from .._errors import UnsupportedError
 from .._ops.registry import FUNCTIONS
 from .._stored import pickled, restores
-from .tracing import Node, Trace, reached
+from .tracing import AMONG_NUMBERS, Node, Trace, is_array, reached
 
 
 def _says_nothing(argument: Argument, node: Node) -> bool:
@@ -21,10 +21,11 @@ def lines_of(trace: Trace, names: Sequence[str]) -> list[str]:
     """The steps that count, as lines of Python."""
     shown: dict[int, str] = {}
     lines: list[str] = []
-    for place in reached(trace.nodes, trace.results):
-        kind, what, args, axis, _ = trace.nodes[place]
+    for place in reached(trace.nodes, trace.outputs):
+        kind, what, args, axis, name = trace.nodes[place]
         if kind == "captured":
-            shown[place] = f"<{trace.captured[what].dtype} {trace.captured[what].shape}>"
+            array = trace.captured[what]
+            shown[place] = f"<{getattr(array, 'dtype', type(array).__name__)} {tuple(getattr(array, 'shape', ()))}>"
         elif kind != "step":
             shown[place] = names[what] if kind == "argument" else repr(what)
         else:
@@ -39,21 +40,27 @@ def lines_of(trace: Trace, names: Sequence[str]) -> list[str]:
                 f"{key}={value!r}" for key, value in {**what.settings, "axis": axis}.items() if value != defaults[key]
             ]
             shown[place] = f"t{len(lines)}"
-            lines.append(f"{shown[place]} = {what.name}({', '.join(parts)})")
-    return [*lines, f"return {', '.join(shown[place] for place in trace.results)}"]
+            call = (
+                f" {AMONG_NUMBERS[name]} ".join(parts) if name in AMONG_NUMBERS else f"{what.name}({', '.join(parts)})"
+            )
+            lines.append(f"{shown[place]} = {call}")
+    lines += [f"{shown[place]}[...] = {shown[trace.resolved(place)]}" for place in trace.targets]
+    results = trace.results if trace.returned is None else [trace.returned]
+    return [*lines, f"return {', '.join(shown[place] for place in results) or None}"]
 
 
 class Steps(NamedTuple):
     """A trace in the stored form that docs/formats.md describes."""
 
     entries: list[tuple[Any, ...]]
-    result: int
+    result: int | None
 
 
 def steps_of(trace: Trace) -> Steps:
     entries: list[tuple[Any, ...]] = []
-    for kind, what, args, axis, name in trace.nodes:
-        if kind != "step":
+    for place, node in enumerate(trace.nodes):
+        kind, what, args, axis, name = trace.spelled.get(place, node)
+        if not args:
             entries.append(
                 (kind, what) if kind == "argument" else ("value", trace.captured[what] if kind == "captured" else what)
             )
@@ -62,7 +69,7 @@ def steps_of(trace: Trace) -> Steps:
         else:
             places = {argument.name: arg for argument, arg in zip(what.operands, args, strict=True) if arg is not None}
             entries.append(("call", what.name, places, what.settings | ({} if axis == -1 else {"axis": axis})))
-    return Steps(entries, trace.results[0])
+    return Steps(entries, trace.spelled_result)
 
 
 @restores("Replay")
@@ -71,6 +78,8 @@ class Replay:
 
     def __init__(self, steps: dict[int, tuple[Any, ...]]) -> None:
         self.steps = steps
+        # All that the search for captured arrays needs to see.
+        self.arrays = tuple(entry[1] for entries, _ in steps.values() for entry in entries if is_array(entry[1]))
 
     def __reduce__(self) -> tuple[Any, ...]:
         return pickled("Replay", {count: tuple(steps) for count, steps in self.steps.items()})
@@ -89,4 +98,4 @@ class Replay:
                 made.append(FUNCTIONS[what](**{name: made[place] for name, place in rest[0].items()}, **rest[1]))
             else:
                 made.append(arguments[what] if kind == "argument" else what)
-        return made[result]
+        return None if result is None else made[result]

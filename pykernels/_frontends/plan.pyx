@@ -108,7 +108,10 @@ dtype('int8')
         if not isinstance(function, Binder) or isinstance(function, Plan):
             raise UnsupportedError(f"plan takes a pykernels function that has out=, or a fused one, not {function!r}")
         values = (*operands, *options.values())
-        found = (<Binder>function).bind(items_of(values), len(operands), tuple(options)).describe()
+        if hasattr(function, "_describe"):  # a fused function, which may be more than one `Call`
+            found = function._describe(values, len(operands), tuple(options))
+        else:
+            found = (<Binder>function).bind(items_of(values), len(operands), tuple(options)).describe()
         shape, dtype = (found.shapes, found.dtypes) if len(found.shapes) > 1 else (found.shapes[0], found.dtypes[0])
         # Arguments go by name, and a fused function's positional ones by their place.
         arguments = getattr(function, "arguments", ())
@@ -131,7 +134,7 @@ dtype('int8')
         self.keys = tuple(map(sys.intern, dict.fromkeys([*keys, *signatures, *defaults, "out"])))
         self.names = self.keys[self.positional :]
         self.defaults = tuple([defaults.get(key, None if key == "out" else MISSING) for key in self.keys])
-        results = zip(shape, dtype) if type(dtype) is tuple else [(shape, dtype)]
+        results = zip(shape, dtype) if type(dtype) is tuple else [] if shape is None else [(shape, dtype)]
         outs = tuple([Expected("out", signature_of(Spec(*result))[:2]) for result in results])
         expected = {key: Expected(key, signature) for key, signature in signatures.items()} | {"out": outs}
         self.expected = tuple(map(expected.get, self.keys))
@@ -154,6 +157,8 @@ dtype('int8')
             if not is_same(value, None if place < 0 else self.defaults[place]):
                 planned = f"without {key}=" if place < 0 else f"for {key}={self.defaults[place]!r}"
                 raise ValueError(f"this plan was made {planned}: make another plan")
+        elif not expected and value is not None:
+            raise UnsupportedError("this plan's function returns None, so it takes no out=: leave it away")
         elif len(<tuple>expected) == 1:
             return 0 if value is None else (<Expected>(<tuple>expected)[0]).require(value)
         elif type(value) is tuple:
