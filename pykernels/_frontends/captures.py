@@ -121,4 +121,4 @@ def trace(function: Callable[..., object], count: int, scalars: int, is_first: b
     if not were_updates:
         raise refuse("bind a captured name to a computed array", "update it with += or its kin, or return the value")
     # The function may have stored arrays for its next call, as a cached property does.
-    return made, _guard(Reach(function) if made.has_derived else reach, made)
+    return made, _guard(Reach(function) if made.has_derived and (is_first or reach.has_caches) else reach, made)

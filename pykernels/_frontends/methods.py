@@ -29,8 +29,13 @@ class Instances(dict[int, tuple[Any, ...]]):
     def caches_of(self, instance: object) -> tuple[Any, ...]:
         """A dictionary of traces and one of kernels, which go when the instance does, and a weak reference."""
         key, owner = id(instance), weakref.ref(self)
+
+        def forget(_: object) -> None:
+            if instances := owner():
+                instances.pop(key, None)
+
         try:
-            watch = weakref.ref(instance, lambda _: (owner() or {}).pop(key, None))
+            watch = weakref.ref(instance, forget)
         except TypeError:  # nothing would tell that its identity has passed to another
             return {}, {}, None
         return self.setdefault(key, ({}, {}, watch))

@@ -93,6 +93,10 @@ class Reach:
             self._walk(function)
         self.arrays = {place: each for place, each in enumerate(self.objects) if self._is_array(each)}
 
+    @property
+    def has_caches(self) -> bool:
+        return any(isinstance(each, cached_property) for each in self.objects)
+
     def _is_array(self, value: object) -> bool:
         # A method's instance is searched, even if it can also pass for an array.
         return is_array(value) and (value is not self._instance or isinstance(value, np.ndarray))
