@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import operator
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import Any, NoReturn
 
 import numpy as np
@@ -12,7 +12,7 @@ from numpy.typing import ArrayLike
 
 from .._errors import UnsupportedError
 from .._stored import pickled, restores
-from .foreign import as_array
+from .foreign import as_array, borrow
 from .quant_type import QuantType
 from .quantized import QuantizedArray
 from .types import NAMES, refuse_dtype
@@ -20,10 +20,12 @@ from .types import NAMES, refuse_dtype
 BLOCKS = (4, 8, 16)
 
 
-def _unwrap(x: ArrayLike | QuantizedArray) -> tuple[np.ndarray, QuantType | None]:
+def _unwrap(
+    x: ArrayLike | QuantizedArray, view: Callable[[Any], np.ndarray] = as_array
+) -> tuple[np.ndarray, QuantType | None]:
     """The stored array, and its `QuantType` if it has one."""
     if not isinstance(x, QuantizedArray):
-        array = as_array(x)
+        array = view(x)
         if array.dtype.name not in NAMES:
             raise refuse_dtype(array.dtype)
         return array, None
@@ -141,7 +143,7 @@ def to_blocked(x: ArrayLike | QuantizedArray, block: int = 16, axis: int = 1) ->
     """
     if not isinstance(block, int | np.integer) or block not in BLOCKS:
         raise ValueError(f"block must be 4, 8 or 16, not {block!r}")
-    plain, quant = _unwrap(x)
+    plain, quant = _unwrap(x, borrow)
     axis = normalize_axis_index(axis, plain.ndim)
     shape = (*plain.shape[:axis], -(-plain.shape[axis] // block), *plain.shape[axis + 1 :], block)
     data = np.empty(shape, plain.dtype.newbyteorder("="))

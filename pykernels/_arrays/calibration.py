@@ -6,7 +6,7 @@ import numpy as np
 from numpy.lib.array_utils import normalize_axis_index
 from numpy.typing import ArrayLike, DTypeLike
 
-from .foreign import as_array
+from .foreign import borrow
 from .quant_type import QuantType, storage_dtype
 from .quantized import QuantizedArray
 from .types import NAMES, RANGES, refuse_dtype
@@ -14,7 +14,7 @@ from .types import NAMES, RANGES, refuse_dtype
 
 def _extremes(x: ArrayLike | QuantizedArray, axis: int | None) -> tuple[np.ndarray, np.ndarray]:
     """The least and the largest real value, zero included, overall or for each channel."""
-    array, quant = (x.data, x.dtype) if isinstance(x, QuantizedArray) else (as_array(x), None)
+    array, quant = (x.data, x.dtype) if isinstance(x, QuantizedArray) else (borrow(x), None)
     if array.dtype.name not in NAMES:
         raise refuse_dtype(array.dtype)
     kept = [None if axis is None else normalize_axis_index(axis, array.ndim)]

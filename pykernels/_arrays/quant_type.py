@@ -12,7 +12,7 @@ from numpy.typing import ArrayLike, DTypeLike
 from .._errors import UnsupportedError
 from .._runtime.cpu import DefaultMode
 from .._stored import pickled, restores
-from .foreign import as_array
+from .foreign import borrow
 from .scales import Scales
 from .types import FLOAT32_REACH, RANGES
 
@@ -32,7 +32,7 @@ def storage_dtype(storage: DTypeLike) -> np.dtype:
 
 def _numbers(value: ArrayLike, dtype: str) -> np.ndarray:
     """`value` as floats, or NaN if it is not real numbers."""
-    array = as_array(value)
+    array = borrow(value)
     try:
         with np.errstate(all="ignore"):
             return array.astype(dtype) if array.dtype.kind in "fiuVO" else np.array(np.nan)

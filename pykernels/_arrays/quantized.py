@@ -28,6 +28,41 @@ def _axes_indexed(key: Any) -> float:
     return math.inf if any(part is ... for part in parts) else sum(a.ndim if a.dtype == bool else 1 for a in arrays)
 
 
+def _picked_channels(key: Any, axis: int, ndim: int) -> tuple[Any, int | None] | None:
+    """The channels that a simple index picks, and their axis in its result. None for any other index."""
+    parts = [np.asarray(part) if type(part) is list else part for part in (key if type(key) is tuple else (key,))]
+    arrays = numbers = skipped = 0
+    for part in parts:
+        if type(part) is np.ndarray and part.ndim == 1 and part.size:
+            arrays += 1
+        elif type(part) is int or isinstance(part, np.integer):
+            numbers += 1
+        elif part is None or part is ...:
+            skipped += 1
+        elif type(part) is not slice:
+            return None
+    if arrays and arrays + numbers > 1:  # NumPy may then move their axes to the front
+        return None
+    old = new = 0
+    for part in parts:
+        if part is None:
+            new += 1
+            continue
+        width = ndim - len(parts) + skipped if part is ... else 1
+        if old + width <= axis:
+            old, new = old + width, new + width * (not isinstance(part, (int, np.integer)))
+        elif part is ...:
+            break
+        elif type(part) is np.ndarray:
+            ids = part.nonzero()[0] if part.dtype.kind == "b" else part
+            if not ids.size:
+                return None
+            return (ids[0], None) if ids[0] == ids[-1] and (ids == ids[0]).all() else (ids, new)
+        else:
+            return part, new if type(part) is slice else None
+    return ..., new + axis - old
+
+
 @restores("QuantizedArray")
 class QuantizedArray:
     """Stored integers, `data`, and the `QuantType` that gives them their real values. `data` is not copied.
@@ -101,6 +136,9 @@ class QuantizedArray:
         data, axis = np.asarray(self._data[key]), self._dtype.axis
         if axis is None:
             return QuantizedArray(data, self._dtype)
+        self._dtype._check_channels(self._data.shape)  # the data can be reshaped in place
+        if picked := _picked_channels(key, axis % self._data.ndim, self._data.ndim):
+            return self._with(data, picked[1], picked[0])
         if _axes_indexed(key) <= axis % self.ndim:
             return self._with(data, axis % self.ndim + data.ndim - self.ndim)
         # Indexing each element's channel number alike shows where the channels went.

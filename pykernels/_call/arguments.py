@@ -10,7 +10,7 @@ from typing import Any, Literal
 
 import numpy as np
 
-from .._arrays.foreign import as_array
+from .._arrays.foreign import borrow, refuse_units_and_masks
 from .._arrays.quantized import QuantizedArray
 from .._arrays.spec import Placeholder, Spec
 
@@ -55,15 +55,21 @@ class Argument:
     def has_one_value_a_line(self) -> bool:
         return self.fits in ("per line", "made per line")
 
+    @property
+    def selects(self) -> bool:
+        """Its integers and bools choose among the other operands' values, so NaN cannot stand in for a missing one."""
+        return self.name in ("mask", "condition")
+
     def checked(self, value: Any) -> object:
         """A parameter as a Python number, unless it may be an array and is one."""
         if value is None and self.takes == "bound":
             return self.open
         if isinstance(value, Placeholder) and not (isinstance(value, Spec) and value.shape and self.takes == "number"):
             return value
+        refuse_units_and_masks(value)
         if self.takes != "number" and (isinstance(value, QuantizedArray) or np.ndim(value)):
             return value
-        array = None if isinstance(value, Spec) else as_array(value)
+        array = None if isinstance(value, Spec) else borrow(value)
         if array is None or array.ndim or array.dtype.kind not in "biuf" and array.dtype.name != "bfloat16":
             raise ValueError(f"{self.name} must be one real number, not {value!r}")
         number, is_bound = float(array), self.takes == "bound"

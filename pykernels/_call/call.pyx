@@ -10,9 +10,12 @@ from functools import lru_cache
 from itertools import count
 from typing import get_args
 
-from .._arrays.foreign import as_array
+from .._arrays.blocked import BlockedArray
+from .._arrays.columns import refuse_na
+from .._arrays.foreign import borrower_of, refuse_units_and_masks
 from .._arrays.quantized import QuantizedArray
 from .._arrays.spec import Spec
+from .._arrays.tensors import borrowed_view, note_write
 from .._programs.lowering import require_room
 from .arguments import Fits
 
@@ -31,6 +34,7 @@ FRONTENDS = []
 
 cdef object serials = count()
 cdef type quantized_array = QuantizedArray
+cdef tuple wrappers = (QuantizedArray, BlockedArray)
 
 
 cdef class Operation:
@@ -96,9 +100,9 @@ cdef class Call:
         """Resolve and execute."""
         for operand in self.operands:
             if not is_native(operand):
-                return self.through_frontend(False)
+                return run_foreign(self)
         if not (self.out is None or cnp.PyArray_CheckExact(self.out) and self.operation.results == 1):
-            return self.through_frontend(False)
+            return run_foreign(self)
         return self.operation.run(self)
 
     def describe(self):
@@ -118,12 +122,17 @@ cdef class Call:
 
     cdef object through_frontend(self, bint describing):
         cdef Py_ssize_t first = len(FRONTENDS), results = self.operation.results
-        for operand in self.operands:
-            if not is_native(operand):
-                first = min(first, <Py_ssize_t>_frontend_of(type(operand)))
+        for k, operand in enumerate(self.operands):
+            if is_native(operand):
+                continue
+            place, borrower = <tuple>_route_of(type(operand))
+            first = min(first, <Py_ssize_t>place)
+            if borrower is not borrowed_view and self.operation.operands[k].selects:
+                refuse_na(operand, self.operation.operands[k].name)
         if results > 1 and self.out is not None and not (type(self.out) is tuple and len(self.out) == results):
             raise ValueError(f"{self.operation.name} has {results} results here, so out must be a tuple of as many")
         if first < len(FRONTENDS):
+            refuse_units_and_masks((*self.operands, self.out))  # a front end takes the numbers out unchecked
             return FRONTENDS[first].describe(self) if describing else FRONTENDS[first].run(self)
         operands = tuple([as_native(operand, describing, False) for operand in self.operands])
         if results == 1 or self.out is None:
@@ -163,7 +172,28 @@ cdef object as_native(value, bint describing, bint writable):
         return value
     if isinstance(value, quantized_array):
         return value if type(value) is quantized_array else QuantizedArray(value.data, value.dtype)
-    return as_array(value, writable)
+    return (<tuple>_route_of(type(value)))[1](value, writable)
+
+
+cdef object run_foreign(Call call):
+    try:
+        result = call.through_frontend(False)
+    except KeyboardInterrupt:  # unlike a refused call, this one may have written
+        note_writes(call.out)
+        raise
+    note_writes(call.out)
+    return result
+
+
+cdef int note_writes(out) except -1:
+    if type(out) is tuple:
+        for part in out:
+            note_writes(part)
+    elif isinstance(out, wrappers):
+        note_writes(out.data)
+    elif out is not None:
+        note_write(out)
+    return 0
 
 
 cdef object with_outs(result, out, Py_ssize_t results):
@@ -174,5 +204,7 @@ cdef object with_outs(result, out, Py_ssize_t results):
 
 
 @lru_cache(maxsize=256)
-def _frontend_of(kind):
-    return next((place for place, frontend in enumerate(FRONTENDS) if frontend.takes(kind)), len(FRONTENDS))
+def _route_of(kind):
+    """The place of the front end that takes this class, and what makes a NumPy array of it where none does."""
+    places = [place for place, frontend in enumerate(FRONTENDS) if frontend.takes(kind)]
+    return min(places, default=len(FRONTENDS)), borrower_of(kind)

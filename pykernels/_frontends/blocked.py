@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from .._arrays.blocked import BlockedArray, to_blocked
-from .._arrays.foreign import as_array
+from .._arrays.foreign import borrow
 from .._arrays.quantized import QuantizedArray
 from .._arrays.spec import Spec
 from .._call.call import Call, Description
@@ -53,7 +53,7 @@ def _on_memory(call: Call) -> Call:
         if operation and (isinstance(operand, BlockedArray) or argument.typed):
             _require_alike(x, operand, argument.name)
         elif not (operand is None or isinstance(operand, int | float | QuantizedArray | Spec)):
-            operand = as_array(operand)  # this refuses a BlockedArray
+            operand = borrow(operand)  # this refuses a BlockedArray
         operands += [operand] * (not argument.maker)
     if call.out is not None:
         _require_alike(x, call.out, "out")

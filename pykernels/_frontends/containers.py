@@ -43,6 +43,29 @@ def dropped_axes(call: Call) -> tuple[int, ...]:
     return reduced_axes(call) if any(call.operation.per_line) else ()
 
 
+def anchors_of(call: Call, place: int) -> list[Any]:
+    """The operands whose broadcast shape the one at `place` must fit."""
+    return [x for i, x in enumerate(call.operands) if call.operation.operands[place].anchor >> i & 1]
+
+
+def fitted_axes(call: Call, place: int) -> list[int | None]:
+    """For each axis of a weight, bias or scale, the negative axis of the result that it runs along, if any.
+
+    The list is empty where the number of axes does not fit, which resolving then refuses.
+    """
+    argument, count = call.operation.operands[place], np.ndim(call.operands[place])
+    axis = call.axis if argument.axis is None else argument.axis
+    ndim = max(map(np.ndim, anchors_of(call, place)), default=0)
+    named = axes_of(axis, ndim)
+    if argument.fits == "along":
+        ordered = [d % ndim for d in axis] if isinstance(axis, tuple | list) else named
+        return [d - ndim for d in ordered] if count == len(ordered) else []
+    if count == ndim:
+        return [None if d in named else d - ndim for d in range(ndim)]
+    kept: list[int | None] = [d - ndim for d in range(ndim) if d not in named]
+    return kept[len(kept) - count :] if count <= len(kept) else []
+
+
 def plain(result: Result | QuantizedArray | QuantType) -> Result:
     if isinstance(result, QuantizedArray | QuantType):
         raise UnsupportedError(

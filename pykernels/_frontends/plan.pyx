@@ -13,7 +13,7 @@ import sys
 import numpy as np
 
 from .._arrays.blocked import BlockedArray
-from .._arrays.foreign import as_array
+from .._arrays.foreign import borrow
 from .._arrays.quant_type import QuantType
 from .._arrays.quantized import QuantizedArray
 from .._arrays.spec import Spec
@@ -31,7 +31,7 @@ cdef tuple signature_of(value):
     if type(value) in PLAIN:
         return "None" if value is None else f"a Python {type(value).__name__}", (), ""
     if not (isinstance(value, (Spec, BlockedArray, QuantizedArray)) or hasattr(value, "dask")):
-        value = as_array(value)
+        value = borrow(value)
     blocking = f" in blocks of {value.block} along axis {value.axis}" if isinstance(value, BlockedArray) else ""
     return value.dtype if isinstance(value.dtype, QuantType) else value.dtype.name, value.shape, blocking
 

@@ -7,10 +7,10 @@ from typing import Any
 
 import numpy as np
 
-from .._arrays.foreign import is_instance, is_subclass
+from .._arrays.foreign import as_array, is_instance, is_subclass
 from .._call.call import Call, Description
 from .._errors import UnsupportedError
-from .containers import dropped_axes, places_of, plain, reduced_axes, taking
+from .containers import anchors_of, dropped_axes, fitted_axes, places_of, plain, reduced_axes, taking
 
 
 def takes(kind: type) -> bool:
@@ -26,6 +26,48 @@ def _refuse_datasets(*values: object) -> None:
         raise UnsupportedError("with an axis or out=, pass a DataArray, not a Dataset: use dataset.map")
 
 
+def _reordered(weight: Any, x: Any, dim: object, name: str) -> Any:
+    """`weight` with x's coordinates along `dim`, where both have some."""
+    wanted, given = (getattr(each, "indexes", {}).get(dim) for each in (x, weight))
+    if wanted is None or given is None:
+        return weight
+    if given.nlevels == 1 or given.names == wanted.names:
+        if given.equals(wanted):
+            return weight
+        if given.is_unique and np.array_equal(np.sort(picks := given.get_indexer(wanted)), np.arange(len(given))):
+            return weight.isel({dim: picks})
+    raise ValueError(f"{name} has other coordinates along {dim!r}: align it, or pass its .data to go by position")
+
+
+def _weight_at(call: Call, place: int) -> Any:
+    """The array inside a weight or bias, lined up with the axes that it runs along."""
+    weight, arguments = call.operands[place], call.operation.operands
+    name, axes = arguments[place].name, [d for d in fitted_axes(call, place) if d is not None]
+    x = max(filter(_is_labelled, anchors_of(call, place)), key=np.ndim, default=None)
+    if x is not None and axes and -min(axes) <= x.ndim:
+        dims = tuple(x.dims[d] for d in axes)
+    else:  # beside a plain array, a bias still lines up with the weight
+        along = zip(arguments, call.operands, strict=True)
+        x = next(each for argument, each in along if argument.fits == "along" and _is_labelled(each))
+        dims = x.dims
+    if set(weight.dims) == set(dims):
+        for dim in dims:
+            weight = _reordered(weight, x, dim, name)
+        return weight.transpose(*dims).data
+    if axes and (set(weight.dims) & set(x.dims) or getattr(weight, "indexes", None)):
+        raise ValueError(
+            f"{name} has the dimensions {weight.dims}, but must run along {dims}: rename them, or pass its .data "
+            "to go by position"
+        )
+    return weight.data
+
+
+def _memory_of(out: Any, dims: tuple[object, ...]) -> np.ndarray:
+    """The array inside `out`, with these dimensions last."""
+    memory, shared = as_array(out, writable=True), [out.dims.index(name) for name in dims if name in out.dims]
+    return memory.transpose([d for d in range(out.ndim) if d not in shared] + shared)
+
+
 def _positional(call: Call) -> Call:
     """With the axes as numbers, and weights and biases as the arrays inside."""
     x, axis, arguments = call.operands[0], call.axis, call.operation.operands
@@ -37,10 +79,9 @@ def _positional(call: Call) -> Call:
             for part in (axis if isinstance(axis, tuple | list) else [axis])
         ]
         axis = tuple(numbers) if isinstance(axis, tuple | list) else numbers[0]
-    operands = zip(arguments, call.operands, strict=True)
-    return call.replace(
-        axis=axis, operands=[x.data if a.fits == "along" and _is_labelled(x) else x for a, x in operands]
-    )
+    call = call.replace(axis=axis)
+    weights = [i for i in places_of(call, _is_labelled) if arguments[i].fits == "along"]
+    return call.replace(operands=[_weight_at(call, i) if i in weights else x for i, x in enumerate(call.operands)])
 
 
 def describe(call: Call) -> Description:
@@ -85,7 +126,10 @@ def run(call: Call) -> Any:
     out = call.out
     xarray.align(*(other for other in (*labelled, out) if hasattr(other, "coords")), join="exact", copy=False)
     if _is_labelled(out):
-        call = call.replace(out=out.transpose(..., *(name for name in dims if name in out.dims)))
+        needed = [name for d, name in enumerate(dims, unnamed) if d not in dropped]
+        if set(needed) - set(out.dims) and getattr(out, "indexes", None):
+            raise ValueError(f"out has the dimensions {out.dims}, but the result has {tuple(needed)}: rename them")
+        call = call.replace(out=_memory_of(out, dims))
     result = taking(call, places)(*(getattr(other, "variable", other).set_dims(dims).data for other in labelled))
     if out is not None or unnamed:
         return result if out is None else out
