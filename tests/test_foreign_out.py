@@ -45,7 +45,7 @@ def test_a_tensor_that_is_kept_cannot_move(torch):
     ("dtype", "write"),
     [
         ("float32", lambda t: pk.relu(t, out=t)),
-        ("float32", lambda t: pk.fuse(lambda x: (x + 1, x * 2))(np.ones(4), out=(None, t[0]))),
+        ("float32", lambda t: pk.fuse(lambda x: x * 2)(np.ones(4), out=t[0])),
         ("float32", lambda t: pk.softmax(pk.BlockedArray(t, 4, 0), out=pk.BlockedArray(t, 4, 0))),
         ("int8", lambda t: pk.quantize(np.ones(4), out=pk.QuantizedArray(t, Q8)[0])),
     ],

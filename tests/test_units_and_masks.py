@@ -1,7 +1,7 @@
 """Arrays with units or a mask are refused, whichever library carries them and whichever argument they come in."""
 
 import warnings
-from importlib import import_module
+from collections import deque
 
 import numpy as np
 import pytest
@@ -45,7 +45,7 @@ CARRIERS = {
     "xarray": lambda x: need("xarray").DataArray(need("pint").Quantity(x, "km")),
     "Dataset": lambda x: need("xarray").DataArray(need("pint").Quantity(x, "km")).to_dataset(name="v"),
     "pandas": lambda x: need("pandas").Series(np.atleast_1d(x) * need("astropy.units").km, copy=False),
-    "Dask": lambda x: need("dask.array").ma.masked_greater(need("dask.array").from_array(x), 1),
+    "Dask": lambda x: need("dask.array").ma.masked_greater(need("dask.array").from_array(np.atleast_1d(x)), 1),
 }
 ARGUMENTS = {
     "operand": lambda v: pk.add(X, v),
@@ -84,7 +84,7 @@ BARE = {
     "attrs": lambda: need("xarray").DataArray(X, attrs={"units": "m", "mask": 1}),
     "matrix": lambda: X[None].view(np.matrix),
     "memmap": lambda: X.view(np.memmap),
-    "deque": lambda: import_module("collections").deque(X),
+    "deque": lambda: deque(X),
 }
 
 

@@ -26,7 +26,9 @@ def _from_dlpack(value: Any, writable: bool) -> np.ndarray:
     try:
         device = tuple(map(int, value.__dlpack_device__()))
         if device[0] in DLPACK_HOST_DEVICES:
-            return np.from_dlpack(value, copy=False) if writable else np.from_dlpack(value)
+            if writable:
+                return np.from_dlpack(value, copy=False)
+            return np.asarray(value) if declared(value, "null_count") else np.from_dlpack(value)  # DLPack has no NA
     except (BufferError, RuntimeError, TypeError, ValueError) as error:
         if writable or not hasattr(value, "__array__"):
             how = "in place " * writable

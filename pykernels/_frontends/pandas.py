@@ -54,6 +54,8 @@ def _matched(labels: Any, index: Any, name: str) -> Picks:
 def _picked(array: np.ndarray, picks: Picks, axis: int) -> np.ndarray:
     if picks is None:
         return array
+    if array.flags.f_contiguous and not array.flags.c_contiguous:  # keep the memory order
+        return _picked(array.T, picks, -1 - axis).T
     if (picks < 0).any():  # -1 then picks a NaN at the end
         shape = list(array.shape)
         shape[axis] = 1
@@ -73,7 +75,9 @@ def _line_up(call: Call, places: list[int], operands: list[Any]) -> dict[int, An
             elif call.operation.reduces or call.out is not None:
                 operands[i] = _picked(operands[i], _matched(labels[d], index, argument.name), d)
             else:
-                labels[d], earlier, own = _join(labels[d], index, "outer")
+                is_unique, (labels[d], earlier, own) = labels[d].is_unique, _join(labels[d], index, "outer")
+                if not is_unique and earlier is not None and operands[i].ndim < len(labels):
+                    raise ValueError("a Series cannot be joined to columns with duplicate labels: make them unique")
                 for k, picks in [(k, earlier) for k in places[:count] if operands[k].ndim >= -d] + [(i, own)]:
                     if call.operation.operands[k].selects and picks is not None and (picks < 0).any():
                         name = call.operation.operands[k].name
