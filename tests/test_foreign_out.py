@@ -100,4 +100,4 @@ def test_xarray_on_file(cache, tmp_path):
             for out in (lazy, lazy[:], lazy.variable, array.x):
                 with pytest.raises(pk.UnsupportedError, match="load|coordinate"):
                     pk.relu(x, out=out)
-        assert pk.relu(lazy, out=lazy.load()).values.tolist() == [0, 2]
+        assert pk.relu(lazy, out=lazy if cache else lazy.load()).values.tolist() == [0, 2]

@@ -61,7 +61,7 @@ ARGUMENTS = {
     "calibrate": lambda v: pk.calibrate(v, np.int8),
     "to_blocked": lambda v: pk.to_blocked(v, axis=0),
     "plan": lambda v: pk.plan(pk.relu, v),
-    "planned": lambda v: pk.plan(pk.relu, X)(v),
+    "planned": lambda v: pk.plan(pk.relu, pk.Spec(getattr(v, "shape", 4), X.dtype))(v),
 }
 
 

@@ -125,12 +125,14 @@ def run(call: Call) -> Any:
             return labelled_result("exact")
     out = call.out
     xarray.align(*(other for other in (*labelled, out) if hasattr(other, "coords")), join="exact", copy=False)
+    # Before `out` is looked at: reading a cached file brings it into memory, where it can then change in place.
+    arrays = [getattr(other, "variable", other).set_dims(dims).data for other in labelled]
     if _is_labelled(out):
         needed = [name for d, name in enumerate(dims, unnamed) if d not in dropped]
         if set(needed) - set(out.dims) and getattr(out, "indexes", None):
             raise ValueError(f"out has the dimensions {out.dims}, but the result has {tuple(needed)}: rename them")
         call = call.replace(out=_memory_of(out, dims))
-    result = taking(call, places)(*(getattr(other, "variable", other).set_dims(dims).data for other in labelled))
+    result = taking(call, places)(*arrays)
     if out is not None or unnamed:
         return result if out is None else out
     lines = plain(result).squeeze(dropped) if call.keepdims else plain(result)
