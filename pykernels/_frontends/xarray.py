@@ -125,8 +125,8 @@ def run(call: Call) -> Any:
             return labelled_result("exact")
     out = call.out
     xarray.align(*(other for other in (*labelled, out) if hasattr(other, "coords")), join="exact", copy=False)
-    # Before `out` is looked at: reading a cached file brings it into memory, where it can then change in place.
-    arrays = [getattr(other, "variable", other).set_dims(dims).data for other in labelled]
+    # Before `out` is looked at: `.data` brings a cached file into memory, where it can then change in place.
+    arrays = [xarray.Variable(other.dims, other.data).set_dims(dims).data for other in labelled]
     if _is_labelled(out):
         needed = [name for d, name in enumerate(dims, unnamed) if d not in dropped]
         if set(needed) - set(out.dims) and getattr(out, "indexes", None):
