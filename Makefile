@@ -7,7 +7,8 @@ BIN := $(abspath $(VENV))/bin
 PIP := $(BIN)/python -m pip install -q
 QUICK := -q -p no:cacheprovider --quick
 
-.PHONY: demo build stub test lint test-stubs test-slow test-arm test-x86 test-avx512 test-sanitize test-dist clean
+.PHONY: demo build stub test lint test-stubs test-slow test-arm test-x86 test-avx512 test-bench \
+        test-sanitize test-dist clean
 
 demo: build
 	$(BIN)/python -m pykernels
@@ -38,14 +39,13 @@ test-arm: $(VENV)/.build
 test-x86: build
 	PYTHON=$(BIN)/python tools/test-dispatch.sh $(ARGS)
 
-# docs/platforms.md says what Bochs gets wrong.
-NOT_IN_BOCHS := not ((float16 and not bfloat16) or test_values or mixed_types or test_to_ or against_numpy or any_axes or random_expr or scaling_parameters)
-test-avx512: build
-	for cpu in corei7_skylake_x corei7_icelake_u; do \
-	    tools/emulate-avx512.sh $(WORK)/bochs $$cpu \
-	        -m pytest $(QUICK) --expect-target avx512 --target avx512 -m 'not (once or slow or download)' \
-	        -k '$(NOT_IN_BOCHS)' $(ARGS) || exit; \
-	done
+test-avx512: $(VENV)/.installed
+	PYTHON=$(BIN)/python tools/test-simde.sh $(WORK)/simde $(ARGS)
+
+# Only that the benchmarks run: no time is asserted.
+test-bench: build
+	$(PIP) tqdm
+	$(BIN)/python -m bench race latency --match relu
 
 test-sanitize: $(VENV)/.installed
 	PYTHON=$(BIN)/python tools/test-sanitized.sh $(WORK)/sanitized $(ARGS)

@@ -7,6 +7,7 @@ from __future__ import annotations
 
 import os
 import platform
+import re
 import runpy
 import sys
 import sysconfig
@@ -22,21 +23,8 @@ from setuptools.command.build_ext import build_ext
 from setuptools.errors import CompileError, LinkError
 
 PACKAGE = Path("pykernels")
-AVX2 = ["-mavx2", "-mfma", "-mf16c"]
-Targets = dict[str, tuple[str, list[str]]]  # the header and the flags
-X86: Targets = {
-    "avx2": ("avx2.h", AVX2),
-    "avx512": ("avx512.h", [*AVX2, "-mavx512f", "-mavx512bw", "-mavx512dq", "-mavx512vl", "-mprefer-vector-width=512"]),
-}
-ARM: Targets = {"neon": ("neon.h", [])} | {
-    f"sve{bits}": ("sve.h", ["-march=armv8.2-a+sve", f"-msve-vector-bits={bits}"]) for bits in (256, 512)
-}
-MACHINE = os.environ.get("_PYTHON_HOST_PLATFORM", platform.machine()).rpartition("-")[2]  # set in a cross build
-TARGETS: Targets = {"generic": ("generic.h", []), **{"x86_64": X86, "aarch64": ARM, "arm64": ARM}.get(MACHINE, {})}
-
-# Contraction stays off, so that a formula rounds the same way in a loop's body and in its tail.
-FLAGS = ["-O2", "-g0", "-ffp-contract=off", "-fno-math-errno", "-fno-trapping-math", "-fwrapv", "-fno-strict-aliasing"]
-FLAGS += ["-Wno-unused-function", "-Wno-unused-value"]
+SIMD = runpy.run_path(str(PACKAGE / "_simd" / "flags.py"))
+FLAGS, TARGETS, BY_MACHINE = SIMD["FLAGS"], SIMD["TARGETS"], SIMD["BY_MACHINE"]
 ALWAYS_INLINE = "-DCYTHON_INLINE=inline __attribute__((always_inline))"
 KERNEL_FLAGS = ["-O3", ALWAYS_INLINE]
 # GCC interleaves the four vectors of an unrolled loop only if it schedules before it allocates registers.
@@ -45,6 +33,21 @@ DIRECTIVES = {
     "language_level": 3, "boundscheck": False, "wraparound": False, "initializedcheck": False, "cdivision": True,
     "auto_pickle": False, "annotation_typing": False,
 }  # fmt: skip
+
+
+def machines() -> list[str]:
+    """The architectures to build for. A universal2 build on macOS has two."""
+    apple = os.environ.get("ARCHFLAGS", sysconfig.get_config_var("CFLAGS") or "") if sys.platform == "darwin" else ""
+    host = os.environ.get("_PYTHON_HOST_PLATFORM", platform.machine())  # set in a cross build
+    return sorted(set(re.findall(r"-arch\s+(\S+)", apple))) or [host.rpartition("-")[2]]
+
+
+def wanted_targets() -> dict[str, list[str]]:
+    """The targets, each with the flags that keep its modules to its own architecture."""
+    found: dict[str, list[str]] = {"generic": []}
+    for machine in machines():
+        found |= dict.fromkeys(BY_MACHINE.get(machine, []), ["-arch", machine] if len(machines()) > 1 else [])
+    return {name: found[name] for name in os.environ.get("PYKERNELS_BUILD_TARGETS", ",".join(found)).split(",")}
 
 
 def extension(name: str, source: Path, header: str = "generic.h", bits: int = 32, *flags: str) -> Extension:
@@ -68,7 +71,7 @@ def target_extensions() -> list[Extension]:
     for module, rows in modules.items():
         template = PACKAGE / "_targets" / ("scalar.pyx.in" if module == "scalar" else "real.pyx.in")
         text = Tempita.sub(template.read_text(), rows=rows)
-        for target in os.environ.get("PYKERNELS_BUILD_TARGETS", ",".join(TARGETS)).split(","):
+        for target, arch in wanted_targets().items():
             source = Path("build", "targets", f"{target}_{module}.pyx")
             source.parent.mkdir(parents=True, exist_ok=True)
             if not source.exists() or source.read_text() != text:
@@ -78,6 +81,8 @@ def target_extensions() -> list[Extension]:
             if module != "scalar" and target != "generic":  # vectorized by hand; the compiler would pack the pointers
                 flags = [*flags, "-fno-tree-slp-vectorize"]
             found.append(extension(f"pykernels._targets.{source.stem}", source, header, bits, *KERNEL_FLAGS, *flags))
+            found[-1].extra_compile_args += arch
+            found[-1].extra_link_args += arch
     return found
 
 
@@ -109,7 +114,7 @@ class Build(build_ext):
             warnings.warn("This compiler has no OpenMP: pykernels will run on one thread.", stacklevel=1)
         gcc = self.accepts(GCC_KERNEL_FLAGS)
         sve = "#include <arm_sve.h>\ntypedef svfloat32_t v __attribute__((arm_sve_vector_bits(256)));"
-        if "sve256" in TARGETS and not self.accepts(ARM["sve256"][1], sve + "v f(v a) { return a * a; }"):
+        if "aarch64" in machines() and not self.accepts(TARGETS["sve256"][1], sve + "v f(v a) { return a * a; }"):
             warnings.warn("This compiler has no fixed-length SVE: those targets are left out.", stacklevel=1)
             self.extensions = [module for module in self.extensions if ".sve" not in module.name]
         for module in self.extensions:

@@ -2,6 +2,7 @@
 
 import contextlib
 import ctypes
+import functools
 import gc
 import importlib.util
 import math
@@ -19,9 +20,10 @@ import numpy as np
 import pytest
 from calls import ELEMENTWISE, Q8, ROWWISE
 from samples import pick, random, stored
-from threadpoolctl import threadpool_limits
+from threadpoolctl import threadpool_info, threadpool_limits
 
 import pykernels as pk
+from pykernels._runtime import cpu, targets
 from pykernels._runtime.quota import cpu_quota
 from pykernels._runtime.team import OPENMP_VERSION
 
@@ -69,6 +71,19 @@ def test_the_variable_picks_the_target_and_the_fastest_is_the_default():
 def test_a_target_that_cannot_run_is_a_clear_import_error(name):
     message = python("try: import pykernels\nexcept ImportError as error: print(error)", PYKERNELS_TARGET=name)
     assert all(word in message for word in ["PYKERNELS_TARGET", name, *pk.available_targets()])
+
+
+@once
+@on_linux
+@pytest.mark.big  # under an emulator, the file describes another CPU
+def test_cpu_features_are_those_that_linux_reports():
+    flags = set(Path("/proc/cpuinfo").read_text().split())
+    avx2 = {"avx2", "fma", "f16c"}
+    needs = {"avx2": avx2, "avx512": avx2 | {"avx512f", "avx512bw", "avx512dq", "avx512vl"}}
+    assert needs.keys() & cpu.supported() == {name for name in needs if needs[name] <= flags}
+    extensions = {"avx_vnni", "avx512_vnni", "asimddp"}
+    # A kernel can be too old to know the first.
+    assert flags & extensions <= set(cpu.extensions()) <= flags | {"avx_vnni"}
 
 
 @once
@@ -122,6 +137,42 @@ def test_threads_stay_within_the_affinity_mask(imported_before):
     assert python(code) == "1 1"
 
 
+@once
+@on_linux
+@with_a_team
+def test_omp_num_threads_that_is_set_too_late_lifts_no_cap():
+    code = f"""
+        import ctypes, os
+        for path in {[pool["filepath"] for pool in threadpool_info() if pool["user_api"] == "openmp"]}:
+            ctypes.CDLL(path).omp_get_max_threads()
+        os.environ["OMP_NUM_THREADS"] = "1"
+        os.sched_setaffinity(0, [min(os.sched_getaffinity(0))])
+        import pykernels as pk
+        print(pk.get_num_threads())
+    """
+    assert python(code) == "1"
+
+
+@once
+@on_linux
+@with_openmp
+@pytest.mark.parametrize(
+    ("variables", "size"),
+    [({"OMP_THREAD_LIMIT": "1"}, 1), ({"OMP_THREAD_LIMIT": "2"}, 2), ({"OMP_DYNAMIC": "true"}, 64)],
+)
+def test_a_team_that_is_smaller_than_asked_does_all_the_work(variables, size):
+    code = """
+        import os, numpy as np, pykernels as pk
+        from threadpoolctl import threadpool_limits
+        x, allowed = np.linspace(-9, 9, 2**18, dtype=np.float32).reshape(256, -1), os.sched_getaffinity(0)
+        result = pk.softmax(x).tobytes()
+        with threadpool_limits(1):
+            print(result == pk.softmax(x).tobytes(), os.sched_getaffinity(0) == allowed)
+        print(pk.get_num_threads())
+    """
+    assert python(code, OMP_NUM_THREADS="64", **variables).split() == ["True", "True", str(size)]
+
+
 def v1(folder, quota):
     return {f"{folder}/cpu.cfs_quota_us": f"{quota}\n", f"{folder}/cpu.cfs_period_us": "100000\n"}
 
@@ -137,6 +188,7 @@ CGROUPS = {
     "v1 in a container": ("4:cpuacct,cpu:/docker/1f", v1("cpu", 200000), 2),
     "v1 beside cpuset": ("3:cpuset:/a\n4:cpu:/", v1("cpu/a", 100000), math.inf),
     "both versions": ("4:cpu:/a\n0::/a", v1("cpu/a", 300000), 3),
+    "a name with a space": ("0::/a b", {"a/cpu.max": "100000 100000", "a b/cpu.max": "200000 100000"}, 2),
     "nothing mounted": ("0::/a", {}, math.inf),
 }
 
@@ -210,6 +262,36 @@ def test_a_forked_child_works(library):
 
 
 @once
+@pytest.mark.parametrize("first_call", ["pk.gelu(np.ones(9))", "pk.show_config()"])
+def test_a_child_forked_during_another_threads_first_call_works(first_call):
+    code = f"""
+        import os, signal, sys, threading, numpy as np, pykernels as pk
+        importing, forking = threading.Event(), threading.Event()
+
+        def pause(event, arguments):  # these come while a module loads, with its lock held
+            if (event == "exec" or event == "import" and arguments[1]) and not importing.is_set():
+                importing.set()
+                forking.wait()
+
+        def work():
+            {first_call}
+            importing.set()
+
+        sys.addaudithook(pause)
+        os.register_at_fork(before=forking.set)
+        sys.setswitchinterval(1000)  # the other thread goes on only if the fork waits for it
+        threading.Thread(target=work).start()
+        importing.wait()
+        if not os.fork():
+            signal.alarm(100)  # ends a child that hangs
+            work()
+            os._exit(0)
+        assert os.wait()[1] == 0
+    """
+    python(code)
+
+
+@once
 def test_many_python_threads_at_once():
     q = random((64, 300), Q8)
     jobs = [lambda alpha=alpha: pk.tanh(q, alpha, dtype=Q8) for alpha in (1, 2, 3)]  # each wants another table
@@ -247,6 +329,40 @@ def test_kernels_release_the_gil(driver):
         released = any(function(x, out=out, **options) is out and woken for _ in range(2000))
     other.join()
     assert released
+
+
+# Seconds of work at the least, on memory that is not touched until it is written.
+LONG_CALLS = {
+    "dense": "pk.power, (np.zeros(2**27), np.zeros(2**27)), 2**27, {}",
+    "tiles": "pk.power, (ones(2**15, 2**12), np.full(2**12, 0.3)), (2**15, 2**12), {}",
+    "rows": "pk.logsumexp, (ones(2**22, 2**12),), 2**22, {}",
+    "columns": "pk.logsumexp, (as_strided(np.ones(2**23), (2**12, 2**22), (64, 8)),), 2**22, {'axis': 0}",
+    "split": "pk.logsumexp, (np.broadcast_to(np.ones(2**21), (2**13, 2**21)),), (), {'axis': (0, 1)}",
+}
+
+
+@once
+@pytest.mark.big
+@pytest.mark.parametrize("threads", ["1", "2"])
+@pytest.mark.parametrize("driver", DRIVERS)
+def test_ctrl_c_ends_a_long_call(driver, threads):
+    code = f"""
+        import os, signal, sys, threading, numpy as np, pykernels as pk
+        from numpy.lib.stride_tricks import as_strided
+        ones = lambda rows, length: np.broadcast_to(np.ones(length), (rows, length))
+        function, operands, shape, options = {LONG_CALLS[driver]}
+        out, gate = np.zeros(shape), threading.Event()
+        assert ":{driver}:" in pk.plan(function, *operands, **options).implementation
+        signal.signal(signal.SIGINT, signal.default_int_handler)
+        sys.setswitchinterval(1000)  # so the signal is sent once the driver has released the GIL
+        threading.Thread(target=lambda: gate.wait() and os.kill(os.getpid(), signal.SIGINT)).start()
+        try:
+            gate.set()
+            function(*operands, out=out, **options)
+        except KeyboardInterrupt:
+            print("finished" if out.flat[-1] else "cut short", pk.relu(np.ones(2**20)).all())
+    """
+    assert python(code, OMP_NUM_THREADS=threads, PYKERNELS_TARGET="generic") == "cut short True"
 
 
 # The floating-point mode and the environment
@@ -289,6 +405,26 @@ def test_the_callers_mode_is_kept_and_changes_no_result(bits):
                 result = call(*operands)
                 assert float_environment()[WORD] & CONTROL == mode, str(call)
             assert stored(result).tobytes() == expected, str(call)
+
+
+@with_fenv
+@pytest.mark.parametrize("bits", [FLUSH, UPWARD], ids=["flush", "upward"])
+def test_the_callers_mode_changes_no_constant_of_a_program(bits, target):
+    x, q = random((4, 300)), random((4, 300), Q8)
+    jobs = [functools.partial(call, *call.operands((4, 300))) for call in ELEMENTWISE + ROWWISE]
+    jobs += [
+        lambda: pk.multiply(x, 0.7),
+        lambda: pk.hardsigmoid(x, 0.7, 0.35),
+        lambda: pk.softmax(q, scale=0.7, dtype=np.float32),
+        lambda: pk.dequantize(pk.quantize(x, pk.QuantType(np.int16, 0.0007))),
+        lambda: pk.fuse(lambda x: x * 0.7 + 1e-40)(x),
+    ]
+    for job in jobs:
+        results = []
+        for mode in (0, bits):
+            with targets.use(target), float_mode(mode):  # a change of target forgets every program
+                results.append(stored(job()).tobytes())
+        assert results[0] == results[1], job
 
 
 @once

@@ -35,6 +35,7 @@ CC="$(type -p ccache) $compiler" LDSHARED="$compiler -shared" CFLAGS="-Wall -DND
 
 run() {
     read -r QEMU_CPU target bits <<<"${cpus[$1]}"
+    export CC=$compiler  # tests/test_primitives.py compiles; qemu runs a native program as it is
     export QEMU_CPU PYTEST_DISABLE_PLUGIN_AUTOLOAD=1
     "$root/usr/bin/python" -c "import ctypes; assert 8 * (max(ctypes.CDLL(None).prctl(51), 0) & 0xffff) == $bits" ||
         return

@@ -3,12 +3,12 @@
 from __future__ import annotations
 
 from functools import cache
-from importlib import import_module
 from typing import NamedTuple
 
 from .._arrays.types import SIZES
 from .._chunks.table import MODULES
 from .._errors import UnsupportedError
+from .._runtime.imports import import_late
 from .._runtime.targets import target
 from .graph import SCALAR, Instruction
 
@@ -24,7 +24,7 @@ Signature = tuple[str, tuple[str, ...], str, str]
 
 
 def vector_bytes() -> int:
-    return import_module(f"pykernels._targets.{target()}_float32").VECTOR_BYTES
+    return import_late(f"pykernels._targets.{target()}_float32").VECTOR_BYTES
 
 
 @cache
@@ -33,7 +33,7 @@ def _index(name: str) -> dict[Signature, list[Kernel]]:
     width = vector_bytes()
     for module, rows in MODULES.items():
         stored = {"v": module, "u": module, "flag": module, "check": ""}
-        for row, address in zip(rows, import_module(f"pykernels._targets.{name}_{module}").ADDRESSES, strict=True):
+        for row, address in zip(rows, import_late(f"pykernels._targets.{name}_{module}").ADDRESSES, strict=True):
             arguments = tuple(stored.get(kind, kind) for kind in row.arguments)
             result = stored.get(row.result, row.result)
             uniform = 0 if row.reduces else sum(1 << k for k, kind in enumerate(row.arguments) if kind == "u")

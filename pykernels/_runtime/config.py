@@ -8,6 +8,7 @@ import numpy as np
 
 from .._version import __version__
 from .cpu import COMPILER
+from .imports import import_late
 from .targets import available_targets, target
 from .team import OPENMP_VERSION, get_num_threads
 
@@ -24,9 +25,8 @@ def show_config() -> None:
     >>> pk.show_config()
     pykernels ...
     """
-    from threadpoolctl import threadpool_info
-
-    runtimes = ", ".join(pool["prefix"] for pool in threadpool_info() if pool["user_api"] == "openmp")
+    pools = import_late("threadpoolctl").threadpool_info()
+    runtimes = ", ".join(pool["prefix"] for pool in pools if pool["user_api"] == "openmp")
     print(f"pykernels {__version__}, Python {sys.version.split()[0]}, NumPy {np.__version__}")
     print(f"compiler: {COMPILER}")
     print(f"OpenMP:   {f'{OPENMP_VERSION} ({runtimes})' if OPENMP_VERSION else 'none: a serial build, on one thread'}")

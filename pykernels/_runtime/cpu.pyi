@@ -3,6 +3,7 @@ from typing_extensions import disjoint_base
 COMPILER: str
 
 def supported() -> list[str]: ...
+def extensions() -> list[str]: ...
 
 @disjoint_base
 class DefaultMode:

@@ -1,7 +1,9 @@
 """Which instruction sets this CPU runs, and its floating-point mode."""
 from libc.stdint cimport uint64_t
 
-from pykernels._runtime.machine cimport get_mode, has_avx2, has_avx512, restore_mode, sve_bits, want_mode
+from pykernels._runtime.machine cimport (
+    get_mode, has_avx2, has_avx512, has_avx512_vnni, has_avx_vnni, has_dotprod, restore_mode, sve_bits, want_mode,
+)
 
 
 cdef extern from *:
@@ -25,6 +27,12 @@ def supported():
         "neon": PK_NEON, "sve256": sve_bits() == 256, "sve512": sve_bits() == 512,
     }
     return [name for name, runs in found.items() if runs]
+
+
+def extensions():
+    """What this CPU has beyond its targets, by the names in /proc/cpuinfo."""
+    found = {"avx_vnni": has_avx_vnni(), "avx512_vnni": has_avx512_vnni(), "asimddp": has_dotprod()}
+    return [name for name, present in found.items() if present]
 
 
 cdef class DefaultMode:

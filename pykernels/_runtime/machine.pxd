@@ -6,6 +6,8 @@ cdef extern from "machine.h" nogil:
         OPENMP "PK_OPENMP"
     int omp_get_max_threads()
     int omp_get_num_procs()
+    int omp_get_num_threads()
+    int omp_get_thread_limit()
     int release_threads "pk_release_threads"()
     double now "pk_now"()
 
@@ -18,6 +20,9 @@ cdef extern from "machine.h" nogil:
 
     bint has_avx2 "pk_has_avx2"()
     bint has_avx512 "pk_has_avx512"()
+    bint has_avx_vnni "pk_has_avx_vnni"()        # implies avx2
+    bint has_avx512_vnni "pk_has_avx512_vnni"()  # implies avx512
+    bint has_dotprod "pk_has_dotprod"()
     int sve_bits "pk_sve_bits"()
 
 

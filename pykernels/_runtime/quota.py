@@ -6,18 +6,22 @@ import math
 import os
 
 
-def _words(*path: str) -> list[str]:
+def _read(*path: str) -> str:
     try:
-        with open(os.path.join(*path)) as file:
-            return file.read().split()
+        with open(os.path.join(*path), "rb") as file:
+            return os.fsdecode(file.read())  # a group's name is a file name, in any encoding
     except OSError:
-        return []
+        return ""
+
+
+def _words(*path: str) -> list[str]:
+    return _read(*path).split()
 
 
 def cpu_quota(root: str = "/") -> float:
     """How many CPUs' time the process may use: the least over its group and those above it, in cgroup v1 or v2."""
     least = math.inf
-    for line in _words(root, "proc/self/cgroup"):
+    for line in filter(None, _read(root, "proc/self/cgroup").split("\n")):
         controllers, _, group = line.partition(":")[2].partition(":")
         if controllers and "cpu" not in controllers.split(","):
             continue

@@ -1,6 +1,7 @@
 cdef struct Team:
     # One call's use of the team. Times are in seconds.
     int threads
+    int granted    # how many of them OpenMP gave
     int cpu        # the calling thread's
     bint asleep    # the team probably has to be woken
     double start

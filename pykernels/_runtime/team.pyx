@@ -1,5 +1,9 @@
 """How many threads a call gets. docs/threads.md gives the rules; the state below changes under the GIL."""
-from pykernels._runtime.machine cimport OPENMP, now, omp_get_max_threads, omp_get_num_procs, release_threads
+cimport cython
+
+from pykernels._runtime.machine cimport (
+    OPENMP, now, omp_get_max_threads, omp_get_num_procs, omp_get_num_threads, omp_get_thread_limit, release_threads,
+)
 
 import os
 
@@ -20,7 +24,8 @@ cdef enum:
     THREAD_FROM_NS = 10000  # a team that is awake costs about 2 microseconds a call
     MAX_CLOCKS = 1024
 
-cdef bint size_is_forced = bool(os.environ.get("OMP_NUM_THREADS"))
+# OpenMP reads the variable when it loads, perhaps for another library. A value set after that has no effect.
+cdef bint size_is_forced = os.environ.get("OMP_NUM_THREADS", "").partition(",")[0].strip() == str(omp_get_max_threads())
 cdef int quota = max(1, int(min(cpu_quota(), 1 << 20)))
 
 # Using the team has a price that depends on the moment. A call pays it only if the call, together with those that
@@ -33,7 +38,53 @@ cdef double AWAKE_FOR = 3e-4
 # core uses little CPU time, so one quiet look proves nothing.
 cdef double LOOK_EVERY = 2e-3, BUSY_CORES = 0.1, DEBT = 2e-2, REST = 0.2
 
-cdef double run_started = 0, run_lapses = 0, last_used = 0, debt = 0, rest_until = 0
+
+@cython.final
+cdef class Policy:
+    """Whether the team is worth its price. It reads no clock, so that tests can tell it any history."""
+
+    cdef double run_started, run_lapses, last_used, debt, rest_until
+    cdef readonly long long team_calls  # those that ran on more than one thread
+
+    def forget(self):
+        """The next large call is like the process's first, which gets the team."""
+        self.run_started = self.run_lapses = self.last_used = self.debt = self.rest_until = 0
+
+    cpdef bint is_asleep(self, double time) noexcept:
+        return time - self.last_used > AWAKE_FOR
+
+    cpdef double add_to_run(self, double time, double seconds) noexcept:
+        """The work of a call that starts now, together with those back to back before it."""
+        if time > self.run_lapses:
+            self.run_started = time
+        return time - self.run_started + seconds
+
+    cpdef double price(self, double time) noexcept:
+        """The least work that gets the team."""
+        if not self.last_used:
+            return 0
+        return TO_INTRUDE if time < self.rest_until else TO_WAKE if self.is_asleep(time) else 0
+
+    cpdef void note_others(self, double time, double busy_cores, int spare_cores) noexcept:
+        # Cores that the team leaves free may be as busy as they like.
+        if busy_cores > BUSY_CORES + max(spare_cores, 0):
+            self.rest_until = time + REST
+
+    cpdef void note_call(self, double start, double finish, int threads, double own) noexcept:
+        """`own` is how long the calling thread worked."""
+        cdef double took = finish - start
+        cdef double lost = took - own * threads  # against one thread
+        self.run_lapses = finish + took / 4 + 2e-5
+        if threads > 1:
+            self.team_calls += 1
+            self.last_used, self.debt = finish, min(max(self.debt + lost, 0), DEBT)
+            if self.debt == DEBT:
+                self.debt, self.run_started, self.rest_until = DEBT / 2, finish, finish + REST
+
+
+cdef Policy policy = Policy()
+POLICY = policy
+
 cdef double looked_at = now(), others_worked = others_cpu_seconds()
 cdef int[MAX_CLOCKS] clocks  # of the team's threads; each writes its own
 
@@ -51,8 +102,9 @@ cpdef int get_num_threads() except -1:
     ...     pk.get_num_threads()
     1
     """
+    cdef int allowed = min(omp_get_max_threads(), omp_get_thread_limit())
     # OpenMP counts the CPUs of the affinity mask as it is now.
-    return omp_get_max_threads() if size_is_forced else min(omp_get_max_threads(), omp_get_num_procs(), quota)
+    return allowed if size_is_forced else min(allowed, omp_get_num_procs(), quota)
 
 
 cdef int size_for(double nanoseconds) except -1:
@@ -63,47 +115,33 @@ cdef int size_for(double nanoseconds) except -1:
 
 
 cdef void look_at_others(double time, int threads) noexcept:
-    global looked_at, others_worked, rest_until
+    global looked_at, others_worked
     cdef double worked = 0
     cdef int thread
     for thread in range(1, min(threads, <int>MAX_CLOCKS)):
         worked -= cpu_seconds(clocks[thread])
     worked += others_cpu_seconds()
-    # Cores that the team leaves free may be as busy as they like.
-    if worked - others_worked > (time - looked_at) * (BUSY_CORES + max(omp_get_num_procs() - threads, 0)):
-        rest_until = time + REST
+    policy.note_others(time, (worked - others_worked) / (time - looked_at), omp_get_num_procs() - threads)
     looked_at, others_worked = time, worked
 
 
 cdef int begin(Team* team, double nanoseconds, Py_ssize_t shares) except -1:
-    global run_started
-    team.threads, team.start, team.own = size_for(nanoseconds) if shares > 1 else 1, 0, 0
+    team.threads, team.granted, team.start, team.own = size_for(nanoseconds) if shares > 1 else 1, 1, 0, 0
     if team.threads == 1:
         return 0
     team.start = now()
-    team.cpu, team.asleep = current_cpu(), team.start - last_used > AWAKE_FOR
-    if team.start > run_lapses:
-        run_started = team.start
-    cdef double work = team.start - run_started + 1e-9 * nanoseconds
+    team.cpu, team.asleep = current_cpu(), policy.is_asleep(team.start)
+    cdef double work = policy.add_to_run(team.start, 1e-9 * nanoseconds)
     if work < TO_INTRUDE and team.start - looked_at > LOOK_EVERY:
         look_at_others(team.start, team.threads)
-    cdef double price = TO_INTRUDE if team.start < rest_until else TO_WAKE if team.asleep else 0
-    if work < price and last_used:  # the first large call starts the team
+    if work < policy.price(team.start):
         team.threads = 1
     return 0
 
 
 cdef void end(const Team* team) noexcept:
-    global debt, rest_until, run_started, run_lapses, last_used
-    if team.start == 0:
-        return
-    cdef double finish = now(), took = finish - team.start
-    cdef double lost = took - team.own * team.threads  # against one thread
-    run_lapses = finish + took / 4 + 2e-5
-    if team.threads > 1:
-        last_used, debt = finish, min(max(debt + lost, 0), DEBT)
-        if debt == DEBT:
-            debt, run_started, rest_until = DEBT / 2, finish, finish + REST
+    if team.start:
+        policy.note_call(team.start, now(), team.granted, team.own)
 
 
 # Linux often wakes a thread on its waker's CPU, where each of the two then spins through the other's turn, for
@@ -115,6 +153,7 @@ cdef void start_share(Team* team, int thread) noexcept nogil:
         if thread < MAX_CLOCKS and clocks[thread] != own_clock():
             clocks[thread] = own_clock()
         return
+    team.granted = omp_get_num_threads()  # fewer than asked with OMP_DYNAMIC, or inside another team
     if team.asleep:
         sched_yield()
     team.own -= now()

@@ -69,7 +69,8 @@ PK_INLINE pk_real pk_max_lanes(pk_vec x) { PK_FOLD(max); }
 #if PK_DOUBLE
 PK_INLINE void pk_narrow8(void *p, pk_ivec i) {
     __m128i pairs = _mm256_castsi256_si128((__m256i)i) | _mm_slli_epi64(_mm256_extracti128_si256((__m256i)i, 1), 8);
-    _mm_storeu_si32(p, _mm_shuffle_epi8(pairs, _mm_set1_epi32(0x09010800)));
+    int32_t bytes = _mm_cvtsi128_si32(_mm_shuffle_epi8(pairs, _mm_set1_epi32(0x09010800)));
+    memcpy(p, &bytes, sizeof bytes); /* GCC 10 has no _mm_storeu_si32 */
 }
 #else
 PK_INLINE void pk_saturate8x4(void *p, pk_ivec a, pk_ivec b, pk_ivec c, pk_ivec d, int is_signed) {

@@ -2,6 +2,8 @@
 #pragma once
 #include <immintrin.h>
 
+#include "machine.h"
+
 #define PK_OP(name) PK_BY_WIDTH(_mm512_##name##_ps, _mm512_##name##_pd)
 #define PK_COMPARE PK_BY_WIDTH(_mm512_cmp_ps_mask, _mm512_cmp_pd_mask)
 
@@ -36,7 +38,9 @@ PK_INLINE pk_real pk_sum_lanes(pk_vec x) { return PK_OP(reduce_add)(x); }
 PK_INLINE pk_real pk_max_lanes(pk_vec x) { return PK_OP(reduce_max)(x); }
 
 #define PK_OWN_LDEXP
-PK_INLINE pk_vec pk_ldexp(pk_vec x, pk_vec n, pk_vec shifted) { return PK_OP(scalef)(x, n); }
+PK_INLINE pk_vec pk_ldexp(pk_vec x, pk_vec n, pk_vec shifted) {
+    return PK_OP(maskz_scalef)(pk_not_equal(n, pk_splat(-PK_BIAS)), x, n);
+}
 
 #define PK_OWN_FIRST
 PK_INLINE pk_vec pk_load_first(const void *p, ptrdiff_t n) { return PK_OP(maskz_loadu)(pk_first_lanes(n), p); }
@@ -91,7 +95,7 @@ PK_INLINE ptrdiff_t pk_lookup_bytes(uint8_t *out, const uint8_t *in, ptrdiff_t n
     __m512i part[4];
     memcpy(part, table, sizeof part);
     n -= n % 64;
-    if (__builtin_cpu_supports("avx512vbmi")) {
+    if (pk_has_avx512_vbmi()) {
         pk_lookup_vbmi(out, in, n, part);
         return n;
     }

@@ -52,7 +52,7 @@ cdef extern from "lanes.h" nogil:
     vec absolute "pk_abs"(vec x)
     vec root "pk_sqrt"(vec x)
     vec rint "pk_rint"(vec x)                                        # ties to even
-    # x 2^n for x near 1 and whole n in [-BIAS, BIAS + 1]; -BIAS may give zero.
+    # x 2^n for x near 1 and whole n in [-BIAS, BIAS + 1]; -BIAS gives zero.
     # `shifted` is n + BIAS + 1.5 2^FRACTION_BITS.
     vec ldexp "pk_ldexp"(vec x, vec n, vec shifted)
     real sum_lanes "pk_sum_lanes"(vec x)                             # pairwise

@@ -40,7 +40,8 @@ PK_INLINE pk_real pk_max_lanes(pk_vec x) { return PK_OP(svmaxv)(PK_ALL, x); }
 
 #define PK_OWN_LDEXP
 PK_INLINE pk_vec pk_ldexp(pk_vec x, pk_vec n, pk_vec shifted) {
-    return PK_OP_X(svscale)(PK_ALL, x, PK_BY_WIDTH(svcvt_s32_f32_x, svcvt_s64_f64_x)(PK_ALL, n));
+    pk_mask live = pk_not_equal(n, pk_splat(-PK_BIAS));
+    return PK_BY_WIDTH(svscale_f32_z, svscale_f64_z)(live, x, PK_BY_WIDTH(svcvt_s32_f32_x, svcvt_s64_f64_x)(PK_ALL, n));
 }
 
 #define PK_OWN_FIRST
