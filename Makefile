@@ -45,7 +45,7 @@ test-avx512: $(VENV)/.installed
 # Only that the benchmarks run: no time is asserted.
 test-bench: build
 	$(PIP) tqdm
-	$(BIN)/python -m bench race latency --match relu
+	$(BIN)/python -m bench sizes relu
 
 test-sanitize: $(VENV)/.installed
 	PYTHON=$(BIN)/python tools/test-sanitized.sh $(WORK)/sanitized $(ARGS)

@@ -336,7 +336,7 @@ LONG_CALLS = {
     "dense": "pk.power, (np.zeros(2**27), np.zeros(2**27)), 2**27, {}",
     "tiles": "pk.power, (ones(2**15, 2**12), np.full(2**12, 0.3)), (2**15, 2**12), {}",
     "rows": "pk.logsumexp, (ones(2**22, 2**12),), 2**22, {}",
-    "columns": "pk.logsumexp, (as_strided(np.ones(2**23), (2**12, 2**22), (64, 8)),), 2**22, {'axis': 0}",
+    "columns": "pk.logsumexp, (as_strided(np.zeros(2**26), (2**8, 2**25), (64, 8)),), 2**25, {'axis': 0}",
     "split": "pk.logsumexp, (np.broadcast_to(np.ones(2**21), (2**13, 2**21)),), (), {'axis': (0, 1)}",
 }
 
