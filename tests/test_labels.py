@@ -103,3 +103,15 @@ def test_na_in_other_containers():
 def test_empty_logsumexp(empty):
     pd.testing.assert_series_equal(pk.logsumexp(empty), pd.Series(-np.inf, empty.index))
     assert pk.logsumexp(empty, "index").shape == (0,)
+
+
+def test_a_plan_lines_labels_up_as_the_call_does():
+    xr = pytest.importorskip("xarray")
+    y = xr.DataArray(np.ones((2, 3)), dims=("a", "b"), coords={"b": [1, 2, 3]})
+    assert pk.plan(pk.add, y, y.T[1:]).shape == pk.add(y, y.T[1:]).shape == (2, 2)
+
+
+def test_a_fused_condition_with_na_is_refused():
+    pd = pytest.importorskip("pandas")
+    with pytest.raises((pk.UnsupportedError, ValueError), match="NA"):
+        pk.fuse(lambda keep, x: pk.where(keep, x, 0))(pd.Series([True, None], dtype="boolean"), pd.Series([1.0, 2.0]))

@@ -82,7 +82,7 @@ class Chain(TileOperation):
             used = (
                 replace(argument, anchor=anchor, axis=node.axis)
                 if keeps_rule
-                else replace(PLAIN, special=argument.special)
+                else replace(PLAIN, special=argument.special, name=argument.name if argument.selects else PLAIN.name)
             )
             typed = argument.typed or argument.takes == "array" and argument.default is not None
             index = None if arg is None and not argument.maker else self._operand(arg, used, typed)

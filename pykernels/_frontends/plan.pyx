@@ -71,10 +71,10 @@ cdef class Expected:
         return 0
 
 
-cdef bint is_same(value, setting) except -1:
+cdef bint is_same(key, value, setting) except -1:
     if value is None or setting is None or value is setting:
         return value is setting
-    if isinstance(setting, (type, np.dtype)) and not isinstance(value, QuantType):
+    if key == "dtype" and not (isinstance(value, QuantType) or isinstance(setting, (QuantType, tuple))):
         return bool(np.dtype(setting) == value)
     return np.array_equal(value, setting)
 
@@ -122,7 +122,7 @@ dtype('int8')
         settings = {"dtype", *[argument.name for argument in arguments if not argument.is_operand]}
         signatures = {key: signature_of(value) for key, value in planned.items() if key not in settings}
         defaults = {
-            key: value for key, value in planned.items()
+            key: tuple(value) if key == "axis" and type(value) is list else value for key, value in planned.items()
             if key in settings or type(value) in PLAIN or key in options and not isinstance(value, Spec)
         }
         self._set_up(function, keys, signatures, defaults, shape, dtype, *found[2:])
@@ -154,7 +154,7 @@ dtype('int8')
         if type(expected) is Expected:
             (<Expected>expected).require(value)
         elif expected is None:
-            if not is_same(value, None if place < 0 else self.defaults[place]):
+            if not is_same(key, value, None if place < 0 else self.defaults[place]):
                 planned = f"without {key}=" if place < 0 else f"for {key}={self.defaults[place]!r}"
                 raise ValueError(f"this plan was made {planned}: make another plan")
         elif not expected and value is not None:

@@ -84,10 +84,24 @@ def _positional(call: Call) -> Call:
     return call.replace(operands=[_weight_at(call, i) if i in weights else x for i, x in enumerate(call.operands)])
 
 
+def _inside(labelled: Any, dims: tuple[object, ...]) -> Any:
+    """Its array, with an axis for each of these dimensions."""
+    return sys.modules["xarray"].Variable(labelled.dims, labelled.data).set_dims(dims).data
+
+
 def describe(call: Call) -> Description:
     _refuse_datasets(*call.operands)
-    call = _positional(call)
-    return call.replace(operands=[x.data if _is_labelled(x) else x for x in call.operands]).describe()
+    xarray, call = sys.modules["xarray"], _positional(call)
+    places, operands = places_of(call, _is_labelled), list(call.operands)
+    dims = tuple(dict.fromkeys(name for i in places for name in operands[i].dims))
+    join = "exact" if call.operation.reduces or call.out is not None else xarray.get_options()["arithmetic_join"]
+    with_coords = [i for i in places if hasattr(operands[i], "coords")]
+    aligned = dict(
+        zip(with_coords, xarray.align(*(operands[i] for i in with_coords), join=join, copy=False), strict=True)
+    )
+    for i in places:
+        operands[i] = _inside(aligned.get(i, operands[i]), dims)
+    return call.replace(operands=operands).describe()
 
 
 def _check_scales(call: Call, dims: tuple[object, ...]) -> None:
@@ -113,10 +127,8 @@ def run(call: Call) -> Any:
     if not call.operation.reduces and call.out is None:
         return labelled_result(xarray.get_options()["arithmetic_join"])
     x, dims = labelled[0], tuple(dict.fromkeys(name for other in labelled for name in other.dims))
-    unnamed, dropped = (
-        max(map(np.ndim, call.operands)) - x.ndim,
-        dropped_axes(call),
-    )  # axes that only a plain operand has
+    unnamed = max(map(np.ndim, call.operands)) - x.ndim  # axes that only a plain operand has
+    dropped = dropped_axes(call)
     if call.operation.reduces:
         if len(dims) > x.ndim:
             raise ValueError(f"along an axis, the other operands may only have the dimensions {x.dims}, not {dims}")
@@ -126,7 +138,7 @@ def run(call: Call) -> Any:
     out = call.out
     xarray.align(*(other for other in (*labelled, out) if hasattr(other, "coords")), join="exact", copy=False)
     # Before `out` is looked at: `.data` brings a cached file into memory, where it can then change in place.
-    arrays = [xarray.Variable(other.dims, other.data).set_dims(dims).data for other in labelled]
+    arrays = [_inside(other, dims) for other in labelled]
     if _is_labelled(out):
         needed = [name for d, name in enumerate(dims, unnamed) if d not in dropped]
         if set(needed) - set(out.dims) and getattr(out, "indexes", None):
