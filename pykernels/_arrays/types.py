@@ -9,6 +9,7 @@ from typing import NamedTuple
 import numpy as np
 
 from .._errors import UnsupportedError
+from .._runtime.imports import import_late
 
 # A type's code is its place here. "wide" is a 128-bit integer that only temporaries and Python integers have.
 NAMES = (
@@ -134,9 +135,7 @@ def numpy_dtype(name: str, swapped: bool = False) -> np.dtype:
     if swapped:
         return numpy_dtype(name).newbyteorder()
     if name == "bfloat16":
-        import ml_dtypes
-
-        return np.dtype(ml_dtypes.bfloat16)
+        return np.dtype(import_late("ml_dtypes").bfloat16)
     return np.dtype(name)
 
 
