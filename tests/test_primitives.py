@@ -47,6 +47,8 @@ STATEMENTS = {
     **{name: f"GIVE(pk_{name}(A))" for name in ("abs", "sqrt", "rint")},
     **{name: f"GIVE(pk_{name}(A, B))" for name in ("larger", "smaller", "cap")},
     **{name: f"GIVE(pk_{name}(A, B, C))" for name in ("fma", "fma_exact", "ldexp")},
+    "off_whole": "GIVE(pk_off_whole(A))",
+    "by_two_to": "GIVE(pk_by_two_to(A, B))",
     **{name: f"*(pk_real *)out = pk_{name}(A)" for name in ("sum_lanes", "max_lanes")},
     **{name: f"GIVE(pk_from_bits(pk_{name}(a)))" for name in WIDENED},
     "splat": "GIVE(pk_splat(*(pk_real *)a))",
@@ -219,6 +221,13 @@ def test_fma(simd):
     a, b, c = (simd.rows(values) for values in zip(*itertools.product(special, repeat=3), strict=True))
     assert_same(simd.run("fma", a, b, c), a * b + c)
     assert_array_equal(simd.run("fma_exact", a, b, c), a * b + c)
+
+
+def test_powers_of_two(simd):
+    y = simd.rows([0, -0.25, 0.5, 1.5, -2.5, 3.75, 100.125, -120.875, 127])
+    rest = simd.run("off_whole", y)
+    assert (abs(rest) <= 0.5).all() and ((y - rest) % 1 == 0).all()
+    assert_same(simd.run("by_two_to", np.full_like(y, 0.75), y), np.ldexp(y.dtype.type(0.75), (y - rest).astype(np.int32)))
 
 
 def test_ldexp(simd):

@@ -11,6 +11,7 @@ SIGNED = ("int8", "int16", "int32", "int64")
 UNSIGNED = ("uint8", "uint16", "uint32", "uint64")
 HALVES = ("float16", "bfloat16")
 SMALL = ("uint8", "int8", "uint16", "int16")
+CHEAP = ("add", "subtract", "multiply")
 COMPARISONS = ("is_equal", "is_not_equal", "is_less", "is_less_equal")
 
 
@@ -30,6 +31,7 @@ class Row(NamedTuple):
     shortcut: str = ""  # "formula guard": a cheaper formula with the same bits, for where the guard is clear
     reduces: str = ""  # "max", "sum" or "sums" (two at once); the result is "v" if the terms are stored too
     then: str = ""  # a formula of the arguments and their total; it names the kernel, which needs whole lines
+    loop: str = ""  # a loop of its own, in place of a formula
     # Scalar kernels only.
     flags: str = ""  # "FLAG condition": the kernel returns the flag if the condition holds for some x0[i], x1[i]
     prepare: str = ""  # the last argument is a scalar, which the formula takes after this function
@@ -60,6 +62,7 @@ def real_rows(single: bool) -> list[Row]:
         row("swish", "vu", 22),
         row("mish", "v", 22, flush=True),
         row("gelu", "v", 28, flush=True),
+        row("gelu_fast", "v", 17, flush=True),
         row("gelu_tanh", "v", 21, flush=True),
         row("exp", "v", 14, flush=True, shortcut="exp_moderate exp_is_extreme"),
         row("erf", "v", 25, flush=True),
@@ -73,7 +76,12 @@ def real_rows(single: bool) -> list[Row]:
         row("divide_trunc", "vv", 12),
         row("where", "vvv"),
         *(row(name, "vvu", result=result) for name in COMPARISONS for result in ("v", "uint8")),
+        # Neighbours that share a kernel: "f>g" is g(f(x0, x1), x2), and "f<g" is g(x2, f(x0, x1)).
+        *(row(f"{inner}>{outer}", "vvv", 3) for inner in CHEAP for outer in CHEAP),
+        *(row(f"{inner}<subtract", "vvv", 3) for inner in CHEAP),
+        row("add>relu", "vv", 3),
         # Along an axis.
+        row("softmax", "vuu", 16, flush=True, reduces="sum", loop="softmax_lines"),
         row("identity", "v", 1, "", reduces="max"),
         row("identity", "v", 1, "v", reduces="max"),
         row("identity", "v", 1, "", reduces="sum"),
@@ -107,6 +115,8 @@ def real_rows(single: bool) -> list[Row]:
         rows += [Row("identity", (half,), "v"), Row("identity", ("v",), half)]
         rows += [Row(name, (half, other), half, 4) for name in ("add", "multiply") for other in (half, "u")]
         rows += [Row("multiply", tuple(kinds), half, 3) for kinds in ("vv", "vu")]
+    costly = [row for row in rows if row.name in ("sigmoid", "tanh", "silu", "gelu", "gelu_fast", "gelu_tanh")]
+    rows += [row._replace(arguments=("float16",), result="float16", cost=row.cost + 2) for row in costly]
     for small in SMALL:
         rows += [Row("identity", (small,), "v"), Row("unpack", (small, "u", "u"), "v", 3)]
     rows += [row("pack", kinds, 8, small) for kinds in ("vvvvv", "vuuuu") for small in ("uint8", "int8", "uint16")]

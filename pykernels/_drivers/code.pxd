@@ -9,7 +9,7 @@ from pykernels._runtime.machine cimport want_mode
 
 cdef enum:
     MAX_SLOTS = 256
-    MAX_STAGES = 4
+    MAX_STAGES = 8
 
 cdef enum Level:
     SCALAR  # one value a call
@@ -52,7 +52,7 @@ cdef struct Code:
     int slot_count
     int stage_count
     int stage_start[MAX_STAGES + 1]
-    int split_stage     # the first that can run on a line in parts
+    int split_stage     # the first of those for lines in parts
     int early           # a temporary that may live in the first result's memory
     int length          # the scalar that receives a line's length
     int tile_items
@@ -60,6 +60,7 @@ cdef struct Code:
     bint writes_tiles   # some result has one value an element
     bint rows_only      # a step has limits
     bint single         # one step, so nothing needs to stay in the cache
+    bint single_line    # one step, which makes the result of each whole line
     bint bound_by_memory
     int lanes
     double nanoseconds  # an element, roughly

@@ -1,11 +1,14 @@
-# The driver for the commonest call: one kernel, on contiguous arrays of one shape, and scalars.
+# The driver for the commonest call: one kernel, on contiguous arrays of one shape, and scalars. A task is a
+# few cache lines, or one row.
 from libc.stdint cimport uint8_t, uint64_t
 
 from pykernels._chunks.call cimport Call, Plane
 from pykernels._drivers.code cimport SCALAR, TILE, Code, Scalar, Step, run_kernel
-from pykernels._drivers.work cimport View, Work, product
+from pykernels._drivers.work cimport View, Work, has_axis, product
 from pykernels._runtime.machine cimport get_mode, restore_mode
 from pykernels._simd.simd cimport fence
+
+include "split.pxi"
 
 
 cdef enum:
@@ -17,22 +20,31 @@ cdef struct ContiguousJob:
     const Code* code
     const Work* work
     Scalar* scalars
+    Py_ssize_t width
     bint stream
 
 
-cdef bint is_contiguous(const Code* code, const Work* work) noexcept nogil:
+cdef Py_ssize_t contiguous_width(const Code* code, const Work* work) noexcept nogil:
+    # The items of a task, or 0 if the call is not for this driver.
+    cdef Py_ssize_t width = TASK_ITEMS
     cdef const View* view
     cdef int m, k
-    if not code.single:
-        return False
+    if code.single_line and work.size and not work.reduced & (work.reduced + 1):  # the last axes
+        width = 1
+        for k in range(work.ndim):
+            width *= work.shape[k] if has_axis(work.reduced, k, work.ndim) else 1
+        if width > WHOLE_ROW_ITEMS or is_transposed(code, work, width):
+            return 0
+    elif not code.single:
+        return 0
     for m in range(code.moving_count):
         k = code.moving[m]
         view = &work.view[k]
         if code.slots[k].level == TILE and not (
             view.contiguous and view.aligned and product(view.shape, 0, view.ndim) == work.size
         ):
-            return False
-    return True
+            return 0
+    return width
 
 
 cdef int run_contiguous(void* given, Py_ssize_t first, Py_ssize_t stop, uint8_t[::1] scratch) noexcept nogil:
@@ -43,17 +55,20 @@ cdef int run_contiguous(void* given, Py_ssize_t first, Py_ssize_t stop, uint8_t[
     cdef Call call
     cdef uint64_t mode = get_mode(), before = mode
     cdef int k, slot
-    first, stop = first * TASK_ITEMS, min(stop * TASK_ITEMS, job.work.size)
-    call.rows, call.width, call.stream = 1, stop - first, job.stream
-    call.out = Plane(views[step.out].data + first * code.slots[step.out].size, 0, 1)
+    cdef Py_ssize_t pitch = job.width * code.slots[step.out].size if code.along_axis else 0
+    call.rows, call.width, call.stream, call.columns, call.limits = stop - first, job.width, job.stream, False, NULL
+    first *= job.width
+    if not code.along_axis:
+        call.rows, call.width = 1, min(stop * job.width, job.work.size) - first
+    call.out = Plane(views[step.out].data + first * code.slots[step.out].size, pitch, 1)
     for k in range(step.arity):
         slot = step.arg[k]
         if code.slots[slot].level == SCALAR:
             call.arg[k] = Plane(<char*>job.scalars[slot], 0, 0)
         else:
-            call.arg[k] = Plane(views[slot].data + first * code.slots[slot].size, 0, 1)
-    call.ahead[0] = Plane(call.arg[0].data + PREFETCH_BYTES, 0, 1)
-    call.ahead[1] = call.ahead[0] if call.stream else Plane(call.out.data + PREFETCH_BYTES, 0, 1)
+            call.arg[k] = Plane(views[slot].data + first * code.slots[slot].size, pitch, 1)
+    call.ahead[0] = Plane(call.arg[0].data + PREFETCH_BYTES, pitch, 1)
+    call.ahead[1] = call.ahead[0] if call.stream else Plane(call.out.data + PREFETCH_BYTES, pitch, 1)
     cdef int status = run_kernel(step, &call, &mode)
     restore_mode(before)
     if call.stream:

@@ -14,9 +14,8 @@ from pykernels._runtime.machine cimport get_mode, restore_mode
 
 from .._runtime.caches import last_cache_size
 
-# Each of these files includes or cimports all that it uses.
+# Each driver includes the one that it is a special case of, or builds on.
 include "contiguous.pxi"
-include "split.pxi"
 
 # What the arrays in the drivers' structures have room for. Lowering checks a program against these.
 LIMITS = {
@@ -69,6 +68,7 @@ cdef class Routine:
         code.tile_items, code.lanes, code.nanoseconds = listing.tile_items, listing.lanes, listing.nanoseconds
         code.bound_by_memory = listing.bound_by_memory
         code.single = len(listing.steps) == code.stage_start[0] + 1 and not code.along_axis
+        code.single_line = code.split_stage == 1 and code.stage_start[1] == code.stage_start[0] + 1
 
     def __dealloc__(self):
         PyMem_Free(self.code.steps)
@@ -81,8 +81,9 @@ cdef class Routine:
         if not writes_anything(&self.code, work):
             return 0
         cdef int status = run_prologue(&self.code, work, scalars)
-        if is_contiguous(&self.code, work):
-            return status | drive_contiguous(&self.code, work, scalars)
+        cdef Py_ssize_t width = contiguous_width(&self.code, work)
+        if width:
+            return status | drive_contiguous(&self.code, work, scalars, width)
         return status | drive_tiles(&self.code, work, scalars)
 
     cdef tuple describe(self, const Work* work):
@@ -90,7 +91,10 @@ cdef class Routine:
         cdef Layout layout
         cdef Passes passes
         cdef int threads = team.size_for(work.size * self.code.nanoseconds)
-        if not writes_anything(&self.code, work) or is_contiguous(&self.code, work):
+        cdef Py_ssize_t width = contiguous_width(&self.code, work)
+        if width and self.code.along_axis:
+            return "rows", threads if width < work.size else 1, 0
+        if width or not writes_anything(&self.code, work):
             return "dense", threads, 0  # the name that plans have always shown
         lay_out(&layout, &self.code, work)
         threads = threads if count_tasks(&layout) > 1 else 1
@@ -149,12 +153,13 @@ cdef int run_prologue(const Code* code, const Work* work, Scalar* scalars) noexc
     return status
 
 
-cdef int drive_contiguous(const Code* code, const Work* work, Scalar* scalars) except -1:
+cdef int drive_contiguous(const Code* code, const Work* work, Scalar* scalars, Py_ssize_t width) except -1:
     cdef Parallel threads
     cdef double nanoseconds = work.size * code.nanoseconds
-    cdef Py_ssize_t tasks = (work.size + TASK_ITEMS - 1) // TASK_ITEMS
+    cdef Py_ssize_t tasks = work.size // width if code.along_axis else (work.size + TASK_ITEMS - 1) // TASK_ITEMS
     parallel.begin(&threads, nanoseconds, tasks)
-    cdef ContiguousJob job = ContiguousJob(code, work, scalars, should_stream(code, work, threads.team.threads))
+    cdef bint stream = not code.along_axis and should_stream(code, work, threads.team.threads)
+    cdef ContiguousJob job = ContiguousJob(code, work, scalars, width, stream)
     try:
         if nanoseconds < RELEASE_GIL_FROM_NS:
             return parallel_for(&threads, run_contiguous, &job, tasks, nanoseconds)

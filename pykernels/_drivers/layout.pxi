@@ -220,6 +220,12 @@ cdef inline bint early_is_result(const Layout* layout) noexcept nogil:
     return not layout.stream and not layout.split
 
 
+cdef inline bint is_transposed(const Code* code, const Work* work, Py_ssize_t length) noexcept nogil:
+    # Short rows are, so that a vector spans lines and no lane is idle.
+    cdef bint is_short = length < 4 * code.lanes or length < SHORT_ROW_ITEMS and length % code.lanes != 0
+    return is_short and work.size >= 8 * length
+
+
 cdef inline void free_layout(Layout* layout) noexcept:
     PyMem_Free(layout.memory)
 
@@ -229,7 +235,6 @@ cdef int lay_out(Layout* layout, const Code* code, const Work* work) except -1:
     cdef int[MAX_DIMS] axes
     cdef int m, k, d, backward, ndim = 0, count = code.arrays, lead = 0 if code.along_axis else code.operands
     cdef Py_ssize_t length = 1, side_by_side = 1
-    cdef bint is_short
     cdef Py_ssize_t* strides = <Py_ssize_t*>PyMem_Malloc(count * (2 * work.ndim + 2) * sizeof(Py_ssize_t))
     if not strides:
         raise MemoryError
@@ -270,9 +275,7 @@ cdef int lay_out(Layout* layout, const Code* code, const Work* work) except -1:
         while d >= 0 and not has_axis(work.reduced, axes[d], work.ndim) and side_by_side < 16:
             side_by_side *= work.shape[axes[d]]
             d -= 1
-        # Short rows are transposed, so that a vector spans lines and no lane is idle.
-        is_short = length < 4 * code.lanes or length < SHORT_ROW_ITEMS and length % code.lanes != 0
-        layout.columns = side_by_side >= 16 or is_short and work.size >= 8 * length
+        layout.columns = side_by_side >= 16 or is_transposed(code, work, length)
         if code.rows_only:
             layout.columns, side_by_side = False, 1
     if layout.columns:

@@ -40,6 +40,7 @@ class OnParts(TileOperation):
 
     def build(self, graph: Graph, results: Sequence[Type]) -> list[Value]:
         graph.stage, graph.length = LIMITS["stages"] - 1, constant(self.length, "float64")  # this stage has no checks
+        graph.has_whole_lines = False
         graph.given_totals = [total for total in graph.inputs[len(self.whole.operands) :] if total]
         values = self.whole.build(graph, [Type(self.result)])
         found = [step for step in graph.instructions if step.reduces]

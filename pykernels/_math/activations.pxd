@@ -3,13 +3,14 @@ from libc.math cimport INFINITY, M_LOG2E
 
 from pykernels._math.constants cimport by_width, clamp, finite_where_zero, ln2_high, ln2_low, power_of_two, rounder
 from pykernels._math.exponential cimport (
-    Reduced, exp_floor, exp_near_zero, exp_nonpositive, expm1_near_zero, expm1_nonpositive, reduce_by_ln2, tanh,
+    Reduced, exp2_near_zero, exp_floor, exp_near_zero, exp_nonpositive, expm1_near_zero, expm1_nonpositive,
+    reduce_by_ln2, tanh,
 )
 from pykernels._math.logarithm cimport log1p_reduced
-from pykernels._math.series cimport gauss_series, gelu_ratio
+from pykernels._math.series cimport gauss_series, gelu_exponent, gelu_ratio
 from pykernels._simd.simd cimport (
-    BIAS, DOUBLE, FRACTION_BITS, FUSED, absolute, bits, cap, fma, fma_exact, from_bits, isplat, ivec, keep, larger,
-    less, select, splat, vec,
+    BIAS, DOUBLE, FRACTION_BITS, FUSED, absolute, bits, by_two_to, cap, fma, fma_exact, from_bits, isplat, ivec, keep,
+    larger, less, off_whole, select, splat, vec,
 )
 
 
@@ -150,3 +151,12 @@ cdef inline vec gelu(vec x) noexcept nogil:
     cdef vec r = fma(n, splat(2) * ln2_low(), fma_exact(a, a, n * (splat(2) * ln2_high())))
     cdef vec divisor = fma(a, splat(2.5066282746310007) - gelu_ratio(a), splat(2))
     return fma(fma(a * r, gauss_series(r), a) / divisor, -power_of_two(shifted), relu(x))
+
+
+cdef inline vec gelu_fast(vec x) noexcept nogil:
+    # As gelu, with Phi(-a) as a power of two. At the cap that is 2^-BIAS, which is flushed to zero.
+    if DOUBLE or not FUSED:  # the bound has no room for these
+        return gelu(x)
+    cdef vec a = cap(splat(11.41), absolute(x))
+    cdef vec exponent = gelu_exponent(a)
+    return fma(-a, by_two_to(exp2_near_zero(off_whole(exponent)), exponent), relu(x))

@@ -4,7 +4,7 @@ from libc.math cimport M_2_SQRTPI, M_LN2, M_LOG2E
 from pykernels._math.constants cimport (
     by_width, clamp, ln2_high, ln2_low, power_of_two, rounder, smallest_normal, with_sign_of,
 )
-from pykernels._math.series cimport erf_ratio, exp_series, expm1_series, tanh_series
+from pykernels._math.series cimport erf_ratio, exp2_series, exp_series, expm1_series, tanh_series
 from pykernels._simd.simd cimport (
     BIAS, FRACTION_BITS, FUSED, absolute, bits, fma, from_bits, isplat, ivec, larger, ldexp, less, mask, select,
     smaller, splat, vec,
@@ -29,6 +29,10 @@ cdef inline Reduced reduce_by_ln2(vec x, int sign, int offset, bint rough) noexc
 
 cdef inline vec exp_near_zero(vec r) noexcept nogil:
     return fma(r, exp_series(r), splat(1))
+
+
+cdef inline vec exp2_near_zero(vec r) noexcept nogil:
+    return fma(r, exp2_series(r), splat(1))
 
 
 cdef inline vec expm1_near_zero(vec r) noexcept nogil:

@@ -220,3 +220,47 @@ cdef inline vec erf_ratio(vec x) noexcept nogil:
         p = fma(p, x, splat(0.6366164088249207))
         p = fma(p, x, splat(0.1283792108297348))
     return p
+
+
+cdef inline vec exp2_series(vec x) noexcept nogil:
+    # 2^x = 1 + x p(x), |x| <= 0.505
+    cdef vec p
+    if DOUBLE:  # relative error 4.9e-18
+        p = splat(4.4374209922049183e-10)
+        p = fma(p, x, splat(7.073667856716719e-09))
+        p = fma(p, x, splat(1.0178173735148262e-07))
+        p = fma(p, x, splat(1.3215436475249766e-06))
+        p = fma(p, x, splat(1.525273359138139e-05))
+        p = fma(p, x, splat(0.0001540353045334008))
+        p = fma(p, x, splat(0.00133335581465988))
+        p = fma(p, x, splat(0.009618129107598657))
+        p = fma(p, x, splat(0.05550410866482151))
+        p = fma(p, x, splat(0.24022650695910114))
+        p = fma(p, x, splat(0.6931471805599453))
+    else:  # relative error 9.9e-08
+        p = splat(0.0013255871599540114)
+        p = fma(p, x, splat(0.009672562591731548))
+        p = fma(p, x, splat(0.055507734417915344))
+        p = fma(p, x, splat(0.2402222603559494))
+        p = fma(p, x, splat(0.6931469440460205))
+    return p
+
+
+cdef inline vec gelu_exponent(vec x) noexcept nogil:
+    # Phi(-x) = 2^p(x), with an absolute error; for float32 alone
+    cdef vec p
+    if DOUBLE:  # relative error 2.9e-07
+        p = splat(-0.0005188567562237959)
+        p = fma(p, x, splat(0.007387216042828234))
+        p = fma(p, x, splat(-0.05253809495753886))
+        p = fma(p, x, splat(-0.45927660216029825))
+        p = fma(p, x, splat(-1.1510831619998374))
+        p = fma(p, x, splat(-1.0000008358166037))
+    else:  # relative error 2.9e-07
+        p = splat(-0.0005188816576264799)
+        p = fma(p, x, splat(0.0073873670771718025))
+        p = fma(p, x, splat(-0.05253840610384941))
+        p = fma(p, x, splat(-0.45927634835243225))
+        p = fma(p, x, splat(-1.15108323097229))
+        p = fma(p, x, splat(-1.0000008344650269))
+    return p

@@ -304,9 +304,10 @@ class Gelu(OnFloat16List):
     arguments = (
         X,
         Argument(
-            "approximate", '"none", or "tanh" for the usual tanh form', "none", "choice", choices=("none", "tanh")
+            "approximate", '"none"; "tanh" for the usual tanh form; or "fast", which errs by up to 4 eps * |x|',
+            "none", "choice", choices=("none", "tanh", "fast"),
         ),
-    )
+    )  # fmt: skip
     approximate: str
 
     def takes_float16(self) -> bool:

@@ -14,7 +14,8 @@ from .._call.arguments import AXIS, KEEPDIMS, Argument, Shape, X
 from .._chunks.table import SIGNED
 from .._errors import UnsupportedError
 from .._programs.conversions import convert, load, load_steps, nonzero
-from .._programs.graph import TILE, Graph, Operand, Value
+from .._programs.graph import TILE, Graph, Operand, Value, constant
+from .._programs.kernels import is_tuned_natively
 from .formula import IN_RANGE, LOG_UNIT, UNIT, Formula, Operands
 from .registry import function
 
@@ -86,6 +87,18 @@ def _narrow(graph: Graph, scale: Value, compute: str, positive: bool = True) -> 
 def _two_words(graph: Graph, scale: Value, compute: str) -> list[Value]:
     high = _narrow(graph, graph.apply("multiply", scale, 1 - 2.0**-12), compute)
     return [high, _narrow(graph, graph.apply("subtract", scale, convert(graph, high, "float64")), compute)]
+
+
+def _binary_scale(graph: Graph, scale: Operand, compute: str) -> list[Value]:
+    """scale * log2(e) in two words."""
+    log2e, log2e_rest = 1.4426950408889634, 2.0355273740931033e-17
+    if scale.known == 1:
+        first = float(np.array(log2e, compute))
+        return [constant(first, compute), constant(log2e - first + log2e_rest, compute)]
+    value = load(graph, scale, "float64")
+    high = convert(graph, graph.apply("multiply", value, log2e), compute)
+    rest = graph.apply("linear", value, log2e, graph.apply("negative", convert(graph, high, "float64")))
+    return [high, convert(graph, graph.apply("linear", value, log2e_rest, rest), compute)]
 
 
 def _split_scale(graph: Graph, scale: Value) -> tuple[Value, Value]:
@@ -204,6 +217,15 @@ class Softmax(Forward):
 
     ranges = UNIT
 
+    def evaluate(self, graph: Graph, operands: Operands, compute: str, weak_as: str = "") -> Value:
+        x, scale, *masks = operands
+        assert x and scale
+        is_plain = not (any(masks) or x.as_held().quant) and is_tuned_natively()
+        if not (is_plain and scale.between and TINY_SCALE <= scale.between[0] < HUGE_SCALE and graph.may_use_whole_lines()):
+            return super().evaluate(graph, operands, compute, weak_as)
+        words = _binary_scale(graph, scale, compute)
+        return graph.reduce("sum", "softmax", graph.tile(load(graph, x, compute)), *words, store=True)[1]
+
     def formula(self, graph: Graph, logits: Logits) -> Value:
         (top,) = graph.reduce("max", "identity", logits.x, limits=logits.limits)
         alive, kernel = logits.alive(graph, top), "exp_scaled_gap" if logits.words else "exp_gap"
@@ -283,10 +305,9 @@ class SoftmaxBackward(Backward):
     """
 
     def gradient(self, graph: Graph, grad: Value, y: Value) -> Value:
-        if graph.stage:
-            return graph.apply("softmax_gradient", grad, y, *graph.reduce("sum", "multiply", grad, y))
-        graph.needs_whole_lines = True
-        return graph.reduce("sum", "softmax_gradient", grad, y, store=True)[1]
+        if graph.may_use_whole_lines():
+            return graph.reduce("sum", "softmax_gradient", grad, y, store=True)[1]
+        return graph.apply("softmax_gradient", grad, y, *graph.reduce("sum", "multiply", grad, y))
 
 
 @function("log_softmax_backward")

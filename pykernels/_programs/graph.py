@@ -85,12 +85,13 @@ class Graph:
         self.parts: dict[tuple[int, str, str], Value] = {}  # further inputs, as `part` was asked for them
         self.length = Value("float64", SCALAR)  # of a line; the driver fills it in
         self.precheck: Callable[[Sequence[object]], None] | None = None  # of the operands' values, before any write
+        self.has_whole_lines = True  # false while the stages for lines that are split are built
+        self.used_whole_lines = False
         self.start_stage(0)
 
     def start_stage(self, stage: int) -> None:
         self.stage = stage
         self.instructions: list[Instruction] = []
-        self.needs_whole_lines = False  # then this stage has a next one, for lines that are split
         self.given_totals: list[Value] = []  # of whole lines, where the operands hold only a part of each
         self.flush = False  # whether new instructions run with subnormals as zero
         self._applied: dict[object, Value] = {}
@@ -155,6 +156,11 @@ class Graph:
             given = [self.given_totals.pop(0) for _ in totals]
             totals = tuple(self.apply("identity", total, result=args[0].dtype) for total in given)
         return [*totals, out] if out else list(totals)
+
+    def may_use_whole_lines(self) -> bool:
+        """Whether a kernel may count on a line's being in one tile. If so, the formula is built again without."""
+        self.used_whole_lines |= self.has_whole_lines
+        return self.has_whole_lines
 
     def check(self, name: str, *args: Value | float) -> None:
         """Where `name(*args)` holds for a line, its tile is done again by the next stage."""

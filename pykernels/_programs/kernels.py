@@ -27,6 +27,11 @@ def vector_bytes() -> int:
     return import_late(f"pykernels._targets.{target()}_float32").VECTOR_BYTES
 
 
+def is_tuned_natively() -> bool:
+    """A kernel whose gain rests on measurements is used only on the targets where they were made."""
+    return target() in ("avx2", "avx512")
+
+
 @cache
 def _index(name: str) -> dict[Signature, list[Kernel]]:
     found: dict[Signature, list[Kernel]] = {}

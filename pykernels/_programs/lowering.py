@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections import Counter
 from collections.abc import Callable
 from typing import NamedTuple
 
@@ -54,7 +55,6 @@ class Listing(NamedTuple):
 class Stage(NamedTuple):
     steps: list[Instruction]
     results: list[Value]
-    needs_whole_lines: bool
 
 
 def require_room(what: str, count: int) -> None:
@@ -97,12 +97,32 @@ def _absorb_conversions(steps: list[Instruction]) -> list[Instruction]:
     return merged
 
 
+def _join_neighbours(steps: list[Instruction], results: list[Value]) -> list[Instruction]:
+    """Let a cheap step share the kernel of the one step that reads it, where the table has one. No bit changes."""
+    reads = Counter([*(value for step in steps for value in step.reads), *(result.memory for result in results)])
+    joinable: dict[Value, Instruction] = {}
+    joined = []
+    for step in steps:
+        for k, arg in enumerate(step.args[:2] if step.level == TILE and not step.reduces else ()):
+            if (inner := joinable.get(arg)) and inner.flush == step.flush:
+                name = f"{inner.name}{'<' if k and step.name == 'subtract' else '>'}{step.name}"
+                both = step._replace(name=name, args=(*inner.args, *step.args[:k], *step.args[k + 1 :]))
+                if kernels.general(both):
+                    step = both
+                    break
+        if step.out and step.level == TILE and reads[step.out] == 1 and not step.reduces:
+            joinable[step.out] = step
+        joined.append(step)
+    return joined
+
+
 def _stage(graph: Graph, values: list[Value]) -> Stage:
     """A result may be an operand's memory, so it is written only after the last read of one, and the last check."""
     inputs, writable = {value for value in graph.inputs if value and value.level}, set()
     if len(values) > 1:
         values = [graph.copy(value, value.level) if value.memory in inputs else value for value in values]
     graph.instructions = _needed(_absorb_conversions(graph.instructions), values)
+    graph.instructions = _needed(_join_neighbours(graph.instructions, values), values)
     for step in reversed(graph.instructions):
         writable.add(step.out)
         if step.is_check or inputs.intersection(step.reads) or step.reduces:  # a split line reruns what precedes it
@@ -112,13 +132,13 @@ def _stage(graph: Graph, values: list[Value]) -> Stage:
         if value.memory not in writable or value.level == SCALAR or value.memory in results:
             value = graph.copy(value, value.level or TILE)
         results.append(value.memory)
-    return Stage(graph.instructions, results, graph.needs_whole_lines)
+    return Stage(graph.instructions, results)
 
 
 def _stages(graph: Graph, build: Callable[[Graph], list[Value]]) -> list[Stage]:
     """Up to the first that can run any tile."""
     stages: list[Stage] = []
-    while not stages or stages[-1].needs_whole_lines or any(step.is_check for step in stages[-1].steps):
+    while not stages or any(step.is_check for step in stages[-1].steps):
         require_room("stages", len(stages) + 1)
         graph.start_stage(len(stages))
         stages.append(_stage(graph, build(graph)))
@@ -207,7 +227,11 @@ def _assign(stage: Stage, slots: _Slots, broadcastable: set[Value]) -> list[Step
 
 def lower(graph: Graph, build: Callable[[Graph], list[Value]]) -> Listing:
     """`build` is called once for each stage, and returns the results' stored values."""
-    stages = _stages(graph, build)
+    stages, split_stage = _stages(graph, build), 0
+    if graph.used_whole_lines:
+        graph.has_whole_lines, split_stage = False, len(stages)
+        stages += _stages(graph, build)
+        require_room("stages", len(stages))
     read = {value for stage in stages for step in stage.steps for value in step.reads}
     graph.parts = {key: value for key, value in graph.parts.items() if value in read}
     operands = [*graph.inputs, *graph.parts.values()]
@@ -246,7 +270,7 @@ def lower(graph: Graph, build: Callable[[Graph], list[Value]]) -> Listing:
         stage_starts=starts,
         operands=len(operands),
         results=len(results),
-        split_stage=[stage.needs_whole_lines for stage in stages].index(False),
+        split_stage=split_stage,
         early=early,
         length=-1 if graph.length.constant else slots.of.get(graph.length, -1),
         tile_items=max(tile_bytes // sum(sizes.values()) // 512 * 512, 512),

@@ -21,12 +21,14 @@ cdef extern from "placement.h" nogil:
 OPENMP_VERSION = OPENMP
 
 cdef enum:
-    THREAD_FROM_NS = 10000  # a team that is awake costs about 2 microseconds a call
+    THREAD_FROM_NS = 6000  # a team that is awake costs 1 or 2 microseconds a call
     MAX_CLOCKS = 1024
 
 # OpenMP reads the variable when it loads, perhaps for another library. A value set after that has no effect.
 cdef bint size_is_forced = os.environ.get("OMP_NUM_THREADS", "").partition(",")[0].strip() == str(omp_get_max_threads())
 cdef int quota = max(1, int(min(cpu_quota(), 1 << 20)))
+cdef int usable_cpus = 1
+cdef double counted_at = -1
 
 # Using the team has a price that depends on the moment. A call pays it only if the call, together with those that
 # ran back to back before it, is at least this many seconds of work.
@@ -102,16 +104,22 @@ cpdef int get_num_threads() except -1:
     ...     pk.get_num_threads()
     1
     """
+    return within_limits(omp_get_num_procs())  # the CPUs of the affinity mask as it is now
+
+
+cdef int within_limits(int cpus) noexcept:
     cdef int allowed = min(omp_get_max_threads(), omp_get_thread_limit())
-    # OpenMP counts the CPUs of the affinity mask as it is now.
-    return allowed if size_is_forced else min(allowed, omp_get_num_procs(), quota)
+    return allowed if size_is_forced else min(allowed, cpus, quota)
 
 
 cdef int size_for(double nanoseconds) except -1:
     # One thread or the whole team: libgomp rebuilds its threads when the size changes.
+    global usable_cpus, counted_at
     if nanoseconds < THREAD_FROM_NS or omp_get_max_threads() == 1:
         return 1
-    return get_num_threads()
+    if now() - counted_at > LOOK_EVERY:  # counting takes a system call
+        usable_cpus, counted_at = omp_get_num_procs(), now()
+    return within_limits(usable_cpus)
 
 
 cdef void look_at_others(double time, int threads) noexcept:

@@ -42,6 +42,12 @@ PK_INLINE pk_vec pk_ldexp(pk_vec x, pk_vec n, pk_vec shifted) {
     return PK_OP(maskz_scalef)(pk_not_equal(n, pk_splat(-PK_BIAS)), x, n);
 }
 
+#ifndef PK_SIMDE /* it lacks vreduce */
+#define PK_OWN_REDUCTION
+PK_INLINE pk_vec pk_off_whole(pk_vec x) { return PK_OP(reduce)(x, _MM_FROUND_TO_NEAREST_INT | _MM_FROUND_NO_EXC); }
+PK_INLINE pk_vec pk_by_two_to(pk_vec x, pk_vec y) { return PK_OP(scalef)(x, y - pk_off_whole(y)); }
+#endif
+
 #define PK_OWN_FIRST
 PK_INLINE pk_vec pk_load_first(const void *p, ptrdiff_t n) { return PK_OP(maskz_loadu)(pk_first_lanes(n), p); }
 PK_INLINE void pk_store_first(void *p, pk_vec x, ptrdiff_t n) { PK_OP(mask_storeu)(p, pk_first_lanes(n), x); }

@@ -22,6 +22,12 @@ PK_INLINE pk_vec pk_ldexp(pk_vec x, pk_vec n, pk_vec shifted) {
 }
 #endif
 
+#ifndef PK_OWN_REDUCTION
+#define PK_ROUNDER pk_splat((pk_real)(3ull << (PK_FRACTION_BITS - 1)) + PK_BIAS)
+PK_INLINE pk_vec pk_off_whole(pk_vec x) { return x - ((x + PK_ROUNDER) - PK_ROUNDER); }
+PK_INLINE pk_vec pk_by_two_to(pk_vec x, pk_vec y) { return x * pk_from_bits(pk_bits(y + PK_ROUNDER) << PK_FRACTION_BITS); }
+#endif
+
 #ifndef PK_OWN_CAP
 #define pk_cap pk_smaller
 #endif

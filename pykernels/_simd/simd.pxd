@@ -55,6 +55,9 @@ cdef extern from "lanes.h" nogil:
     # x 2^n for x near 1 and whole n in [-BIAS, BIAS + 1]; -BIAS gives zero.
     # `shifted` is n + BIAS + 1.5 2^FRACTION_BITS.
     vec ldexp "pk_ldexp"(vec x, vec n, vec shifted)
+    vec off_whole "pk_off_whole"(vec x)                              # x less a nearest whole number, for |x| < 2^20
+    # x 2^(y - off_whole(y)), for x near 1 and y in [-BIAS, BIAS]; at -BIAS, zero or a subnormal.
+    vec by_two_to "pk_by_two_to"(vec x, vec y)
     real sum_lanes "pk_sum_lanes"(vec x)                             # pairwise
     real max_lanes "pk_max_lanes"(vec x)                             # NaN gives any lane
 
