@@ -31,6 +31,7 @@ class Row(NamedTuple):
     shortcut: str = ""  # "formula guard": a cheaper formula with the same bits, for where the guard is clear
     reduces: str = ""  # "max", "sum" or "sums" (two at once); the result is "v" if the terms are stored too
     then: str = ""  # a formula of the arguments and their total; it names the kernel, which needs whole lines
+    prefetches: bool = False  # the next tile, as costly kernels do
     loop: str = ""  # a loop of its own, in place of a formula
     # Scalar kernels only.
     flags: str = ""  # "FLAG condition": the kernel returns the flag if the condition holds for some x0[i], x1[i]
@@ -105,8 +106,8 @@ def real_rows(single: bool) -> list[Row]:
         *(row("log_share", kinds) for kinds in ("vvvv", "vuuu")),
         *(row("softmax_gradient", kinds) for kinds in ("vvv", "vvu")),
         row("log_softmax_gradient", "vvv", 17),
-        *(row("standardize_affine", kinds, 3) for kinds in ("vvvvv", "vvvuu")),
-        *(row("rescale", kinds) for kinds in ("vvv", "vvu")),
+        *(row("standardize_affine", kinds, 3, prefetches=True) for kinds in ("vvvvv", "vvvuu")),
+        *(row("rescale", kinds, prefetches=True) for kinds in ("vvv", "vvu")),
     ]
     if not single:
         return rows
