@@ -51,9 +51,9 @@ def build(
 ) -> list[Case]:
     """Every case; the arguments are the shapes that fit L2, L3 and only DRAM, and softmax's."""
     channel, row = (1, image[1], 1, 1), medium[-1:]
-    smooth = "sigmoid tanh gelu gelu_tanh silu softplus elu mish exp log".split()
+    smooth = "sigmoid tanh gelu gelu_fast gelu_tanh silu softplus elu mish exp log".split()
     cases = [Case("activation", op, (cache,)) for op in ["relu", "hardswish", *smooth]]
-    cases += [Case("activation", op, (shape,)) for op in ("relu", "sigmoid", "gelu") for shape in (medium, large)]
+    cases += [Case("activation", op, (shape,)) for op in ("relu", "sigmoid", "gelu_fast") for shape in (medium, large)]
     cases += [Case("softmax", "softmax", (shape,)) for shape in rows]
     cases += [
         Case("softmax", "softmax", (image,), options={"axis": 1}),

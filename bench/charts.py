@@ -21,6 +21,8 @@ PEER_STYLES = {
     "onnxruntime": ("ONNX Runtime", "#2e7d32"),
     "jax": ("JAX", "#8e44ad"),
     "onednn": ("oneDNN", "#795548"),
+    "xnnpack": ("XNNPACK", "#00acc1"),
+    "openvino": ("OpenVINO", "#ec6fb0"),
 }
 CURVED = "sigmoid tanh gelu silu softplus elu mish exp log".split()
 SHOWN_EXPONENTS, WORST_SHOWN = range(-10, 8), 1e7  # by 1e7 ULP no digit of a float32 is right

@@ -2,31 +2,16 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
 from typing import NamedTuple
 
 import numpy as np
 
-
-class Bound(NamedTuple):
-    limit: float
-    unit_name: str
-    unit: Callable[[np.ndarray, np.ndarray, np.finfo], np.ndarray]  # of the input, the exact value and the type
+from tests.definitions import SAME_AS_NUMPY, Bound
 
 
 class Worst(NamedTuple):
     error: float
     input: float
-
-
-def ulp(x: np.ndarray, exact: np.ndarray, kind: np.finfo) -> np.ndarray:
-    size = np.clip(np.abs(exact), kind.tiny, kind.max)
-    if size.dtype == np.float64:  # masking the mantissa off is far quicker than frexp
-        return (size.view(np.int64) & (0x7FF << 52)).view(np.float64) * kind.eps
-    return np.ldexp(size.dtype.type(kind.eps), np.frexp(size)[1] - 1)
-
-
-SAME_AS_NUMPY = Bound(0, "ULP of NumPy", ulp)
 
 
 def errors(bound: Bound, x: np.ndarray, y: np.ndarray, exact: np.ndarray) -> np.ndarray:

@@ -15,8 +15,9 @@ import numpy as np
 
 import pykernels as pk
 from pykernels._runtime import targets
+from tests.definitions import SAME_AS_NUMPY, Bound
 
-from .errors import SAME_AS_NUMPY, Bound, Worst, errors, worst
+from .errors import Worst, errors, worst
 from .references import ACTIVATIONS, Activation
 
 BINADES, BINADE, BLOCK = 512, 2**23, 2**16  # a binade is one value of the sign and exponent bits
@@ -73,7 +74,7 @@ class Block:
 
 def kernel(name: str) -> Callable[..., np.ndarray]:
     activation = ACTIVATIONS[name]
-    return partial(getattr(pk, activation.function or name), **activation.options)
+    return partial(getattr(pk, activation.name), **activation.options)
 
 
 def scan(name: str, target_names: Sequence[str], step: int, binade: int) -> dict[str, Worst]:

@@ -11,12 +11,20 @@ from unittest.mock import patch
 import numpy._core._multiarray_umath as numpy_cpu
 
 # The modules that each peer needs. oneDNN is a C library, named by ONEDNN_LIB.
-PEERS = {"numpy": ["scipy"], "torch": ["torch"], "onnxruntime": ["onnxruntime", "onnx"], "jax": ["jax"], "onednn": []}
-UNCAPPED = ("onnxruntime", "jax")
+PEERS = {
+    "numpy": ["scipy"],
+    "torch": ["torch"],
+    "onnxruntime": ["onnxruntime", "onnx"],
+    "jax": ["jax"],
+    "onednn": [],
+    "xnnpack": ["ai_edge_litert"],
+    "openvino": ["openvino"],
+}
+UNCAPPED = ("onnxruntime", "jax", "xnnpack")
 HAS_AVX2, HAS_AVX512 = (numpy_cpu.__cpu_features__.get(name, False) for name in ("AVX2", "AVX512F"))
 AVX2_CAP = {
     "PYKERNELS_TARGET": "avx2",
-    "ONEDNN_MAX_CPU_ISA": "AVX2",
+    "ONEDNN_MAX_CPU_ISA": "AVX2",  # OpenVINO reads it too
     "ATEN_CPU_CAPABILITY": "avx2",
     "MKL_ENABLE_INSTRUCTIONS": "AVX2",  # PyTorch takes exp, log and tanh from MKL
     "NPY_DISABLE_CPU_FEATURES": " ".join(name for name in numpy_cpu.__cpu_dispatch__ if "512" in name or "V4" in name),

@@ -15,7 +15,7 @@ from typing import Any
 
 from . import onednn, peers
 
-PACKAGES = ("pykernels", "numpy", "scipy", "torch", "onnxruntime", "jax")
+PACKAGES = ("pykernels", "numpy", "scipy", "torch", "onnxruntime", "jax", "ai-edge-litert", "openvino")
 
 
 def hardware() -> dict[str, Any]:

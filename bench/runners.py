@@ -7,6 +7,7 @@ peers' favour.
 
 from __future__ import annotations
 
+import sys
 from collections.abc import Callable
 from functools import cache, partial
 from importlib import import_module
@@ -22,11 +23,11 @@ from .timing import Call
 Arrays = list[np.ndarray]
 
 
-def per_channel(case: Case, inputs: Arrays) -> tuple[str, Arrays]:
-    """Spell bias_add as the broadcast add that peers offer."""
+def spelled(case: Case, inputs: Arrays) -> tuple[str, Arrays]:
+    """Spell a case as peers offer it: bias_add is a broadcast add, and their GELU stands for gelu_fast too."""
     if case.op == "bias_add":
         return "add", [inputs[0], inputs[1].reshape(1, -1, 1, 1)]
-    return case.op, inputs
+    return case.op.removesuffix("_fast"), inputs
 
 
 def floats_only(case: Case) -> None:
@@ -46,10 +47,10 @@ def pykernels(case: Case, inputs: Arrays, out: np.ndarray, threads: int) -> Call
         options["out"] = pk.QuantizedArray(out, pk.QuantType(np.uint8, *(Q_OUT if case.op == "add" else Q_PROB)))
     if case.dtype == "float16" and case.op == "gelu":
         options["upcast"] = True
-    if case.op == "gelu_tanh":
-        function = partial(pk.gelu, approximate="tanh")
+    if case.op in ("gelu_tanh", "gelu_fast"):
+        function = partial(pk.gelu, approximate=case.op.removeprefix("gelu_"))
     elif case.op == "bias_gelu":
-        function = pk.fuse(lambda x, bias: pk.gelu(x + bias))
+        function = pk.fuse(lambda x, bias: pk.gelu(x + bias, approximate="fast"))
     elif case.op == "swiglu":
         function = pk.fuse(lambda gate, up: pk.silu(gate) * up)
     else:
@@ -59,7 +60,7 @@ def pykernels(case: Case, inputs: Arrays, out: np.ndarray, threads: int) -> Call
 
 def numpy(case: Case, inputs: Arrays, out: np.ndarray, threads: int) -> Call:
     floats_only(case)
-    return numpy_call(*per_channel(case, inputs), out, **case.options)
+    return numpy_call(*spelled(case, inputs), out, **case.options)
 
 
 def torch(case: Case, inputs: Arrays, out: np.ndarray, threads: int) -> Call:
@@ -67,7 +68,7 @@ def torch(case: Case, inputs: Arrays, out: np.ndarray, threads: int) -> Call:
     floats_only(case)
     t.set_num_threads(threads)
     t.set_grad_enabled(False)
-    op, inputs = per_channel(case, inputs)
+    op, inputs = spelled(case, inputs)
     o, axis, nn, f = t.from_numpy(out), case.options.get("axis", -1), t._C._nn, t.nn.functional
     direct = {name: getattr(t, name) for name in "sigmoid tanh exp log add multiply maximum divide greater".split()}
     direct |= {"power": t.pow, "gelu": nn.gelu, "softplus": nn.softplus, "elu": nn.elu, "hardswish": nn.hardswish}
@@ -94,7 +95,7 @@ def onnxruntime(case: Case, inputs: Arrays, out: np.ndarray, threads: int) -> Ca
     import onnxruntime as ort
     from onnx import helper, numpy_helper
 
-    op, inputs = per_channel(case, inputs)
+    op, inputs = spelled(case, inputs)
     names, constants = ["a", "b", "c"][: len(inputs)], []
     axis = case.options.get("axis", -1)
 
@@ -151,7 +152,7 @@ def jax(case: Case, inputs: Arrays, out: np.ndarray, threads: int) -> Call:
 
     floats_only(case)
     j.config.update("jax_enable_x64", case.dtype == "float64")
-    op, inputs = per_channel(case, inputs)
+    op, inputs = spelled(case, inputs)
     axis, nn, jnp = case.options.get("axis", -1), j.nn, j.numpy
     formulas = {name: getattr(nn, name) for name in "relu sigmoid silu softplus elu mish".split()}
     formulas |= {name: getattr(jnp, name) for name in "tanh exp log add multiply maximum divide power greater".split()}
@@ -185,8 +186,70 @@ _onednn_library = cache(OneDNN)
 
 def onednn(case: Case, inputs: Arrays, out: np.ndarray, threads: int) -> Call:
     floats_only(case)
-    call = _onednn_library().prepare(*per_channel(case, inputs), out, **case.options)
+    call = _onednn_library().prepare(*spelled(case, inputs), out, **case.options)
     return lambda: call() or None
+
+
+def xnnpack(case: Case, inputs: Arrays, out: np.ndarray, threads: int) -> Call:
+    from .litert import Graph
+
+    op, inputs = spelled(case, inputs)
+    if case.dtype not in ("float32", "quint8") or (op == "softmax" and "axis" in case.options):
+        raise NotImplementedError
+    graph, quantized = Graph(), case.dtype == "quint8"
+    sources = [graph.tensor(x, q if quantized else None) for x, q in zip(inputs, (Q_IN, Q_OTHER), strict=False)]
+    result = graph.tensor(out, (Q_OUT if op == "add" else Q_PROB) if quantized else None)
+    plain = {name: name.upper() for name in "relu tanh elu exp log add maximum greater prelu".split()}
+    plain |= {name: name.upper() for name in ("log_softmax", "squared_difference")}
+    plain |= {"hardswish": "HARD_SWISH", "sigmoid": "LOGISTIC", "multiply": "MUL", "divide": "DIV", "power": "POW"}
+    if op in ("gelu", "gelu_tanh", "bias_gelu"):
+        x = graph.apply("ADD", sources, graph.tensor(out), "AddOptions") if op == "bias_gelu" else sources[0]
+        graph.apply("GELU", [x], result, "GeluOptions", approximate=op == "gelu_tanh")
+    elif op in ("silu", "swiglu"):
+        factors = [sources[0], graph.apply("LOGISTIC", sources[:1], graph.tensor(out))]
+        if op == "swiglu":
+            factors = [graph.apply("MUL", factors, graph.tensor(out), "MulOptions"), sources[1]]
+        graph.apply("MUL", factors, result, "MulOptions")
+    elif op == "softmax":
+        graph.apply("SOFTMAX", sources, result, "SoftmaxOptions", beta=1.0)
+    else:
+        options = {"add": "AddOptions", "multiply": "MulOptions", "divide": "DivOptions"}.get(op, "")
+        graph.apply(plain[op], sources, result, options)
+    return graph.prepare(dict(zip(sources, inputs, strict=True)), result, out, threads)
+
+
+def openvino(case: Case, inputs: Arrays, out: np.ndarray, threads: int) -> Call:
+    sys.modules["openvino_telemetry"] = None  # type: ignore[assignment]  # or OpenVINO reports its usage
+    ov: Any = import_module("openvino")
+    if case.dtype != "float32":
+        raise NotImplementedError
+    op, inputs = spelled(case, inputs)
+    ops, axis, last = ov.opset13, case.options.get("axis", -1), np.array([-1])
+    same = "relu sigmoid tanh softplus mish exp log add multiply maximum divide power greater prelu squared_difference"
+    formulas = {name: getattr(ops, name) for name in same.split()} | {
+        "hardswish": ops.hswish,
+        "silu": ops.swish,
+        "elu": lambda x: ops.elu(x, 1.0),
+        "gelu": lambda x: ops.gelu(x, "erf"),
+        "gelu_tanh": lambda x: ops.gelu(x, "tanh"),
+        "softmax": lambda x: ops.softmax(x, axis),
+        "log_softmax": lambda x: ops.log_softmax(x, axis),
+        "bias_gelu": lambda x, bias: ops.gelu(x + bias, "erf"),
+        "swiglu": lambda gate, up: ops.swish(gate) * up,
+        "layer_norm": lambda x, w, b: ops.mvn(x, last, True, 1e-5, "inside_sqrt") * w + b,
+    }
+    parameters = [ops.parameter(list(x.shape), x.dtype) for x in inputs]
+    model = ov.Model([formulas[op](*parameters)], parameters)
+    settings = {"INFERENCE_NUM_THREADS": threads, "INFERENCE_PRECISION_HINT": "f32"}
+    request = ov.Core().compile_model(model, "CPU", settings).create_infer_request()
+    for index, array in enumerate(inputs):
+        request.set_input_tensor(index, ov.Tensor(array, shared_memory=True))
+    request.set_output_tensor(0, ov.Tensor(out, shared_memory=True))
+
+    def call(keep_alive: object = (inputs, out)) -> Any:  # the tensors share their memory
+        return request.infer(share_outputs=True)[0]
+
+    return call
 
 
 def copy(case: Case, inputs: Arrays, out: np.ndarray, threads: int) -> Call:
@@ -195,4 +258,6 @@ def copy(case: Case, inputs: Arrays, out: np.ndarray, threads: int) -> Call:
     return partial(np.copyto, source.copy(), source)
 
 
-RUNNERS = {runner.__name__: runner for runner in (copy, numpy, torch, onnxruntime, jax, onednn, pykernels)}
+RUNNERS = {
+    runner.__name__: runner for runner in (copy, numpy, torch, onnxruntime, jax, onednn, xnnpack, openvino, pykernels)
+}

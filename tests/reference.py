@@ -1,17 +1,14 @@
 """Independent references, and the documented error bounds as assertions."""
 
 import operator
-from collections import namedtuple
 
+import definitions
 import ml_dtypes
 import mpmath as mp
 import numpy as np
 import pytest
-from scipy import special
 
 import pykernels as pk
-
-mp.mp.prec = 100
 
 
 def quiet(function):
@@ -97,8 +94,7 @@ def assert_same_bits(got, expected, note=""):
 @quiet
 def ulp(exact, dtype):
     """The spacing of `dtype` at the exact values."""
-    info = ml_dtypes.finfo(dtype)
-    return np.ldexp(1.0, np.frexp(np.clip(np.abs(exact), float(info.tiny), float(info.max)))[1] - 1 - info.nmant)
+    return definitions.ulp(exact, ml_dtypes.finfo(dtype))
 
 
 @quiet
@@ -178,58 +174,7 @@ def binary(name, a, b):
 # Activations
 
 
-def _gated(x, gate):
-    return np.where(gate == 0, 0, x * gate)
-
-
-def _sigmoid(x):
-    return np.exp(np.minimum(x, 0)) / (1 + np.exp(-np.abs(x)))
-
-
-def _softplus(x, beta=1):
-    return (np.maximum(beta * x, 0) + np.log1p(np.exp(-np.abs(beta * x)))) / beta
-
-
-def _swish(x, beta=1):
-    return _gated(x, _sigmoid(beta * x))
-
-
-def _gelu_tanh(x):
-    return _gated(x, _sigmoid(np.sqrt(8 / np.pi) * (x + 0.044715 * x * x * x)))
-
-
-def _mp_limit(x, size=2000):
-    """Past `size` the float64 result no longer changes, and mpmath only gets slow."""
-    return max(-size, min(x, size))
-
-
-def _mp_sigmoid(x):
-    return 1 / (1 + mp.exp(-_mp_limit(x)))
-
-
-def _mp_softplus(x):
-    return max(x, 0) + mp.log1p(mp.exp(-abs(_mp_limit(x))))
-
-
-def _mp_gelu_tanh(x):
-    return x * _mp_sigmoid(mp.sqrt(8 / mp.pi) * (x + mp.mpf("0.044715") * x**3))
-
-
-def _ulps(x, exact, dtype):
-    return 4 * ulp(exact, dtype)
-
-
-def _affine(alpha, beta):
-    return lambda x, exact, dtype: 2 * limits(dtype)[0] * (np.abs(alpha * x) + abs(beta))
-
-
-def _gelu_tanh_bound(x, exact, dtype):
-    return np.where(x >= 0, _ulps(x, exact, dtype), 256 * limits(dtype)[0] * np.abs(exact))
-
-
-class Activation(namedtuple("Activation", "name formula precise bound options", defaults=(None, _ulps, {}))):
-    """`formula` works on arrays and `precise` on an mpmath number. Without `precise`, results equal the formula."""
-
+class Activation(definitions.Definition):
     @property
     def function(self):
         return getattr(pk, self.name)
@@ -241,14 +186,23 @@ class Activation(namedtuple("Activation", "name formula precise bound options", 
     def exact(self, x, **parameters):
         return self.formula(real(x), **parameters)
 
+    def largest_error(self, x, exact, dtype):
+        kind = np.finfo(compute_type(dtype))
+        above, below = (self.bound_for(negative).largest_error(x, exact, kind) for negative in (False, True))
+        error = np.where(x < 0, below, above)
+        if dtype.itemsize > 2:
+            return error
+        if self.bound is definitions.ABSOLUTE:  # float32's error, and then the last rounding
+            return error + ulp(np.abs(exact) + error, dtype) / 2
+        return ulp(exact, dtype)
+
     @quiet
     def check(self, got, x, precise=None):
         """Holds `got` to the bound of its type. `precise` is the result of `precisely`, for float64."""
         if self.precise is None:
             return assert_equal(got, self.formula(convert(x, compute_type(got.dtype))).astype(got.dtype), x)
         exact, residual = precise or (self.exact(x), 0)
-        bound = ulp(exact, got.dtype) if got.itemsize == 2 else self.bound(convert(x), exact, got.dtype)
-        assert_within(got, exact, bound, x, residual)
+        assert_within(got, exact, self.largest_error(convert(x), exact, got.dtype), x, residual)
 
 
 @quiet
@@ -263,46 +217,7 @@ def precisely(function, rough, *operands):
     return exact, residual
 
 
-ACTIVATIONS = {
-    "-".join([activation.name, *activation.options.values()]): activation
-    for activation in [
-        Activation("identity", lambda x: x),
-        Activation("abs", np.abs),
-        Activation("square", lambda x: x * x),
-        Activation("sqrt", np.sqrt),
-        Activation("round", np.rint),
-        Activation("relu", lambda x: np.maximum(x, 0)),
-        Activation("bounded_relu", lambda x, upper=6: np.minimum(np.maximum(x, 0), upper)),
-        Activation("clip", lambda x, lower=-np.inf, upper=np.inf: np.minimum(np.maximum(x, lower), upper)),
-        Activation("leaky_relu", lambda x, alpha=0.01: np.where(x > 0, x, alpha * x)),
-        Activation("linear", lambda x, alpha=1, beta=0: alpha * x + beta, lambda x: x, _affine(1, 0)),
-        Activation(
-            "hardsigmoid",
-            lambda x, alpha=1 / 6, beta=0.5: np.clip(alpha * x + beta, 0, 1),
-            lambda x: min(max(x / 6 + 0.5, 0), 1),
-            _affine(1 / 6, 0.5),
-        ),
-        Activation("hardswish", lambda x: _gated(x, np.clip(x + 3, 0, 6) / 6), lambda x: x * min(max(x + 3, 0), 6) / 6),
-        Activation(
-            "elu",
-            lambda x, alpha=1: np.where(x > 0, x, alpha * np.expm1(x)),
-            lambda x: x if x > 0 else mp.expm1(_mp_limit(x)),
-        ),
-        Activation("sigmoid", _sigmoid, _mp_sigmoid),
-        Activation("tanh", lambda x, alpha=1, beta=1: alpha * np.tanh(beta * x), lambda x: mp.tanh(_mp_limit(x))),
-        Activation("softplus", _softplus, _mp_softplus),
-        Activation("swish", _swish, lambda x: x * _mp_sigmoid(x)),
-        Activation("silu", _swish, lambda x: x * _mp_sigmoid(x)),
-        Activation("gelu", lambda x: _gated(x, special.ndtr(x)), lambda x: x * mp.ncdf(_mp_limit(x, 60))),
-        Activation("gelu", _gelu_tanh, _mp_gelu_tanh, _gelu_tanh_bound, {"approximate": "tanh"}),
-        Activation(
-            "mish", lambda x: _gated(x, np.tanh(_softplus(x))), lambda x: x * mp.tanh(_mp_limit(_mp_softplus(x)))
-        ),
-        Activation("exp", np.exp, lambda x: mp.exp(_mp_limit(x))),
-        Activation("log", np.log, mp.log),
-        Activation("erf", special.erf, lambda x: mp.erf(_mp_limit(x, 60))),
-    ]
-}
+ACTIVATIONS = {"-".join([row.name, *row.options.values()]): Activation(**vars(row)) for row in definitions.DEFINITIONS}
 REFUSE_FLOAT16 = {"tanh", "sigmoid", "softplus", "elu", "gelu"}
 KEEP_INTEGERS = {"identity", "abs", "square", "relu", "bounded_relu", "clip", "round"}
 

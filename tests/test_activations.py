@@ -5,6 +5,7 @@ from functools import cache
 import numpy as np
 import pytest
 import reference as ref
+from definitions import affine
 from reference import ACTIVATIONS
 from samples import FLOATS, extremes, hard_floats, pick, random, repeated
 
@@ -86,7 +87,7 @@ def test_affine_parameters(dtype):
     for name in ("linear", "hardsigmoid"):
         for alpha, beta in np.array([(0.2, 0.5), (-1.7, 0.1), (0, 0.3)], dtype).tolist():
             exact = ACTIVATIONS[name].formula(ref.widen(x), alpha, beta)
-            bound = 2 * np.finfo(dtype).eps * (np.abs(alpha * x) + beta)
+            bound = affine(alpha, beta).largest_error(x, exact, np.finfo(dtype))
             ref.assert_within(getattr(pk, name)(x, alpha, beta), exact, bound, name)
 
 

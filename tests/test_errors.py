@@ -24,7 +24,7 @@ BAD_CALLS = {
     "mask larger than x": (ValueError, "mask", pk.softmax, [X], {"mask": np.ones((2, 3, 5), bool)}),
     "scale varies along the row": (ValueError, "scale", pk.softmax, [X], {"scale": X}),
     "backward shapes": (ValueError, "4", pk.softmax_backward, [X, X[:, :4]], {}),
-    "approximate": (ValueError, "fast", pk.gelu, [X], {"approximate": "fast"}),
+    "approximate": (ValueError, "rough", pk.gelu, [X], {"approximate": "rough"}),
     "rounding": (ValueError, "ceil", pk.divide, [X, X], {"rounding": "ceil"}),
     "bias length": (ValueError, "4", pk.bias_add, [X, ROW[:4]], {}),
     "bias of two dimensions": (ValueError, "bias", pk.bias_add, [X, X], {}),

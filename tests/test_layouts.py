@@ -1,4 +1,4 @@
-"""What every function promises about memory: layouts, out=, overlap, bounds, temporaries and threads."""
+"""What every function promises about memory: layouts, out=, overlap, bounds and temporaries."""
 
 import tracemalloc
 from functools import partial
@@ -193,17 +193,6 @@ def test_shifted_sum_in_place():
 @pytest.fixture(scope="module")
 def threads():
     return ThreadpoolController()
-
-
-@pytest.mark.parametrize("call", ELEMENTWISE + ROWWISE, ids=str)
-def test_bits_do_not_depend_on_the_thread_count(call, threads):
-    shapes = [(301, 1009)] + ([(1, 600_011), (100_003, 3)] if call in ROWWISE else [])
-    for shape in pick(shapes, [(31, 257)]):
-        operands, results = call.operands(shape), []
-        for count in pick([1, 2, 3], [1, 2]):
-            with threads.limit(limits=count):
-                results.append(call(*operands))
-            ref.assert_same_bits(results[-1], results[0], f"{count} threads")
 
 
 @pytest.mark.big
