@@ -61,7 +61,7 @@ def extension(name: str, source: Path, header: str = "generic.h", bits: int = 32
             ("PK_BITS", str(bits)),
         ],
         extra_compile_args=[*FLAGS, *flags],
-        depends=[str(path) for path in PACKAGE.glob("*/*.h")],
+        depends=[str(path) for folder in ("_simd", "_runtime") for path in (PACKAGE / folder).glob("*.h")],
     )
 
 

@@ -158,5 +158,5 @@ cdef inline vec gelu_fast(vec x) noexcept nogil:
     if DOUBLE or not FUSED:  # the bound has no room for these
         return gelu(x)
     cdef vec a = cap(splat(11.41), absolute(x))
-    cdef vec exponent = gelu_exponent(a)
+    cdef vec exponent = fma(a, gelu_exponent(a), splat(-1))
     return fma(-a, by_two_to(exp2_near_zero(off_whole(exponent)), exponent), relu(x))

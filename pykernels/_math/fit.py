@@ -80,8 +80,8 @@ def fits(bits: int) -> list[Fit]:
             0, (4, 6), (7, 8), (0, 7)),
         Fit("exp2_series", "2^x = 1 + x p(x), |x| <= 0.505",
             lambda x: mp.expm1(x * mp.ln2) / x, lambda x: abs(x) / 2**x, -0.505, (0.505,) * 2, (4, 10)),
-        Fit("gelu_exponent", "Phi(-x) = 2^p(x), with an absolute error; for float32 alone",
-            lambda x: mp.log(mp.ncdf(-x), 2), lambda x: mp.ncdf(-x) * mp.ln2, 0, (5.5, 5.5), (5, 5)),
+        Fit("gelu_exponent", "Phi(-x) = 2^(x p(x) - 1), with an absolute error; for float32 alone",
+            lambda x: (mp.log(mp.ncdf(-x), 2) + 1) / x, lambda x: x * mp.ncdf(-x) * mp.ln2, 0, (5.5, 5.5), (4, 4)),
     ]  # fmt: skip
 
 

@@ -247,20 +247,18 @@ cdef inline vec exp2_series(vec x) noexcept nogil:
 
 
 cdef inline vec gelu_exponent(vec x) noexcept nogil:
-    # Phi(-x) = 2^p(x), with an absolute error; for float32 alone
+    # Phi(-x) = 2^(x p(x) - 1), with an absolute error; for float32 alone
     cdef vec p
-    if DOUBLE:  # relative error 2.9e-07
-        p = splat(-0.0005188567562237959)
-        p = fma(p, x, splat(0.007387216042828234))
-        p = fma(p, x, splat(-0.05253809495753886))
-        p = fma(p, x, splat(-0.45927660216029825))
-        p = fma(p, x, splat(-1.1510831619998374))
-        p = fma(p, x, splat(-1.0000008358166037))
-    else:  # relative error 2.9e-07
-        p = splat(-0.0005188816576264799)
-        p = fma(p, x, splat(0.0073873670771718025))
-        p = fma(p, x, splat(-0.05253840610384941))
-        p = fma(p, x, splat(-0.45927634835243225))
-        p = fma(p, x, splat(-1.15108323097229))
-        p = fma(p, x, splat(-1.0000008344650269))
+    if DOUBLE:  # relative error 3.0e-07
+        p = splat(-0.0005204483867750554)
+        p = fma(p, x, splat(0.0073974754397361595))
+        p = fma(p, x, splat(-0.0525612021592941))
+        p = fma(p, x, splat(-0.45925469803917607))
+        p = fma(p, x, splat(-1.1510913552381095))
+    else:  # relative error 3.0e-07
+        p = splat(-0.0005204405752010643)
+        p = fma(p, x, splat(0.007397428620606661))
+        p = fma(p, x, splat(-0.05256110802292824))
+        p = fma(p, x, splat(-0.45925477147102356))
+        p = fma(p, x, splat(-1.1510913372039795))
     return p
