@@ -24,7 +24,7 @@ from setuptools.errors import CompileError, LinkError
 
 PACKAGE = Path("pykernels")
 SIMD = runpy.run_path(str(PACKAGE / "_simd" / "flags.py"))
-FLAGS, TARGETS, BY_MACHINE = SIMD["FLAGS"], SIMD["TARGETS"], SIMD["BY_MACHINE"]
+FLAGS, TARGETS, BY_MACHINE, FEATURES = (SIMD[name] for name in ("FLAGS", "TARGETS", "BY_MACHINE", "FEATURES"))
 ALWAYS_INLINE = "-DCYTHON_INLINE=inline __attribute__((always_inline))"
 KERNEL_FLAGS = ["-O3", ALWAYS_INLINE]
 # GCC interleaves the four vectors of an unrolled loop only if it schedules before it allocates registers.
@@ -65,29 +65,45 @@ def extension(name: str, source: Path, header: str = "generic.h", bits: int = 32
     )
 
 
-def target_extensions() -> list[Extension]:
-    modules = runpy.run_path(str(PACKAGE / "_chunks" / "table.py"))["MODULES"]
+def target_extension(name: str, text: str, target: str, bits: int, *flags: str) -> Extension:
+    source = Path("build", "targets", f"{name}.pyx")
+    source.parent.mkdir(parents=True, exist_ok=True)
+    if not source.exists() or source.read_text() != text:
+        source.write_text(text)
+    (header, target_flags), arch = TARGETS[target], wanted_targets()[target]
+    module = extension(f"pykernels._targets.{name}", source, header, bits, *KERNEL_FLAGS, *target_flags, *flags, *arch)
+    module.extra_link_args += arch
+    return module
+
+
+def chunk_extensions() -> list[Extension]:
     found = []
-    for module, rows in modules.items():
+    for module, rows in runpy.run_path(str(PACKAGE / "_chunks" / "table.py"))["MODULES"].items():
         template = PACKAGE / "_targets" / ("scalar.pyx.in" if module == "scalar" else "real.pyx.in")
         text = Tempita.sub(template.read_text(), rows=rows)
-        for target, arch in wanted_targets().items():
-            source = Path("build", "targets", f"{target}_{module}.pyx")
-            source.parent.mkdir(parents=True, exist_ok=True)
-            if not source.exists() or source.read_text() != text:
-                source.write_text(text)
-            header, flags = TARGETS[target]
-            bits = 64 if module == "float64" else 32
-            if module != "scalar" and target != "generic":  # vectorized by hand; the compiler would pack the pointers
-                flags = [*flags, "-fno-tree-slp-vectorize"]
-            found.append(extension(f"pykernels._targets.{source.stem}", source, header, bits, *KERNEL_FLAGS, *flags))
-            found[-1].extra_compile_args += arch
-            found[-1].extra_link_args += arch
+        for target in wanted_targets():
+            # These are vectorized by hand, and the compiler would pack the pointers.
+            flags = ["-fno-tree-slp-vectorize"] * (module != "scalar" and target != "generic")
+            found.append(target_extension(f"{target}_{module}", text, target, 64 if module == "float64" else 32, *flags))
+    return found
+
+
+def product_extensions() -> list[Extension]:
+    folder, found = PACKAGE / "_products", []
+    for target in wanted_targets():
+        modules = {f"{target}_products32": (32, ["reals", "bytes"], []), f"{target}_products64": (64, ["reals"], [])}
+        for feature, (base, flags) in FEATURES.items():
+            if base == target:
+                modules[feature] = (32, ["bytes"], [*flags, f"-DPK_FEATURE_{feature}"])
+        for name, (bits, files, flags) in modules.items():
+            text = Tempita.sub((folder / "kernels.pyx.in").read_text(), files=files)
+            found.append(target_extension(name, text, target, bits, *flags, f"-DPK_TARGET_{target}", f"-I{folder}"))
+            found[-1].depends.append(str(folder / "dot.h"))
     return found
 
 
 class Build(build_ext):
-    """Leaves out what the compiler lacks: OpenMP, or SVE."""
+    """Leaves out what the compiler lacks: OpenMP, SVE, or an 8-bit instruction."""
 
     extensions: list[Extension]
 
@@ -117,8 +133,12 @@ class Build(build_ext):
         if "aarch64" in machines() and not self.accepts(TARGETS["sve256"][1], sve + "v f(v a) { return a * a; }"):
             warnings.warn("This compiler has no fixed-length SVE: those targets are left out.", stacklevel=1)
             self.extensions = [module for module in self.extensions if ".sve" not in module.name]
+        for feature, (target, flags) in FEATURES.items():
+            if target in wanted_targets() and not self.accepts([*flags, *wanted_targets()[target]]):
+                warnings.warn(f"This compiler has no {feature}: 8-bit products will do without it.", stacklevel=1)
+                self.extensions = [module for module in self.extensions if not module.name.endswith(feature)]
         for module in self.extensions:
-            if "._targets." in module.name:
+            if module.name.endswith(("_float32", "_float64", "_scalar")):
                 module.extra_compile_args += GCC_KERNEL_FLAGS * gcc
             elif module.name.endswith(("team", "parallel")) and openmp:
                 module.extra_compile_args.append("-fopenmp")
@@ -135,7 +155,7 @@ if __name__ == "__main__":  # cythonize's workers import this file
     shared = [extension(".".join(path.with_suffix("").parts), path) for path in sorted(PACKAGE.glob("*/*.pyx"))]
     setup(
         ext_modules=cythonize(
-            target_extensions() + shared, build_dir="build/c", include_path=["."], nthreads=jobs,
+            chunk_extensions() + product_extensions() + shared, build_dir="build/c", include_path=["."], nthreads=jobs,
             compiler_directives=DIRECTIVES,
         ),
         cmdclass={"build_ext": Build},

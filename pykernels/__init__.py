@@ -9,6 +9,7 @@ from ._arrays.spec import Spec
 from ._errors import UnsupportedError
 from ._frontends.fused import fuse
 from ._frontends.plan import Plan, plan
+from ._layers import dense as _dense  # noqa: F401
 from ._ops import registry as _registry
 from ._runtime.config import show_config
 from ._runtime.targets import available_targets, target

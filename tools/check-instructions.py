@@ -15,7 +15,7 @@ from pathlib import Path
 PACKAGE = Path(__file__).resolve().parents[1] / "pykernels"
 LEVELS = BASELINE, AVX, AVX512 = range(3)
 NAMES = ("no AVX", "AVX", "AVX-512")
-TARGETS = {"avx2": AVX, "avx512": AVX512}
+TARGETS = {"avx": AVX, "avx2": AVX, "avx512": AVX512}
 # The first byte after any segment or address-size prefix: c4 and c5 begin VEX, and 62 begins EVEX. Mnemonics would not
 # do, since AVX-512 also has forms of AVX's instructions on the same registers.
 ENCODED = re.compile(r"^ *\w+:\t(?:(?:26|2e|36|3e|64|65|67) )*(c4|c5|62) [^\t\n]*\t(.*)", re.MULTILINE)

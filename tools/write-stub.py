@@ -36,6 +36,8 @@ TYPES = {"number": "SupportsFloat", "flag": "bool", "keepdims": "bool", "axis": 
 
 def of_quantized(function: Function) -> set[str]:
     """The classes that a quantized first operand gives, found by planning."""
+    if function.__name__ == "dense":
+        return {"_Array"}
     found = set()
     required = [each for each in function.arguments if each.default is inspect.Parameter.empty]
     for storage in (np.int8, np.int32):
@@ -60,7 +62,7 @@ def form(function: Function, first: str, others: str, out: str, dtype: str, retu
         elif argument.takes == "choice":
             kind = f"Literal[{', '.join(map(repr, argument.choices))}]".replace("'", '"')
         else:
-            kind = TYPES.get(argument.takes, others if argument.takes == "array" and not has_default else "Any")
+            kind = TYPES.get(argument.takes, others if argument.typed or argument.raw else "Any")
         return f"{argument.name}: {kind}{' = ...' * has_default}"
 
     parts = list(map(parameter, function.arguments))

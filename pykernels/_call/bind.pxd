@@ -16,6 +16,7 @@ cdef class Binder:
     cdef void* vectorcall
     cdef dict __dict__
     cdef object __weakref__
+    cdef list stages  # the output stages of dense layers that have this as their activation
 
     # `values` has `count` positional arguments, and then one for each of `names`, which may be None.
     cdef Call bind(self, PyObject** values, Py_ssize_t count, tuple names)

@@ -5,6 +5,8 @@ from cpython.float cimport PyFloat_CheckExact
 from cpython.long cimport PyLong_CheckExact
 from cpython.mem cimport PyMem_Calloc, PyMem_Free
 
+from pykernels._call.computed cimport Computed
+
 from collections import namedtuple
 from functools import lru_cache
 from itertools import count
@@ -163,7 +165,7 @@ cdef int set_special(Role* role, tuple special) except -1:
 cdef inline bint is_native(value) noexcept:
     return (
         cnp.PyArray_CheckExact(value) or value is None or PyFloat_CheckExact(value) or PyLong_CheckExact(value)
-        or type(value) is quantized_array or is_numpy_number(value)
+        or type(value) is quantized_array or is_numpy_number(value) or isinstance(value, Computed)
     )
 
 

@@ -6,7 +6,7 @@ from libc.string cimport memcmp
 
 from pykernels._call.call cimport BROADCAST
 from pykernels._call.resolve cimport placed_operands, resolve
-from pykernels._call.views cimport shape_of, view_array
+from pykernels._call.views cimport Extent, extent_of, shape_of, view_array
 from pykernels._chunks.call cimport DIVIDED_BY_ZERO, SUSPECT_MASK
 from pykernels._drivers.code cimport SCALAR, TILE, Code
 from pykernels._drivers.work cimport MAX_DIMS, View, Work, broadcast_strides, has_axis, order_axes, product
@@ -56,7 +56,7 @@ cdef class TileOperation(Operation):
             view.skipped = result_view(call, &resolved, i).skipped
             shapes.append(shape_of(view.shape, view.ndim))
             dtypes.append(program.quant_type(i, &resolved) or program.storages[i])
-        return Description(tuple(shapes), tuple(dtypes), *program.describe(&resolved.work))
+        return Description(tuple(shapes), tuple(dtypes), *program.describe(&resolved))
 
     cdef tuple place(self, Call call, tuple operands):
         return placed_operands(call, operands)
@@ -104,22 +104,6 @@ cdef inline cnp.ndarray allocate(Call call, const Resolved* resolved, const View
     return PyArray_NewFromDescr(
         <PyTypeObject*>cnp.ndarray, dtype, view.ndim, view.shape, NULL if plain else &strides[0], NULL, 0, NULL
     )
-
-
-cdef struct Extent:
-    const char* low
-    const char* high
-
-
-cdef inline Extent extent_of(const View* view, Py_ssize_t size) noexcept:
-    cdef Extent extent = Extent(view.data, view.data + size)
-    cdef int d
-    for d in range(view.ndim):
-        if view.strides[d] > 0:
-            extent.high += view.strides[d] * (view.shape[d] - 1)
-        else:
-            extent.low += view.strides[d] * (view.shape[d] - 1)
-    return extent
 
 
 cdef bint is_same_memory(const Work* work, const View* a, const View* b) noexcept:
@@ -210,7 +194,7 @@ cdef inline object execute(Program program, Call call, Resolved* resolved):
         results = prepare_result(program, call, resolved, 0)
     else:
         results = [prepare_result(program, call, resolved, i) for i in range(resolved.results)]
-    if flags := program.run(&resolved.work):
+    if flags := program.run(resolved):
         warn_of(flags)
     if resolved.results == 1:
         return as_returned(results, resolved, 0)

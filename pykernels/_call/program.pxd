@@ -27,5 +27,5 @@ cdef class Program:
     cdef object quant_type(self, int result, const Resolved* resolved)
     cdef object table(self, const Work* work)
     cdef void view_table(self, Work* work, char** address) noexcept
-    cdef int run(self, Work* work) except -1
-    cdef tuple describe(self, Work* work)
+    cdef int run(self, Resolved* resolved) except -1
+    cdef tuple describe(self, Resolved* resolved)

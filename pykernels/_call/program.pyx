@@ -6,6 +6,7 @@ from libc.string cimport memcpy
 
 from pykernels._arrays.scales cimport Scales
 from pykernels._call.cache cimport recall, remember
+from pykernels._call.computed cimport Computed
 from pykernels._call.views cimport view_array
 from pykernels._drivers.code cimport LINE, TILE, Code
 from pykernels._drivers.work cimport View
@@ -123,18 +124,25 @@ cdef class Program:
         work.view[0], work.view[2] = work.view[self.tabled], work.view[self.routine.code.operands]
         work.view[1] = View(<char*>address, 0, NULL, NULL, 0, True, True)
 
-    cdef int run(self, Work* work) except -1:
+    cdef int run(self, Resolved* resolved) except -1:
         """Returns the kernels' flags."""
+        cdef Work* work = &resolved.work
+        if resolved.computed_places:
+            return (<Computed>resolved.computed).run(self.routine, work, resolved.computed_places)
         if self.look_up is None or work.size < self.table_from or (entries := self.table(work)) is False:
             return self.routine.run(work)
         cdef char* address = cnp.PyArray_BYTES(entries)
         self.view_table(work, &address)
         return self.look_up.run(work)
 
-    cdef tuple describe(self, Work* work):
+    cdef tuple describe(self, Resolved* resolved):
         """The implementation's name, the threads and the scratch bytes."""
+        cdef Work* work = &resolved.work
         cdef bint looks_up = self.look_up is not None and work.size >= self.table_from
         if looks_up:
             self.view_table(work, NULL)
-        driver, threads, scratch_bytes = (self.look_up if looks_up else self.routine).describe(work)
+        if resolved.computed_places:
+            driver, threads, scratch_bytes = (<Computed>resolved.computed).describe(self.routine, work)
+        else:
+            driver, threads, scratch_bytes = (self.look_up if looks_up else self.routine).describe(work)
         return f"{target()}:{driver}:{'look_up' if looks_up else self.kernels}", threads, scratch_bytes

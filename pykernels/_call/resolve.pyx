@@ -30,10 +30,16 @@ def _forget_programs():
     generation += 1
 
 
+cdef int type_code(cnp.dtype dtype) except -1:
+    """A type's place in NAMES, and 16 more if its bytes are swapped."""
+    return dtype_code(dtype)
+
+
 cdef inline int read_operands(Call call, Resolved* resolved, list placements) except -1:
     cdef Operation operation = call.operation
     cdef int k, code, fit
     resolved.operands, resolved.results = operation.count, operation.results
+    resolved.computed_places = 0
     for k in range(resolved.operands):
         operand = call.operands[k]
         if operation.roles[k].is_strong and (PyFloat_CheckExact(operand) or PyLong_CheckExact(operand)):

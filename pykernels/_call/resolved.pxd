@@ -33,6 +33,8 @@ cdef struct Resolved:
     PyObject* scales[MAX_OPERANDS]  # NULL unless it is quantized
     int channel_axis[MAX_OPERANDS]  # counted back from the call's last axis
     Scalar number[MAX_OPERANDS]
+    PyObject* computed              # a `Computed`, which is the operands that the next field has a bit for
+    uint64_t computed_places
     int line_ndim                   # of a result that has one value a line
     Py_ssize_t line_shape[MAX_DIMS]
     uint64_t line_skipped

@@ -9,6 +9,7 @@ from libc.string cimport memcpy
 
 from pykernels._arrays.scales cimport Scales
 from pykernels._call.call cimport Call, Role, set_special
+from pykernels._call.computed cimport Computed
 from pykernels._call.resolved cimport Resolved, Traits
 from pykernels._call.views cimport view_array
 from pykernels._drivers.code cimport Scalar
@@ -136,6 +137,10 @@ cdef int view_other(Resolved* resolved, int k, value, Call call) except -1:
         return code
     if PyFloat_CheckExact(value) or PyLong_CheckExact(value) or isinstance(value, cnp.generic):
         return number_code(value, <char*>resolved.number[k])
+    if isinstance(value, Computed):
+        resolved.work.view[k], resolved.computed = (<Computed>value).view, <PyObject*>value
+        resolved.computed_places |= 1ULL << k
+        return (<Computed>value).code
     return view_spec(resolved, k, value, call) + ZERO_D * (not value.shape)
 
 

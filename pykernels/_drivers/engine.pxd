@@ -1,4 +1,4 @@
-from pykernels._drivers.code cimport Code
+from pykernels._drivers.code cimport Code, Scalar
 from pykernels._drivers.work cimport Work
 
 
@@ -7,3 +7,6 @@ cdef class Routine:
     cdef readonly Py_ssize_t nbytes
     cdef int run(self, const Work* work) except -1
     cdef tuple describe(self, const Work* work)
+
+
+cdef int run_prologue(const Code* code, const Work* work, Scalar* scalars) noexcept nogil

@@ -230,11 +230,9 @@ cdef inline void free_layout(Layout* layout) noexcept:
     PyMem_Free(layout.memory)
 
 
-cdef int lay_out(Layout* layout, const Code* code, const Work* work) except -1:
-    # `free_layout` must follow.
-    cdef int[MAX_DIMS] axes
-    cdef int m, k, d, backward, ndim = 0, count = code.arrays, lead = 0 if code.along_axis else code.operands
-    cdef Py_ssize_t length = 1, side_by_side = 1
+cdef Py_ssize_t* open_layout(Layout* layout, const Code* code, const Work* work) except NULL:
+    # Returns each array's strides in the call's own order of axes. `free_layout` must follow.
+    cdef int m, k, count = code.arrays
     cdef Py_ssize_t* strides = <Py_ssize_t*>PyMem_Malloc(count * (2 * work.ndim + 2) * sizeof(Py_ssize_t))
     if not strides:
         raise MemoryError
@@ -242,13 +240,22 @@ cdef int lay_out(Layout* layout, const Code* code, const Work* work) except -1:
     for m in range(code.moving_count):
         k = code.moving[m]
         layout.data[k], layout.strides[k] = work.view[k].data, strides + k * (work.ndim + 2)
-    strides += count * (work.ndim + 2)  # the rest holds them in the call's own order of axes
+    strides += count * (work.ndim + 2)
     for m in range(code.moving_count):
         k = code.moving[m]
         broadcast_strides(&work.view[k], work, strides + k * work.ndim)
+    layout.empty = work.size == 0
+    return strides
+
+
+cdef int lay_out(Layout* layout, const Code* code, const Work* work) except -1:
+    # `free_layout` must follow.
+    cdef int[MAX_DIMS] axes
+    cdef int m, k, d, backward, ndim = 0, lead = 0 if code.along_axis else code.operands
+    cdef Py_ssize_t length = 1, side_by_side = 1
+    cdef Py_ssize_t* strides = open_layout(layout, code, work)
     if code.slots[lead].level != TILE:
         lead = code.operands
-    layout.empty = work.size == 0
     for d in range(work.ndim):
         if work.shape[d] <= 1:
             continue

@@ -7,10 +7,9 @@ from pykernels._drivers.code cimport Code
 include "tile.pxi"
 
 
-cdef int run_tile(Worker* w) noexcept nogil:
+cdef int run_stages(Worker* w) noexcept nogil:
     cdef const Code* code = w.code
     cdef int stage, i, status = 0
-    fetch_tile(w)
     for stage in range(code.stage_count):
         status = 0
         for i in range(code.stage_start[stage], code.stage_start[stage + 1]):
@@ -30,7 +29,8 @@ cdef int run_whole_tiles(void* job, Py_ssize_t first, Py_ssize_t stop, uint8_t[:
     seek(&w, w.layout.reduced, 0)
     seek(&w, w.layout.kept, first)
     for _ in range(stop - first):
-        status |= run_tile(&w)
+        fetch_tile(&w)
+        status |= run_stages(&w)
         advance(&w, w.layout.kept)
     stop_worker(&w)
     return status

@@ -223,6 +223,12 @@ cdef class Fused(Binder):
         self.shown = count
         return kernel.bound(values, count, out, dtype)
 
+    cdef Call bind(self, PyObject** values, Py_ssize_t count, tuple names):
+        call = self.enter(values, count, names)
+        if type(call) is not Call:
+            raise UnsupportedError("an activation cannot update an array in place: write a = a + b for a += b")
+        return <Call>call
+
     def _describe(self, tuple values, Py_ssize_t count, tuple names):
         call = self.enter(items_of(values), count, names)
         if type(call) is list:

@@ -18,10 +18,10 @@ FUNCTIONS: dict[str, Function] = {}
 PUBLIC: list[str] = []
 
 
-def _docstring(kind: type[Formula], arguments: tuple[Argument, ...]) -> str:
-    text, prompt, example = inspect.cleandoc(kind.__doc__ or "").partition(">>>")
+def docstring(doc: str, arguments: tuple[Argument, ...], returns: str) -> str:
+    text, prompt, example = inspect.cleandoc(doc).partition(">>>")
     parameters = "\n".join(f"{argument.name} : {argument.doc}." for argument in arguments)
-    parts = {"Parameters": parameters, "Returns": kind.returns, "Examples": prompt + example}
+    parts = {"Parameters": parameters, "Returns": returns, "Examples": prompt + example}
     return text.strip() + "".join(f"\n\n{title}\n{'-' * len(title)}\n{part}" for title, part in parts.items())
 
 
@@ -32,7 +32,8 @@ def function(name: str, public: bool = True) -> Callable[[Kind], Kind]:
         kind.name, CLASSES[name] = name, kind
         takes_dtype = any(argument.takes == "dtype" for argument in kind.arguments)
         keywords = (*kind.keywords, OUT) if takes_dtype else (*kind.keywords, OUT, DTYPE)
-        FUNCTIONS[name] = Function(name, _docstring(kind, kind.arguments + keywords), kind.arguments, keywords, kind)
+        doc = docstring(kind.__doc__ or "", kind.arguments + keywords, kind.returns)
+        FUNCTIONS[name] = Function(name, doc, kind.arguments, keywords, kind)
         PUBLIC.extend([name] * public)
         return kind
 

@@ -9,7 +9,7 @@ import numpy as np
 from .._version import __version__
 from .cpu import COMPILER
 from .imports import import_late
-from .targets import available_targets, target
+from .targets import available_targets, features, target
 from .team import OPENMP_VERSION, get_num_threads
 
 
@@ -31,4 +31,5 @@ def show_config() -> None:
     print(f"compiler: {COMPILER}")
     print(f"OpenMP:   {f'{OPENMP_VERSION} ({runtimes})' if OPENMP_VERSION else 'none: a serial build, on one thread'}")
     print(f"target:   {target()} (available: {', '.join(available_targets())})")
+    print(f"features: {', '.join(features()) or 'none'}")
     print(f"threads:  {get_num_threads()}")

@@ -13,6 +13,12 @@ from . import cpu
 on_change: list[Callable[[], None]] = []
 
 _available = [name for name in cpu.supported() if find_spec(f"pykernels._targets.{name}_float32")]
+# For a target, the instruction for 8-bit products that this CPU adds to it.
+_features = {
+    {"avx_vnni": "avx2", "avx512_vnni": "avx512", "asimddp": "neon"}[name]: name
+    for name in cpu.extensions()
+    if find_spec(f"pykernels._targets.{name}")
+}
 
 
 def _checked(name: str) -> str:
@@ -73,3 +79,21 @@ def use(name: str) -> Iterator[None]:
         yield
     finally:
         _switch(before)
+
+
+def features() -> list[str]:
+    """The CPU's instructions for 8-bit products that are in use."""
+    return [_features[_current]] if _current in _features else []
+
+
+@contextmanager
+def without_features() -> Iterator[None]:
+    """Do without those for a while, in every thread. For tests and benchmarks."""
+    before = dict(_features)
+    _features.clear()
+    _switch(_current)
+    try:
+        yield
+    finally:
+        _features.update(before)
+        _switch(_current)

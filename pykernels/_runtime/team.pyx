@@ -21,7 +21,7 @@ cdef extern from "placement.h" nogil:
 OPENMP_VERSION = OPENMP
 
 cdef enum:
-    THREAD_FROM_NS = 6000  # a team that is awake costs 1 or 2 microseconds a call
+    THREAD_FROM_NS = 10000  # a team that is awake costs 2 to 6 microseconds a call
     MAX_CLOCKS = 1024
 
 # OpenMP reads the variable when it loads, perhaps for another library. A value set after that has no effect.

@@ -12,6 +12,12 @@ SVE: Targets = {
     f"sve{bits}": ("sve.h", ["-march=armv8.2-a+sve", f"-msve-vector-bits={bits}"]) for bits in (256, 512)
 }
 TARGETS: Targets = {"generic": ("generic.h", []), **X86, **NEON, **SVE}
+# Instructions for 8-bit products, which only some CPUs of a target have. Each gets a module of its own.
+FEATURES: Targets = {
+    "avx_vnni": ("avx2", ["-mavxvnni"]),
+    "avx512_vnni": ("avx512", ["-mavx512vnni"]),
+    "asimddp": ("neon", ["-march=armv8.2-a+dotprod"]),
+}
 # Linux says aarch64 and macOS arm64. Only Linux tells the length of SVE's vectors.
 BY_MACHINE = {"x86_64": [*X86], "aarch64": [*NEON, *SVE], "arm64": [*NEON]}
 
@@ -25,3 +31,4 @@ if folders := os.environ.get("PYKERNELS_SIMDE"):  # set by tools/test-simde.sh
     # Optimizing SIMDe's loops in every unrolled kernel would take far longer than the tests do.
     quickly = ["-O1", "-fno-inline", "-DSIMDE_NO_INLINE", "-UCYTHON_INLINE", "-Wno-psabi"]
     TARGETS["avx512"] = ("avx512.h", [*AVX2, *quickly, *(f"-isystem{folder}" for folder in folders.split(":"))])
+    FEATURES["avx512_vnni"] = ("avx512", [])

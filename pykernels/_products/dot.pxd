@@ -1,0 +1,22 @@
+# Products of unsigned weights and signed inputs. With `nibbles`, a constant, the weights are under 16.
+from pykernels._simd.simd cimport ivec
+
+
+cdef extern from "dot.h" nogil:
+    enum:
+        REGISTERS "PK_REGISTERS"
+        HAS_DOT "PK_HAS_DOT"  # the CPU adds four products in one instruction
+
+    ctypedef struct Quads "pk_quads":
+        pass
+
+    # An input takes one byte, or two: then each four lie as 16-bit numbers in the order 0, 2, 1, 3.
+    int input_bytes "pk_input_bytes"(bint nibbles)
+    int weight_shift "pk_weight_shift"(bint nibbles)  # what `dot` takes off each weight
+    Quads quad_weights "pk_quad_weights"(ivec w, bint nibbles)
+    Quads quad_inputs "pk_quad_inputs"(const char* p, bint nibbles)  # four, for every lane
+    # Each lane gains its four products, exactly. A sum starts at zero and ends in `settle`; without HAS_DOT, that of
+    # nibbles has room for 32 products.
+    ivec dot "pk_dot"(ivec total, Quads w, Quads x, bint nibbles)
+    ivec settle "pk_settle"(ivec total, bint nibbles)
+    void pin "pk_pin"(ivec total)

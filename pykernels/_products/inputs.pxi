@@ -1,0 +1,86 @@
+# Rows of x as real numbers, from any type and layout.
+from libc.math cimport INFINITY, NAN, ldexp
+from libc.stdint cimport int8_t, int16_t, int32_t, int64_t, uint32_t, uint64_t
+from libc.string cimport memcpy
+
+from pykernels._chunks.access cimport BFLOAT16, FLOAT16, load_as
+from pykernels._products.tile cimport Inputs, Row, Tile
+from pykernels._simd.simd cimport DOUBLE, LANES, real, store
+
+
+cdef enum:  # places in NAMES
+    INT8_CODE = 1
+    UINT8_CODE = 5
+    FLOAT16_CODE = 9
+    FLOAT32_CODE = 10
+    FLOAT64_CODE = 11
+    BFLOAT16_CODE = 12
+
+
+cdef void find_rows(Tile* tile) noexcept nogil:
+    cdef const Inputs* x = &tile.layer.x
+    cdef Py_ssize_t r, rest, index, channel
+    cdef Row* row
+    cdef int d
+    for r in range(tile.rows):
+        row, rest, channel = &tile.row[r], tile.first_row + r, 0
+        row.data = x.data
+        for d in range(x.ndim - 2, -1, -1):
+            index, rest = rest % x.shape[d] if d else rest, rest // x.shape[d] if d else 0
+            row.data += index * x.strides[d]
+            channel = index if d == x.channel_axis else channel
+        row.scale, row.zero, row.total = x.scales[channel] if x.scales else 1, x.zeros[channel] if x.scales else 0, 0
+
+
+cdef double stored_value(const Inputs* x, const char* p) noexcept nogil:
+    cdef int i, size = b"\1\1\2\4\10\1\2\4\10\2\4\10\2"[x.code], exponent
+    cdef uint64_t word = 0
+    cdef uint32_t short_word
+    cdef float single
+    cdef double value
+    for i in range(size):
+        word |= <uint64_t><unsigned char>p[size - 1 - i if x.swapped else i] << 8 * i
+    if x.code < FLOAT16_CODE:
+        if x.code == 0 or x.code >= UINT8_CODE:
+            return <double>word if x.code else word != 0
+        return <double>(<int64_t>(word << 64 - 8 * size) >> 64 - 8 * size)
+    if x.code == FLOAT16_CODE:
+        exponent, value = word >> 10 & 31, word & 1023
+        value = ldexp(value + 1024 * (exponent > 0), max(exponent, 1) - 25) if exponent < 31 else NAN if value else INFINITY
+        return -value if word >> 15 else value
+    if x.code == FLOAT64_CODE:
+        memcpy(&value, &word, 8)
+        return value
+    short_word = word << 16 if x.code == BFLOAT16_CODE else word
+    memcpy(&single, &short_word, 4)
+    return single
+
+
+cdef void read_reals(const Inputs* x, const Row* row, Py_ssize_t first, int count, int room, real* to) noexcept nogil:
+    # `count` real values, and zeros up to `room`.
+    cdef Py_ssize_t stride = x.strides[x.ndim - 1]
+    cdef const char* p = row.data + first * stride
+    cdef int i, done = 0
+    if x.aligned and not x.swapped:
+        if x.code == FLOAT32_CODE and stride == 4:
+            for i in range(count):
+                to[i] = (<const float*>p)[i]
+            done = count
+        elif x.code == FLOAT32_CODE or x.code == FLOAT64_CODE:
+            for i in range(count):
+                to[i] = (<const float*>(p + i * stride))[0] if x.code == FLOAT32_CODE else (<const double*>(p + i * stride))[0]
+            done = count
+        elif (x.code == INT8_CODE or x.code == UINT8_CODE) and x.channel_axis != x.ndim - 1:
+            for i in range(count):
+                to[i] = ((<int8_t>p[i * stride] if x.code == INT8_CODE else <unsigned char>p[i * stride]) - row.zero) * row.scale
+            done = count
+        while not DOUBLE and stride == 2 and (x.code == FLOAT16_CODE or x.code == BFLOAT16_CODE) and done + LANES <= count:
+            store(to + done, load_as(FLOAT16, p + 2 * done) if x.code == FLOAT16_CODE else load_as(BFLOAT16, p + 2 * done))
+            done += LANES
+    for i in range(done, count):
+        if x.channel_axis == x.ndim - 1:
+            to[i] = (stored_value(x, p + i * stride) - x.zeros[first + i]) * x.scales[first + i]
+        else:
+            to[i] = (stored_value(x, p + i * stride) - row.zero) * row.scale
+    for i in range(count, room):
+        to[i] = 0

@@ -1,0 +1,277 @@
+# Products of real inputs. Every sum is made of the same blocks in the same order, whatever the rows around it.
+from libc.stdint cimport uint16_t, uint32_t
+from libc.string cimport memcpy, memset
+
+from pykernels._arrays.panels cimport (
+    BRAIN, BYTES, DOUBLE as DOUBLES, HALF, INPUT_MULTIPLE, NIBBLES, PANEL, SINGLE, Panels, Storage, inputs_a_step,
+    lane_bytes,
+)
+from pykernels._chunks.access cimport for_each
+from pykernels._products.dot cimport REGISTERS
+from pykernels._products.tile cimport REAL_BLOCK, SHORTEST_RUN, STRIP, Tile, strip_panel
+from pykernels._simd.simd cimport (
+    BIAS, DOUBLE, FRACTION_BITS, LANES, bits, fma, from_bits, isplat, ivec, load, load_half, real, splat, store, vec,
+)
+
+
+cdef enum:
+    REAL_ROWS = 6
+    MOST_VECTORS = 8
+
+
+cdef inline Storage native() noexcept nogil:
+    return DOUBLES if DOUBLE else SINGLE
+
+
+cdef inline vec weights_at(const char* p, int k, Storage storage) noexcept nogil:
+    # Those of input k after `p`. Integers lose their usual zero.
+    cdef int place = k % inputs_a_step(storage), shift
+    cdef ivec word
+    p += k // inputs_a_step(storage) * PANEL * lane_bytes(storage)
+    if storage == native():
+        return load(p)
+    if storage == HALF:
+        return load_half(p)
+    word = bits(load(p))
+    if storage == BRAIN:
+        return from_bits(word & isplat(0xffff0000U) if place else word << 16)
+    # The bits go into a float whose last place is worth 2^-shift, so they need no conversion.
+    shift = 8 * place if storage == BYTES else 8 * (place % 4) + 4 * (place // 4)
+    word, shift = word >> 16 if shift >= 16 else word, shift % 16
+    word = word & isplat((255 if storage == BYTES else 15) << shift) | isplat(<uint32_t>(127 + 23 - shift) << 23)
+    return from_bits(word) - splat((1 << 23 - shift) + (128 if storage == BYTES else 8))
+
+
+cdef inline void clear_sum(int v, vec* sums) noexcept nogil:
+    sums[v] = splat(0)
+
+
+cdef inline void clear_row(int r, vec* sums, int vectors) noexcept nogil:
+    for_each(vectors, clear_sum, sums + r * vectors)
+
+
+cdef inline void take_weights(int v, vec* w, const char** at, Py_ssize_t offset, int k, Storage storage) noexcept nogil:
+    w[v] = weights_at(at[v] + offset, k, storage)
+
+
+cdef inline void add_product(int v, vec* sums, const vec* w, vec x) noexcept nogil:
+    sums[v] = fma(w[v], x, sums[v])
+
+
+cdef inline void add_row(int r, vec* sums, const vec* w, const real* x, int vectors) noexcept nogil:
+    for_each(vectors, add_product, sums + r * vectors, w, splat(x[r * REAL_BLOCK]))
+
+
+cdef inline void add_input(
+    int k, vec* sums, const char** at, Py_ssize_t offset, const real* x, int rows, int vectors, Storage storage
+) noexcept nogil:
+    cdef vec[MOST_VECTORS] w
+    for_each(vectors, take_weights, &w[0], at, offset, k, storage)
+    for_each(rows, add_row, sums, &w[0], x + k, vectors)
+
+
+cdef inline void put_sum(int v, const vec* sums, real* to, const real* scales) noexcept nogil:
+    store(to + v * LANES, fma(sums[v], load(scales + v * LANES), load(to + v * LANES)))
+
+
+cdef inline void put_row(int r, const vec* sums, real* to, const real* scales, int vectors) noexcept nogil:
+    for_each(vectors, put_sum, sums + r * vectors, to + r * STRIP, scales)
+
+
+cdef struct Run:
+    # Inputs that are added up in registers.
+    const char* panel[PANELS]
+    const char* ahead[PANELS]
+    Py_ssize_t ahead_step  # for each INPUT_MULTIPLE inputs
+    int inputs
+    const real* scales
+    const real* x
+    real* sums
+
+
+cdef inline int lines_ahead(int rows, Storage storage) noexcept nogil:
+    # Tiles of many rows come several to a block, and share the prefetching of the next.
+    return 2 if rows == REAL_ROWS else min(INPUT_MULTIPLE * lane_bytes(storage) // inputs_a_step(storage) // 4, 8)
+
+
+cdef inline void multiply_tile(const Run* run, int rows, Storage storage) noexcept nogil:
+    # The product kernel. `rows` and `storage` are constants.
+    cdef int first = 0, vectors = min(8 if rows == 1 else 4 if REGISTERS == 32 or rows == 2 else 2, STRIP // LANES)
+    cdef vec[REAL_ROWS * 4] sums
+    cdef const char* at[MOST_VECTORS]
+    cdef const char* ahead[MOST_VECTORS]
+    cdef Py_ssize_t offset, ahead_offset
+    cdef const real* x
+    while first < STRIP:
+        for_each(vectors, point_at, at, run.panel, first, lane_bytes(storage))
+        for_each(vectors, point_at, ahead, run.ahead, first, 0)
+        for_each(rows, clear_row, &sums[0], vectors)
+        x, offset, ahead_offset = run.x, 0, 0
+        while x < run.x + run.inputs:
+            for_each(vectors, prefetch_panel, ahead, ahead_offset, lines_ahead(rows, storage))
+            for_each(INPUT_MULTIPLE, add_input, &sums[0], at, offset, x, rows, vectors, storage)
+            x, ahead_offset = x + INPUT_MULTIPLE, ahead_offset + run.ahead_step
+            offset += INPUT_MULTIPLE // inputs_a_step(storage) * PANEL * lane_bytes(storage)
+        for_each(rows, put_row, &sums[0], run.sums + first, run.scales + first, vectors)
+        first += vectors * LANES
+
+
+cdef inline void multiply_few(const Run* run, int rows, Storage storage) noexcept nogil:
+    if rows == 1:
+        multiply_tile(run, 1, storage)
+    elif rows == 2:
+        multiply_tile(run, 2, storage)
+    elif rows == 3:
+        multiply_tile(run, 3, storage)
+    else:
+        multiply_tile(run, 4, storage)
+
+
+cdef void multiply_rows(const Run* run, int rows, Storage storage) noexcept nogil:
+    if rows == REAL_ROWS:
+        multiply_tile(run, REAL_ROWS, native())
+    elif DOUBLE or storage == native():
+        multiply_few(run, rows, native())
+    elif storage == HALF:
+        multiply_few(run, rows, HALF)
+    elif storage == BRAIN:
+        multiply_few(run, rows, BRAIN)
+    elif storage == BYTES:
+        multiply_few(run, rows, BYTES)
+    else:
+        multiply_few(run, rows, NIBBLES)
+
+
+cdef inline void widen_input(int k, const char* p, float* to, vec zero, Storage storage) noexcept nogil:
+    store(to + k * PANEL, weights_at(p, k, storage) - zero if storage == BYTES else weights_at(p, k, storage))
+
+
+cdef inline void widen_as(const char* p, int count, float* to, const float* zeros, Storage storage) noexcept nogil:
+    cdef int lane, k
+    k = 0
+    while k < count:
+        lane = 0
+        while lane < PANEL:
+            for_each(INPUT_MULTIPLE, widen_input, p + lane * lane_bytes(storage), to + k * PANEL + lane, load(zeros + lane), storage)
+            lane += LANES
+        p += INPUT_MULTIPLE // inputs_a_step(storage) * PANEL * lane_bytes(storage)
+        k += INPUT_MULTIPLE
+
+
+cdef void widen(const Panels* weights, Py_ssize_t panel, Py_ssize_t first, int count, float* to) noexcept nogil:
+    # Part of a panel as float32, without its scales. Only the float32 module's is called.
+    cdef const char* p = <const char*>weights.data + panel * weights.panel_bytes + bytes_of(weights, first)
+    cdef float[PANEL] zeros
+    cdef int lane
+    if DOUBLE or weights.storage == SINGLE:
+        memcpy(to, p, count * PANEL * 4)
+    elif weights.storage == HALF:
+        widen_as(p, count, to, zeros, HALF)
+    elif weights.storage == BRAIN:
+        widen_as(p, count, to, zeros, BRAIN)
+    elif weights.storage == NIBBLES:
+        widen_as(p, count, to, zeros, NIBBLES)
+    else:
+        for lane in range(PANEL):
+            zeros[lane] = weights.zero[panel * PANEL + lane] - 128
+        widen_as(p, count, to, zeros, BYTES)
+
+
+cdef void widen_block(Tile* tile, Py_ssize_t first, int count) noexcept nogil:
+    cdef real* to
+    cdef float* single = <float*>(<real*>tile.widened + STRIP * REAL_BLOCK)
+    cdef int p, i
+    for p in range(PANELS):
+        to = <real*>tile.widened + p * PANEL * REAL_BLOCK
+        tile.layer.widen(
+            tile.layer.weights, strip_panel(tile.layer.weights, tile.first_output, p), first, count,
+            single if DOUBLE else <float*>to,
+        )
+        for i in range(count * PANEL if DOUBLE else 0):
+            to[i] = single[i]
+
+
+cdef inline void read_group_scales(const Strip* strip, const Panels* weights, Py_ssize_t group, real* to) noexcept nogil:
+    cdef uint32_t word
+    cdef float single
+    cdef int p, lane
+    for p in range(PANELS if weights.storage == NIBBLES else 0):
+        for lane in range(PANEL):
+            word = <uint32_t>(<const uint16_t*>strip.scales[p])[group * PANEL + lane] << 16
+            memcpy(&single, &word, 4)
+            to[p * PANEL + lane] = single
+    for p in range(0 if weights.storage == NIBBLES else PANELS):
+        for lane in range(PANEL):
+            to[p * PANEL + lane] = (<const float*>strip.scales[p])[group * PANEL + lane]
+
+
+cdef void multiply_segment(Tile* tile, Py_ssize_t first, Py_ssize_t stop, real* scales) noexcept nogil:
+    cdef const Panels* weights = tile.layer.weights
+    # Short blocks keep the rounding error of a long sum near that of a pairwise one.
+    cdef int run_length = REAL_BLOCK if weights.inputs > 128 and weights.group % REAL_BLOCK == 0 else SHORTEST_RUN
+    # Many rows repay widening each block once.
+    cdef bint widens = weights.storage != native() and (
+        DOUBLE or weights.has_zero_points or tile.rows > (8 if weights.storage == BRAIN else 4)
+    )
+    cdef Storage storage = native() if widens else weights.storage
+    cdef int p, rows, done, count, most = REAL_ROWS if storage == native() else 4
+    cdef Py_ssize_t row, block, fetched, input_bytes = PANEL * lane_bytes(storage) // inputs_a_step(storage)
+    cdef Strip strip
+    cdef Run run
+    open_strip(&strip, weights, tile.first_output, first, REAL_BLOCK)
+    run.scales, block = scales, first
+    while block < stop:
+        count, fetched, done = (min(stop - block, <Py_ssize_t>REAL_BLOCK) + 7) & ~7, 0, 0
+        aim_ahead(&strip)
+        if widens:
+            widen_block(tile, block, count)
+        while done < count:
+            run.inputs, row = min(count - done, run_length), 0
+            if weights.group:
+                read_group_scales(&strip, weights, take_run(&strip, weights, run_length), scales)
+            for p in range(PANELS):
+                run.panel[p] = (tile.widened + p * PANEL * REAL_BLOCK * sizeof(real) if widens else strip.panel[p]) + done * input_bytes
+            while row < tile.rows:
+                rows = tile_rows(tile.rows - row, most)
+                run.x = <const real*>tile.x + (block - first) * tile.rows + row * REAL_BLOCK + done
+                run.sums = <real*>tile.sums + row * STRIP
+                run.ahead_step = 64 * lines_ahead(rows, storage) if fetched < strip.block_bytes else 0
+                for p in range(PANELS):
+                    run.ahead[p] = strip.ahead[p] + (fetched if run.ahead_step else 0)
+                multiply_rows(&run, rows, storage)
+                row, fetched = row + rows, fetched + run.ahead_step * (run.inputs // INPUT_MULTIPLE)
+            done += run_length
+        next_block(&strip)
+        block += REAL_BLOCK
+
+
+cdef void arrange_reals(Tile* tile, Py_ssize_t first, Py_ssize_t stop) noexcept nogil:
+    cdef Py_ssize_t r, block
+    for r in range(tile.rows):
+        block = first
+        while block < stop:
+            read_reals(
+                &tile.layer.x, &tile.row[r], block, min(stop - block, <Py_ssize_t>REAL_BLOCK), REAL_BLOCK,
+                <real*>tile.x + (block - first) * tile.rows + r * REAL_BLOCK,
+            )
+            block += REAL_BLOCK
+
+
+cdef void sums_of_reals(Tile* tile) noexcept nogil:
+    cdef const Panels* weights = tile.layer.weights
+    cdef real[STRIP] scales
+    cdef Py_ssize_t first = 0, stop
+    cdef int p, lane
+    for p in range(PANELS):
+        for lane in range(PANEL):
+            scales[p * PANEL + lane] = weights.scale[strip_panel(weights, tile.first_output, p) * PANEL + lane] if weights.storage >= BYTES else 1
+    memset(tile.sums, 0, tile.rows * STRIP * sizeof(real))
+    if tile.ready_row != tile.first_row:
+        find_rows(tile)
+    while first < weights.inputs:
+        stop = min(first + tile.segment, weights.inputs)
+        if tile.ready_row != tile.first_row or tile.ready_input != first:
+            arrange_reals(tile, first, stop)
+            tile.ready_row, tile.ready_input = tile.first_row, first
+        multiply_segment(tile, first, stop, scales)
+        first = stop

@@ -1,0 +1,79 @@
+# The walk along a strip's four panels, which both kinds of product share.
+from pykernels._arrays.panels cimport NIBBLES, PANEL, Panels, inputs_a_step, lane_bytes
+from pykernels._chunks.access cimport for_each
+from pykernels._products.tile cimport strip_panel
+from pykernels._simd.simd cimport LANES, prefetch
+
+
+cdef enum:
+    PANELS = 4             # in a strip
+    PREFETCH_BYTES = 1024  # ahead in each panel, at least
+
+
+cdef struct Strip:
+    const char* panel[PANELS]   # at the block in hand
+    const char* ahead[PANELS]   # what is prefetched next
+    const char* scales[PANELS]  # its group scales
+    Py_ssize_t block_bytes      # of a panel
+    Py_ssize_t group            # the one that the next run lies in
+    Py_ssize_t left_in_group
+
+
+cdef inline Py_ssize_t bytes_of(const Panels* weights, Py_ssize_t inputs) noexcept nogil:
+    # In a panel.
+    return inputs * (PANEL * lane_bytes(weights.storage) // inputs_a_step(weights.storage))
+
+
+cdef inline int scale_bytes(const Panels* weights) noexcept nogil:
+    return 2 if weights.storage == NIBBLES else 4
+
+
+cdef void open_strip(Strip* strip, const Panels* weights, Py_ssize_t first_output, Py_ssize_t first, int block) noexcept nogil:
+    cdef Py_ssize_t panel, groups = (weights.inputs + weights.group - 1) // weights.group if weights.group else 0
+    cdef int p
+    strip.block_bytes = bytes_of(weights, block)
+    for p in range(PANELS):
+        panel = strip_panel(weights, first_output, p)
+        strip.panel[p] = <const char*>weights.data + panel * weights.panel_bytes + bytes_of(weights, first)
+        strip.scales[p] = <const char*>weights.group_scales + panel * groups * PANEL * scale_bytes(weights)
+    strip.group = first // weights.group if first and weights.group else 0
+    strip.left_in_group = weights.group * (strip.group + 1) - first
+
+
+cdef inline void aim_ahead(Strip* strip) noexcept nogil:
+    cdef int p
+    for p in range(PANELS):
+        strip.ahead[p] = strip.panel[p] + max(strip.block_bytes, <Py_ssize_t>PREFETCH_BYTES)
+
+
+cdef inline void next_block(Strip* strip) noexcept nogil:
+    cdef int p
+    for p in range(PANELS):
+        strip.panel[p] += strip.block_bytes
+
+
+cdef inline Py_ssize_t take_run(Strip* strip, const Panels* weights, int inputs) noexcept nogil:
+    # The group of the next run, without a division.
+    if strip.left_in_group <= 0:
+        strip.group, strip.left_in_group = strip.group + 1, weights.group
+    strip.left_in_group -= inputs
+    return strip.group
+
+
+cdef inline void point_at(int v, const char** to, const char* const* panels, int first, int lane) noexcept nogil:
+    # Vector v of a tile that starts at output `first` of the strip. A tile starts a panel, or lies within one.
+    to[v] = panels[<unsigned>first // PANEL + v * LANES // PANEL] + (<unsigned>first % PANEL + v * LANES % PANEL) * lane
+
+
+cdef inline void prefetch_line(int line, const char* p) noexcept nogil:
+    prefetch(p + 64 * line)
+
+
+cdef inline void prefetch_panel(int v, const char** ahead, Py_ssize_t offset, int lines) noexcept nogil:
+    if v * LANES % PANEL == 0:
+        for_each(lines, prefetch_line, ahead[v] + offset)
+
+
+cdef inline int tile_rows(Py_ssize_t left, int most) noexcept nogil:
+    # Kernels exist for 1 to 4 rows, and for `most`. Two tiles of 4 are quicker than one of 6 and one of 2.
+    return most if left >= most and left != 7 and left != 8 else 3 if left == 5 else min(left, 4)
