@@ -9,6 +9,7 @@ from ._arrays.spec import Spec
 from ._errors import UnsupportedError
 from ._frontends.fused import fuse
 from ._frontends.plan import Plan, plan
+from ._layers.weights import PackedWeights, pack
 from ._ops import registry as _registry
 from ._runtime.config import show_config
 from ._runtime.targets import available_targets, target
@@ -17,9 +18,9 @@ from ._stored import _restore  # noqa: F401
 from ._version import __version__
 
 __all__ = [
-    "BlockedArray", "Plan", "QuantType", "QuantizedArray", "Spec", "UnsupportedError", "__version__",
-    "available_targets", "calibrate", "from_blocked", "fuse", "get_num_threads", "plan", "show_config", "target",
-    "to_blocked",
+    "BlockedArray", "PackedWeights", "Plan", "QuantType", "QuantizedArray", "Spec", "UnsupportedError", "__version__",
+    "available_targets", "calibrate", "from_blocked", "fuse", "get_num_threads", "pack", "plan", "show_config",
+    "target", "to_blocked",
 ]  # fmt: skip
 
 for _name in __all__:
