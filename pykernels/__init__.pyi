@@ -13,12 +13,13 @@ from ._arrays.spec import Spec
 from ._errors import UnsupportedError
 from ._frontends.fused import fuse
 from ._frontends.plan import Plan, plan
+from ._layers.weights import PackedWeights, pack
 from ._runtime.config import show_config
 from ._runtime.targets import available_targets, target
 from ._runtime.team import get_num_threads
 from ._version import __version__
 
-__all__ = ["BlockedArray", "Plan", "QuantType", "QuantizedArray", "Spec", "UnsupportedError", "__version__", "abs", "add", "available_targets", "bias_add", "bounded_relu", "calibrate", "cast", "clip", "dequantize", "divide", "elu", "equal", "erf", "exp", "from_blocked", "fuse", "gelu", "get_num_threads", "greater", "greater_equal", "hardsigmoid", "hardswish", "identity", "l2_normalize", "layer_norm", "leaky_relu", "less", "less_equal", "linear", "log", "log_softmax", "log_softmax_backward", "logsumexp", "maximum", "minimum", "mish", "multiply", "not_equal", "plan", "power", "prelu", "quantize", "relu", "rms_norm", "round", "show_config", "sigmoid", "silu", "softmax", "softmax_backward", "softplus", "sqrt", "square", "squared_difference", "subtract", "swish", "tanh", "target", "to_blocked", "where"]
+__all__ = ["BlockedArray", "PackedWeights", "Plan", "QuantType", "QuantizedArray", "Spec", "UnsupportedError", "__version__", "abs", "add", "available_targets", "bias_add", "bounded_relu", "calibrate", "cast", "clip", "dequantize", "divide", "elu", "equal", "erf", "exp", "from_blocked", "fuse", "gelu", "get_num_threads", "greater", "greater_equal", "hardsigmoid", "hardswish", "identity", "l2_normalize", "layer_norm", "leaky_relu", "less", "less_equal", "linear", "log", "log_softmax", "log_softmax_backward", "logsumexp", "maximum", "minimum", "mish", "multiply", "not_equal", "pack", "plan", "power", "prelu", "quantize", "relu", "rms_norm", "round", "show_config", "sigmoid", "silu", "softmax", "softmax_backward", "softplus", "sqrt", "square", "squared_difference", "subtract", "swish", "tanh", "target", "to_blocked", "where"]
 
 _Array: TypeAlias = NDArray[Any]
 _Plain: TypeAlias = _Array | np.generic | float
