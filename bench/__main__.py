@@ -8,6 +8,7 @@ from importlib import import_module
 
 COMMANDS = {
     "race": "time every case beside the installed peers (the default)",
+    "layers": "time dense layers beside the installed peers",
     "sizes": "throughput against size, from L1 to DRAM",
     "cliffs": "find the lengths, layouts and values that are slow",
     "minilm": "a MiniLM forward pass, beside plain NumPy and ONNX Runtime",

@@ -11,6 +11,7 @@ Shape = tuple[int, ...]
 
 # (scale, zero point) of 8-bit operands and results.
 Q_IN, Q_OTHER, Q_OUT, Q_PROB = (0.05, 128), (0.03, 120), (0.07, 125), (1 / 256, 0)
+TOLERANCES = {"quint8": (0, 1), "float16": (2e-2, 5e-3)}
 
 
 @dataclass(frozen=True)
@@ -26,6 +27,19 @@ class Case:
         shapes = " ".join("x".join(map(str, shape)) for shape in self.shapes)
         options = "".join(f" {key}={value}" for key, value in self.options.items())
         return f"{self.op} {self.dtype} {shapes}{options}"
+
+    @property
+    def judge(self) -> str:
+        """The library whose result the others must match."""
+        return "onnxruntime" if self.dtype == "quint8" else "numpy"
+
+    def tolerance(self) -> tuple[float, float]:
+        """How far a result may lie from the judge's: relative, absolute."""
+        return TOLERANCES.get(self.dtype, (1e-3, 1e-5))
+
+    def work(self) -> dict[str, float]:
+        """What one call does, by the heading of the column that shows pykernels' rate in 10^9 a second."""
+        return {}
 
     def inputs(self) -> list[np.ndarray]:
         rng = np.random.default_rng(0)

@@ -23,22 +23,21 @@ from tqdm import tqdm
 
 from . import cases, peers, results
 from .arguments import one_of, positive
-from .runners import RUNNERS
+from .runners import RUNNERS, Runner
 from .timing import Call, best_seconds
 
 ROUNDS, SETTLE_SECONDS, SAMPLE = 5, 0.02, 4096
-TOLERANCES = {"quint8": (0, 1), "float16": (2e-2, 5e-3)}  # relative, absolute
 
 _prepared: Call  # in a library's process, the current case
 
 
-def prepare(name: str, case: cases.Case, threads: int) -> np.ndarray | str:
+def prepare(name: str, runner: Runner, case: cases.Case, threads: int) -> np.ndarray | str:
     """In a library's process: set the case up. Returns a sample of its result, or why there is none."""
     global _prepared
     np.seterr(all="ignore")
     try:
         out = case.output()
-        _prepared = RUNNERS[name](case, case.inputs(), out, threads)
+        _prepared = runner(case, case.inputs(), out, threads)
         threadpool_limits(threads)  # only now is the library's pool loaded
         result = _prepared()
     except Exception as error:
@@ -57,12 +56,14 @@ def target() -> str:
     return pykernels.target()
 
 
-def time_case(case: cases.Case, processes: dict[str, Executor], threads: int) -> dict[str, float]:
+def time_case(
+    case: cases.Case, runners: dict[str, Runner], processes: dict[str, Executor], threads: int
+) -> dict[str, float]:
     """The best seconds of each library that gets the case right."""
-    pending = {name: process.submit(prepare, name, case, threads) for name, process in processes.items()}
+    pending = {name: process.submit(prepare, name, runners[name], case, threads) for name, process in processes.items()}
     samples = {name: future.result() for name, future in pending.items()}
-    expected = samples.get("onnxruntime" if case.dtype == "quint8" else "numpy", "")
-    rtol, atol = TOLERANCES.get(case.dtype, (1e-3, 1e-5))
+    expected = samples.get(case.judge, "")
+    rtol, atol = case.tolerance()
     times = {}
     for name, sample in samples.items():
         if isinstance(sample, str):
@@ -115,8 +116,8 @@ def set_conditions(threads: int, isa: str | None) -> list[str]:
     return rivals
 
 
-def configure(parser: argparse.ArgumentParser) -> None:
-    groups = list(dict.fromkeys(case.group for case in cases.build()))
+def add_arguments(parser: argparse.ArgumentParser, suite: list[cases.Case]) -> None:
+    groups = list(dict.fromkeys(case.group for case in suite))
     parser.add_argument("groups", nargs="*", type=one_of(groups), metavar="GROUP", help=" ".join(groups))
     parser.add_argument("--threads", type=positive, default=1, metavar="N")
     parser.add_argument("--match", default="", metavar="TEXT", help="only cases whose name contains this")
@@ -124,26 +125,38 @@ def configure(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--json", type=Path, metavar="FILE")
 
 
-def run(args: argparse.Namespace) -> int:
-    chosen = [case for case in cases.build() if case.group in (args.groups or [case.group]) and args.match in case.name]
+def compare(kind: str, suite: list[cases.Case], runners: dict[str, Runner], args: argparse.Namespace) -> int:
+    """Time, print and save the cases that `args` chooses. Returns the exit status."""
+    chosen = [case for case in suite if case.group in (args.groups or [case.group]) and args.match in case.name]
     if not chosen:
         raise SystemExit(f"No chosen case has {args.match!r} in its name.")
-    names = ["copy", *set_conditions(args.threads, args.isa), "pykernels"]
+    names = [name for name in ("copy", *set_conditions(args.threads, args.isa), "pykernels") if name in runners]
     rows: list[dict[str, Any]] = []
     with ExitStack() as stack:
         processes: dict[str, Executor] = {name: stack.enter_context(peers.process(name)) for name in names}
         used = processes["pykernels"].submit(target).result()
         title = f"microseconds, {used}, {args.threads} thread(s)"
-        print(f"{title:52}" + "".join(f"{name:>12}" for name in names) + "    lead")
+        headings = "".join(f"{heading:>8}" for heading in ("lead", *chosen[0].work()))
+        print(f"{title:52}" + "".join(f"{name:>12}" for name in names) + headings)
         for case in tqdm(chosen, unit="case", leave=False, disable=None):
-            times = time_case(case, processes, args.threads)
+            times = time_case(case, runners, processes, args.threads)
             ahead = lead(times)
-            rows.append({"group": case.group, "case": case.name, "seconds": times, "lead": ahead})
+            rates = {unit: n / times["pykernels"] / 1e9 for unit, n in case.work().items() if "pykernels" in times}
+            rows.append({"group": case.group, "case": case.name, "seconds": times, "lead": ahead, **rates})
             cells = "".join(f"{times[name] * 1e6:12.2f}" if name in times else f"{'-':>12}" for name in names)
-            tqdm.write(f"{case.name:52}{cells}" + (f"{'-':>8}" if ahead is None else f"{ahead:8.2f}"))
+            cells += f"{'-':>8}" if ahead is None else f"{ahead:8.2f}"
+            tqdm.write(f"{case.name:52}{cells}" + "".join(f"{rate:8.1f}" for rate in rates.values()))
     summary = summarize(rows)
     print(f"\n{'lead':12}{'geometric mean':>14}{'worst':>8}")
     for group, figures in summary.items():
         print(f"{group:12}{figures['mean']:14.2f}{figures['worst']:8.2f}  {figures['worst_case']}")
-    results.save(args.json, "race", target=used, threads=args.threads, cases=rows, summary=summary)
+    results.save(args.json, kind, target=used, threads=args.threads, cases=rows, summary=summary)
     return int(any(row["lead"] == 0 for row in rows))
+
+
+def configure(parser: argparse.ArgumentParser) -> None:
+    add_arguments(parser, cases.build())
+
+
+def run(args: argparse.Namespace) -> int:
+    return compare("race", cases.build(), RUNNERS, args)

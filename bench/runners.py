@@ -21,6 +21,7 @@ from .onednn import OneDNN
 from .timing import Call
 
 Arrays = list[np.ndarray]
+Runner = Callable[[Case, Arrays, np.ndarray, int], Call]
 
 
 def spelled(case: Case, inputs: Arrays) -> tuple[str, Arrays]:
@@ -92,11 +93,11 @@ def torch(case: Case, inputs: Arrays, out: np.ndarray, threads: int) -> Call:
 
 
 def onnxruntime(case: Case, inputs: Arrays, out: np.ndarray, threads: int) -> Call:
-    import onnxruntime as ort
-    from onnx import helper, numpy_helper
+    from onnx import helper
 
     op, inputs = spelled(case, inputs)
-    names, constants = ["a", "b", "c"][: len(inputs)], []
+    names = ["a", "b", "c"][: len(inputs)]
+    constants: dict[str, Any] = {}
     axis = case.options.get("axis", -1)
 
     def node(kind: str, sources: list[str] = names, result: str = "y", **attributes: Any) -> Any:
@@ -104,10 +105,7 @@ def onnxruntime(case: Case, inputs: Arrays, out: np.ndarray, threads: int) -> Ca
 
     if case.dtype == "quint8":
         for name, (scale, zero) in {"a": Q_IN, "b": Q_OTHER, "y": Q_OUT if op == "add" else Q_PROB}.items():
-            constants += [
-                numpy_helper.from_array(np.array(scale, np.float32), name + "s"),
-                numpy_helper.from_array(np.array(zero, np.uint8), name + "z"),
-            ]
+            constants |= {name + "s": np.float32(scale), name + "z": np.uint8(zero)}
         sources = [name + part for name in names for part in ("", "s", "z")] + ["ys", "yz"]
         attributes = {"axis": axis, "opset": 13} if op == "softmax" else {}
         nodes = [node("QLinear" + op.title(), sources, domain="com.microsoft", **attributes)]
@@ -125,11 +123,20 @@ def onnxruntime(case: Case, inputs: Arrays, out: np.ndarray, threads: int) -> Ca
             "bias_gelu": [node("BiasGelu", domain="com.microsoft")],
             "swiglu": [silu("s"), node("Mul", ["s", "b"])],
         }[op]  # fmt: skip
+    return onnx_call(nodes, inputs, constants, out, threads)
+
+
+def onnx_call(nodes: list[Any], inputs: Arrays, constants: dict[str, Any], out: np.ndarray, threads: int) -> Call:
+    """Runs nodes that take the inputs as "a", "b" and "c", and give "y"."""
+    import onnxruntime as ort
+    from onnx import helper, numpy_helper
 
     def info(name: str, array: np.ndarray) -> Any:
         return helper.make_tensor_value_info(name, helper.np_dtype_to_tensor_dtype(array.dtype), array.shape)
 
-    graph = helper.make_graph(nodes, op, list(map(info, names, inputs)), [info("y", out)], constants)
+    names = ["a", "b", "c"][: len(inputs)]
+    tensors = [numpy_helper.from_array(np.asarray(value), name) for name, value in constants.items()]
+    graph = helper.make_graph(nodes, "case", list(map(info, names, inputs)), [info("y", out)], tensors)
     opsets = [helper.make_opsetid("", 23), helper.make_opsetid("com.microsoft", 1)]
     options = ort.SessionOptions()
     options.intra_op_num_threads, options.log_severity_level = threads, 3
@@ -218,9 +225,13 @@ def xnnpack(case: Case, inputs: Arrays, out: np.ndarray, threads: int) -> Call:
     return graph.prepare(dict(zip(sources, inputs, strict=True)), result, out, threads)
 
 
-def openvino(case: Case, inputs: Arrays, out: np.ndarray, threads: int) -> Call:
+def import_openvino() -> Any:
     sys.modules["openvino_telemetry"] = None  # type: ignore[assignment]  # or OpenVINO reports its usage
-    ov: Any = import_module("openvino")
+    return import_module("openvino")
+
+
+def openvino(case: Case, inputs: Arrays, out: np.ndarray, threads: int) -> Call:
+    ov = import_openvino()
     if case.dtype != "float32":
         raise NotImplementedError
     op, inputs = spelled(case, inputs)
@@ -238,9 +249,14 @@ def openvino(case: Case, inputs: Arrays, out: np.ndarray, threads: int) -> Call:
         "swiglu": lambda gate, up: ops.swish(gate) * up,
         "layer_norm": lambda x, w, b: ops.mvn(x, last, True, 1e-5, "inside_sqrt") * w + b,
     }
-    parameters = [ops.parameter(list(x.shape), x.dtype) for x in inputs]
-    model = ov.Model([formulas[op](*parameters)], parameters)
-    settings = {"INFERENCE_NUM_THREADS": threads, "INFERENCE_PRECISION_HINT": "f32"}
+    return openvino_call(formulas[op], inputs, out, threads)
+
+
+def openvino_call(formula: Callable[..., Any], inputs: Arrays, out: np.ndarray, threads: int, **settings: Any) -> Call:
+    ov = import_openvino()
+    parameters = [ov.opset13.parameter(list(x.shape), x.dtype) for x in inputs]
+    model = ov.Model([formula(*parameters)], parameters)
+    settings |= {"INFERENCE_NUM_THREADS": threads, "INFERENCE_PRECISION_HINT": "f32"}
     request = ov.Core().compile_model(model, "CPU", settings).create_infer_request()
     for index, array in enumerate(inputs):
         request.set_input_tensor(index, ov.Tensor(array, shared_memory=True))
@@ -258,6 +274,6 @@ def copy(case: Case, inputs: Arrays, out: np.ndarray, threads: int) -> Call:
     return partial(np.copyto, source.copy(), source)
 
 
-RUNNERS = {
+RUNNERS: dict[str, Runner] = {
     runner.__name__: runner for runner in (copy, numpy, torch, onnxruntime, jax, onednn, xnnpack, openvino, pykernels)
 }

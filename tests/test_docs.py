@@ -32,8 +32,9 @@ def type_table():
 def result_type(name, x):
     function = getattr(pk, name)
     count = sum(p.default is p.empty for p in inspect.signature(function).parameters.values())
+    others = x[0] if name == "bias_add" else np.ones(x.shape, np.int8) if name == "dense" else x
     try:
-        dtype = function(*[x[0] if name == "bias_add" and i else x for i in range(count)]).dtype
+        dtype = function(x, *[others] * (count - 1)).dtype
     except pk.UnsupportedError:
         return {"refused"}
     return {"fixed" if isinstance(dtype, pk.QuantType) else dtype.name, "same" if dtype == x.dtype else None}
@@ -53,7 +54,7 @@ def test_reference_names_everything():
     assert [name for name in pk.__all__ if name[0] != "_" and not re.search(rf"`(pk\.)?{name}\b", text)] == []
 
 
-@pytest.mark.parametrize("page", ["README.md", "docs/quantization.md"])
+@pytest.mark.parametrize("page", ["README.md", "docs/quantization.md", "docs/layers.md"])
 def test_examples_run(page):
     blocks = re.findall(r"```python\n(.*?)```", (ROOT / page).read_text(), re.S)
     assert blocks

@@ -27,7 +27,7 @@ def printed(name, capsys, monkeypatch, *arguments):
 
 @pytest.mark.once
 @pytest.mark.big
-@pytest.mark.parametrize("name, text", [("int8_head", "same class"), ("normalize_image", "from -2.12 to 2.64")])
+@pytest.mark.parametrize("name, text", [("int8_head", "the layer in float32 NumPy"), ("normalize_image", "from -2.12 to 2.64")])
 def test_scripts(name, text, capsys, monkeypatch):
     assert text in printed(name, capsys, monkeypatch)
 
@@ -42,11 +42,12 @@ def test_normalize_image():
 
 
 def test_int8_head():
-    weight, bias = random((64, 10), spread=0.2), random(10, seed=1, spread=1)
+    weight, bias = random((10, 64), spread=0.2), random(10, seed=1, spread=1)
     features = np.abs(random((50, 64), seed=2, spread=1))
-    got = load("int8_head")["Head"](weight, bias, features)(features)
+    layer = load("int8_head")["int8_layer"](weight, bias, features)
+    got = pk.softmax(layer(pk.quantize(features, pk.calibrate(features, np.int8))))
     assert got.dtype == pk.QuantType(np.int8, 1 / 256, -128)
-    assert np.abs(ref.real(got) - special.softmax(features @ weight + bias, -1)).max() < 0.03
+    assert np.abs(ref.real(got) - special.softmax(features @ weight.T + bias, -1)).max() < 0.03
 
 
 @pytest.mark.once
