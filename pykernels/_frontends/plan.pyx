@@ -14,6 +14,7 @@ import numpy as np
 
 from .._arrays.blocked import BlockedArray
 from .._arrays.foreign import borrow
+from .._arrays.panels import Packed
 from .._arrays.quant_type import QuantType
 from .._arrays.quantized import QuantizedArray
 from .._arrays.spec import Spec
@@ -30,6 +31,8 @@ cdef tuple signature_of(value):
     # What must stay the same from one run to the next: the type, the shape and the blocking.
     if type(value) in PLAIN:
         return "None" if value is None else f"a Python {type(value).__name__}", (), ""
+    if isinstance(value, Packed):
+        return f"weights packed as {value.storage}", value.shape, ""
     if not (isinstance(value, (Spec, BlockedArray, QuantizedArray)) or hasattr(value, "dask")):
         value = borrow(value)
     blocking = f" in blocks of {value.block} along axis {value.axis}" if isinstance(value, BlockedArray) else ""

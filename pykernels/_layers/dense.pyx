@@ -6,6 +6,8 @@ from cpython.object cimport PyObject
 from pykernels._arrays.panels cimport BYTES, Packed
 from pykernels._call.bind cimport Binder, items_of, make_quick_to_call
 from pykernels._call.call cimport Call
+from pykernels._call.views cimport has_shape, view_array
+from pykernels._drivers.work cimport View
 from pykernels._layers.sums cimport Sums
 
 import numpy as np
@@ -93,6 +95,19 @@ cdef bint needs_float64(dtype) except -1:
     return storage.itemsize > (4 if storage.kind == "f" else 2)
 
 
+cdef int require_fit(Sums sums, str name, value) except -1:
+    cdef View view
+    if cnp.PyArray_CheckExact(value):
+        view_array(&view, <cnp.ndarray>value)
+        if has_shape(&view, sums.view.shape, sums.view.ndim):
+            return 0
+    if value is not None:
+        shape, whole = tuple(getattr(value, "shape", ())), sums.shape
+        if len(shape) > len(whole) or any([n not in (1, full) for n, full in zip(shape[::-1], whole[::-1])]):
+            raise ValueError(f"{name} has shape {shape}, which does not fit the layer's result, of shape {whole}")
+    return 0
+
+
 @cython.final
 cdef class Dense(Binder):
     cdef Binder declared  # it matches the arguments
@@ -127,6 +142,8 @@ cdef class Dense(Binder):
             if getattr(bias, "shape", ()) not in ((), (outputs,)):
                 raise ValueError(f"bias has shape {bias.shape}, but must have one value an output: ({outputs},)")
         dtype, out = given.dtype, given.out
+        require_fit(sums, "residual", residual)
+        require_fit(sums, "out", out)
         if dtype is None:
             dtype = natural_type(x, weights, bias, activation, residual)
         asked = dtype

@@ -32,12 +32,13 @@ def dense_on_dask(dense: Callable[..., Any], call: Call, described: Description)
     shared = sys.modules["dask"].delayed((weights, bias))  # one entry of the graph, which every block refers to
     x, (shape,), dtype = da.asarray(x), described.shapes, plain(described.dtypes[0])
     rows, others = tuple(range(x.ndim - 1)), []
+    outputs, inputs = x.ndim - 1, x.ndim
     if residual is not None:
         residual = da.asarray(residual)
         residual = da.broadcast_to(residual, (*residual.shape[:-1], shape[-1])).rechunk({-1: -1})
-        others = [residual, (*rows[x.ndim - residual.ndim :], "outputs")]
+        others = [residual, (*rows[x.ndim - residual.ndim :], outputs)]
     options = {"activation": activation, "quantize_input": vars(call.operation)["quantize_input"], "dtype": dtype}
     return da.blockwise(
-        partial(_on_block, dense, options), (*rows, "outputs"), x.rechunk({-1: -1}), (*rows, "inputs"), shared, None,
-        *others, new_axes={"outputs": shape[-1]}, concatenate=True, token="dense", meta=np.empty((0,) * x.ndim, dtype),
+        partial(_on_block, dense, options), (*rows, outputs), x.rechunk({-1: -1}), (*rows, inputs), shared, None,
+        *others, new_axes={outputs: shape[-1]}, concatenate=True, token="dense", meta=np.empty((0,) * x.ndim, dtype),
     )  # fmt: skip

@@ -118,7 +118,7 @@ cdef class Sums(Computed):
     cdef int require_shape(self, const Work* work) except -1:
         if not has_shape(&self.view, work.shape, work.ndim):
             raise ValueError(
-                f"the layer's result has shape {self.shape}, but residual, out or the activation's arrays would make it "
+                f"the layer's result has shape {self.shape}, but the activation's arrays would make it "
                 f"{shape_of(work.shape, work.ndim)}: they must broadcast to it"
             )
         return 0

@@ -60,7 +60,7 @@ cdef void read_reals(const Inputs* x, const Row* row, Py_ssize_t first, int coun
     # `count` real values, and zeros up to `room`.
     cdef Py_ssize_t stride = x.strides[x.ndim - 1]
     cdef const char* p = row.data + first * stride
-    cdef int i, done = 0
+    cdef int i, done = 0, flip = 128 if x.code == INT8_CODE else 0
     if x.aligned and not x.swapped:
         if x.code == FLOAT32_CODE and stride == 4:
             for i in range(count):
@@ -72,7 +72,7 @@ cdef void read_reals(const Inputs* x, const Row* row, Py_ssize_t first, int coun
             done = count
         elif (x.code == INT8_CODE or x.code == UINT8_CODE) and x.channel_axis != x.ndim - 1:
             for i in range(count):
-                to[i] = ((<int8_t>p[i * stride] if x.code == INT8_CODE else <unsigned char>p[i * stride]) - row.zero) * row.scale
+                to[i] = ((<unsigned char>p[i * stride] ^ flip) - flip - row.zero) * row.scale
             done = count
         while not DOUBLE and stride == 2 and (x.code == FLOAT16_CODE or x.code == BFLOAT16_CODE) and done + LANES <= count:
             store(to + done, load_as(FLOAT16, p + 2 * done) if x.code == FLOAT16_CODE else load_as(BFLOAT16, p + 2 * done))

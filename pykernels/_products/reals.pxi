@@ -230,7 +230,7 @@ cdef void multiply_segment(Tile* tile, Py_ssize_t first, Py_ssize_t stop, real* 
             if weights.group:
                 read_group_scales(&strip, weights, take_run(&strip, weights, run_length), scales)
             for p in range(PANELS):
-                run.panel[p] = (tile.widened + p * PANEL * REAL_BLOCK * sizeof(real) if widens else strip.panel[p]) + done * input_bytes
+                run.panel[p] = (<const char*>tile.widened + p * PANEL * REAL_BLOCK * sizeof(real) if widens else strip.panel[p]) + done * input_bytes
             while row < tile.rows:
                 rows = tile_rows(tile.rows - row, most)
                 run.x = <const real*>tile.x + (block - first) * tile.rows + row * REAL_BLOCK + done
