@@ -16,6 +16,8 @@ from pykernels._simd.simd cimport (
     not_equal, select, smaller, splat, store, store_half, transpose4, vec, widen_u16,
 )
 
+from functools import lru_cache
+
 import numpy as np
 
 from pykernels._arrays.types import NAMES
@@ -111,11 +113,17 @@ cdef int run_on_panels(Tasks tasks, void* job, const Panels* panels, double each
     return run(tasks, job, count, each * count * PANEL * (panels.inputs + 1), scratch_bytes)
 
 
+@lru_cache(maxsize=64)
+def element_name(dtype):
+    """`dtype.name`, which takes NumPy longer than a small weight takes to pack."""
+    return dtype.name
+
+
 cdef int describe(Source* source, cnp.ndarray array, Scales quant) except -1:
     cdef int axis
     if array.ndim != 2:
         raise ValueError("weights have two axes")
-    source.element, source.swapped = NAMES.index(array.dtype.name), not cnp.PyArray_ISNOTSWAPPED(array)
+    source.element, source.swapped = NAMES.index(element_name(array.dtype)), not array.dtype.isnative
     source.data, source.size = <const char*>cnp.PyArray_DATA(array), cnp.PyArray_ITEMSIZE(array)
     source.outputs, source.inputs = array.shape[0], array.shape[1]
     source.row_stride, source.column_stride = array.strides[0], array.strides[1]

@@ -2,6 +2,7 @@
 
 cdef enum:
     TRIALS = 10
+    SHORT_TRIALS = 7  # the rest seldom win in a group of one block
 
 # How many steps from zero a group's largest weight may be put. Over 8 it is clipped, which gives the rest finer steps.
 cdef float[TRIALS] REACHES = [8, 7, 7.35, 7.7, 8.3, 8.65, 9.1, 6.5, 10, 11.5]
@@ -51,6 +52,10 @@ cdef vec byte_scale(vec size) noexcept nogil:
     return select(less(splat(FLT_MAX), reach), from_bits(bits(scale) - 1), scale)
 
 
+cdef inline vec nibble_steps(vec x) noexcept nogil:
+    return smaller(larger(x, splat(-8)), splat(7)) + splat(ROUNDER) - splat(ROUNDER)
+
+
 cdef vec nibble_scale(Strip* strip, Py_ssize_t first, Py_ssize_t stop, vec unit, bint is_brain) noexcept nogil:
     """Rounds at each reach, refits the scale by least squares, and keeps the one that loses least as it is stored.
 
@@ -58,25 +63,25 @@ cdef vec nibble_scale(Strip* strip, Py_ssize_t first, Py_ssize_t stop, vec unit,
     """
     cdef vec[TRIALS] products, squares
     cdef vec[BLOCK] values
-    cdef vec reach, steps, product, square, scale, gain, fitted
-    cdef vec best = splat(0), best_gain = splat(0), rounder = splat(ROUNDER), limit = splat(LARGEST_NIBBLE_SCALE)
+    cdef vec reach, early, late, product, square, scale, gain, fitted
+    cdef vec best = splat(0), best_gain = splat(0), limit = splat(LARGEST_NIBBLE_SCALE)
     cdef const float* block
-    cdef Py_ssize_t start, count, trial, i
-    for trial in range(TRIALS):
+    cdef Py_ssize_t start, count, trial, i, trials = TRIALS if stop - first > BLOCK else SHORT_TRIALS
+    for trial in range(trials):
         products[trial] = squares[trial] = splat(0)
     for start from first <= start < stop by BLOCK:
         block, count = block_at(strip, start), min(<Py_ssize_t>BLOCK, stop - start)
         for i in range(count):
             values[i] = load(block + i * STRIP) / unit
-        for trial in range(TRIALS):
+        for trial in range(trials):
             reach, product, square = splat(REACHES[trial]), splat(0), splat(0)
-            for i in range(count):
-                steps = smaller(larger(values[i] * reach, splat(-8)), splat(7)) + rounder - rounder
-                product += steps * values[i]
-                square += steps * steps
+            for i in range(0, count, 2):  # in pairs, which halves the chain of additions
+                early, late = nibble_steps(values[i] * reach), nibble_steps(values[i + 1] * reach)
+                product += early * values[i] + late * values[i + 1]
+                square += early * early + late * late
             products[trial] += product
             squares[trial] += square
-    for trial in range(TRIALS):
+    for trial in range(trials):
         scale = smaller(limit, larger(-limit, products[trial] / one_for_zero(squares[trial]) * unit))
         if is_brain:
             scale = from_bits(to_brain(scale) << 16)

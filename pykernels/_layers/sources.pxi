@@ -153,6 +153,11 @@ cdef void read_floats(
         memset(out + count, 0, (padded(count) - count) * 4)
 
 
+cdef inline ivec fault(const char* floats) noexcept nogil:
+    """Zero where they are finite, and NaN's bits elsewhere."""
+    return bits(load(floats) - load(floats))
+
+
 cdef bint read_strip(
     const Source* source, Py_ssize_t row, Py_ssize_t first, bint to_odd, Scratch* scratch, char* to, Py_ssize_t pitch
 ) noexcept nogil:
@@ -160,8 +165,8 @@ cdef bint read_strip(
     cdef Py_ssize_t i, count = min(<Py_ssize_t>PIECE, source.inputs - first), whole = padded(count)
     cdef Py_ssize_t row_stride = source.row_stride, column_stride = source.column_stride
     cdef const char* corner = source.data + row * row_stride + first * column_stride
+    cdef const char* item
     cdef ivec faults = isplat(0)
-    cdef vec x
     if not (
         source.element == FLOAT32 and not source.swapped and count == whole and row + STRIP <= source.outputs
         and (column_stride == 4 or row_stride == 4)
@@ -171,11 +176,13 @@ cdef bint read_strip(
         corner, row_stride, column_stride = <const char*>scratch.rows, 4 * PIECE, 4
     if column_stride == 4:
         for i from 0 <= i < whole by STRIP:
-            transpose4(to + i * pitch, pitch, corner + 4 * i, row_stride)
+            item = corner + 4 * i
+            faults |= fault(item) | fault(item + row_stride)
+            faults |= fault(item + 2 * row_stride) | fault(item + 3 * row_stride)
+            transpose4(to + i * pitch, pitch, item, row_stride)
     else:
         for i in range(whole):
-            store(to + i * pitch, load(corner + i * column_stride))
-    for i in range(whole):
-        x = load(to + i * pitch)
-        faults |= bits(x - x)
+            item = corner + i * column_stride
+            faults |= fault(item)
+            store(to + i * pitch, load(item))
     return any_lane(not_equal(from_bits(faults), splat(0)))

@@ -15,7 +15,7 @@ from .._arrays.quantized import QuantizedArray
 from .._arrays.types import FLOATS, NAMES, refuse_dtype
 from .._errors import UnsupportedError
 from .._stored import pickled, restores
-from .packing import fill, read_rows, refill
+from .packing import element_name, fill, read_rows, refill
 from .restoring import check_parts
 
 STORAGES = ("float32", "float16", "bfloat16", "int8", "int4")
@@ -50,17 +50,17 @@ def _group_size(group: int | None) -> int:
 
 def _matrix(weight: Any) -> tuple[np.ndarray, QuantType | None]:
     array, quant = (weight.data, weight.dtype) if isinstance(weight, QuantizedArray) else (borrow(weight), None)
-    if array.dtype.name not in NAMES:
+    if element_name(array.dtype) not in NAMES:
         raise refuse_dtype(array.dtype)
     if array.ndim != 2:
         raise ValueError(f"weight must have the shape (outputs, inputs), not {array.shape}: reshape it")
-    if quant and array.dtype.name != quant.storage.name:
+    if quant and element_name(array.dtype) != element_name(quant.storage):
         raise ValueError(f"the weight's data was changed to {array.dtype}, but its type stores {quant.storage}")
     return array, quant
 
 
 def _kept_storage(array: np.ndarray, quant: QuantType | None) -> str:
-    name = array.dtype.name
+    name = element_name(array.dtype)
     if name not in (*FLOATS, "int8", "uint8"):
         what = f"{'quantized ' if quant else ''}{name} weights"
     elif quant and quant.axis in (1, -1):
@@ -104,8 +104,7 @@ class PackedWeights(Packed):
 
     Examples
     --------
-    >>> w = pk.PackedWeights(np.float32([[1, 2], [3, 4], [5, 6]]), "bfloat16")
-    >>> w[[2, 0]]
+    >>> pk.PackedWeights(np.float32([[1, 2], [3, 4], [5, 6]]), "bfloat16")[[2, 0]]
     array([[5., 6.],
            [1., 2.]], dtype=float32)
     """
