@@ -85,16 +85,18 @@ cdef int run_strips(void* given, Py_ssize_t first, Py_ssize_t stop, uint8_t[::1]
     cdef const Layout* layout = job.stage.layout
     cdef Worker w
     cdef Tile tile
-    cdef int k, d, status = 0
+    cdef int k, d, status = 0, result = job.stage.code.operands
     start_worker(&w, &job.stage, scratch)
     share_out(job, &tile, <char*>&scratch[0])
     tile.layer, tile.segment, tile.ready_row = job.layer, job.segment, -1
+    tile.result_pitch, tile.result_bytes = layout.plane[result].pitch, STRIP * w.code.slots[result].size
     seek(&w, layout.kept, first)
     for _ in range(stop - first):
         fetch_tile(&w)
         tile.first_row, tile.rows, tile.first_output = 0, w.rows, w.index[layout.cut]
         for d in range(layout.cut):
             tile.first_row = tile.first_row * layout.shape[d] + w.index[d]
+        tile.result = w.plane[result].data if layout.direct[result] else NULL
         want_mode(&w.mode, False)
         job.make_sums(&tile)
         for k in range(min(w.code.operands, 64)):

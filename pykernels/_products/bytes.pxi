@@ -164,6 +164,8 @@ cdef void dot_segment(Tile* tile, Py_ssize_t first, Py_ssize_t stop, char* sums)
             block.x = tile.x + (done * tile.rows + row * BYTE_BLOCK) * input_bytes(nibbles)
             block.x_scales, block.x_totals = tile.x_scales + runs_done * tile.rows + row, tile.x_totals + runs_done * tile.rows + row
             block.sums = sums + row * STRIP * 4
+            if first + done + BYTE_BLOCK >= weights.inputs:
+                prefetch_results(tile, row, rows)
             dot_rows(&block, rows, nibbles)
             row, block.ahead = row + rows, block.ahead + block.ahead_step * (BYTE_BLOCK // INPUT_MULTIPLE)
         next_block(&strip)
@@ -270,12 +272,15 @@ cdef void finish_sums(Tile* tile, bint has_totals) noexcept nogil:
     cdef const Panels* weights = layer.weights
     cdef double[STRIP] zero, total, bias, scale, values
     cdef double row_zero, row_scale, row_total
-    cdef Py_ssize_t r, output
-    cdef int i
-    for i in range(STRIP):
-        output = min(tile.first_output + i, weights.outputs - 1)
-        zero[i], total[i] = weights.zero[output] - (8 if weights.storage == NIBBLES else 128), weights.total[output]
-        scale[i], bias[i] = weights.scale[output], layer.step_bias[output] if layer.step_bias else 0
+    cdef Py_ssize_t r, first = tile.first_output
+    cdef int i, count = min(weights.outputs - first, <Py_ssize_t>STRIP), usual = 8 if weights.storage == NIBBLES else 128
+    for i in range(count):
+        zero[i], total[i], scale[i] = weights.zero[first + i] - usual, weights.total[first + i], weights.scale[first + i]
+        bias[i] = 0
+    if layer.step_bias:
+        memcpy(bias, layer.step_bias + first, count * 8)
+    for i in range(count, STRIP):
+        zero[i] = total[i] = scale[i] = bias[i] = 0
     for r in range(tile.rows):
         row_zero = 0 if layer.rounds else tile.row[r].zero - (128 if layer.x.code == UINT8_CODE else 0)
         row_scale, row_total = tile.row_scales[r] if layer.rounds else tile.row[r].scale, tile.row[r].total

@@ -238,6 +238,8 @@ cdef void multiply_segment(Tile* tile, Py_ssize_t first, Py_ssize_t stop, real* 
                 run.ahead_step = 64 * lines_ahead(rows, storage) if fetched < strip.block_bytes else 0
                 for p in range(PANELS):
                     run.ahead[p] = strip.ahead[p] + (fetched if run.ahead_step else 0)
+                if block + done + run_length >= weights.inputs:
+                    prefetch_results(tile, row, rows)
                 multiply_rows(&run, rows, storage)
                 row, fetched = row + rows, fetched + run.ahead_step * (run.inputs // INPUT_MULTIPLE)
             done += run_length

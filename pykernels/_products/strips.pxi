@@ -1,7 +1,7 @@
 # The walk along a strip's four panels, which both kinds of product share.
 from pykernels._arrays.panels cimport NIBBLES, PANEL, Panels, inputs_a_step, lane_bytes
 from pykernels._chunks.access cimport for_each
-from pykernels._products.tile cimport strip_panel
+from pykernels._products.tile cimport Tile, strip_panel
 from pykernels._simd.simd cimport LANES, prefetch
 
 
@@ -72,6 +72,14 @@ cdef inline void prefetch_line(int line, const char* p) noexcept nogil:
 cdef inline void prefetch_panel(int v, const char** ahead, Py_ssize_t offset, int lines) noexcept nogil:
     if v * LANES % PANEL == 0:
         for_each(lines, prefetch_line, ahead[v] + offset)
+
+
+cdef inline void prefetch_results(const Tile* tile, Py_ssize_t first, int rows) noexcept nogil:
+    # The rows lie far apart, so the CPU would not foresee them.
+    cdef int r, line
+    for r in range(rows if tile.result else 0):
+        for line in range(tile.result_bytes // 64 + 1):
+            prefetch(tile.result + (first + r) * tile.result_pitch + 64 * line)
 
 
 cdef inline int tile_rows(Py_ssize_t left, int most) noexcept nogil:
