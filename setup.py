@@ -84,14 +84,19 @@ def chunk_extensions() -> list[Extension]:
         for target in wanted_targets():
             # These are vectorized by hand, and the compiler would pack the pointers.
             flags = ["-fno-tree-slp-vectorize"] * (module != "scalar" and target != "generic")
-            found.append(target_extension(f"{target}_{module}", text, target, 64 if module == "float64" else 32, *flags))
+            found.append(
+                target_extension(f"{target}_{module}", text, target, 64 if module == "float64" else 32, *flags)
+            )
     return found
 
 
 def product_extensions() -> list[Extension]:
     folder, found = PACKAGE / "_products", []
     for target in wanted_targets():
-        modules = {f"{target}_products32": (32, ["reals", "bytes"], []), f"{target}_products64": (64, ["reals"], [])}
+        modules: dict[str, tuple[int, list[str], list[str]]] = {  # bits, files and flags
+            f"{target}_products32": (32, ["reals", "bytes"], []),
+            f"{target}_products64": (64, ["reals"], []),
+        }
         for feature, (base, flags) in FEATURES.items():
             if base == target:
                 modules[feature] = (32, ["bytes"], [*flags, f"-DPK_FEATURE_{feature}"])

@@ -213,6 +213,7 @@ def work():
     x, q = np.ones((40, 50), np.float32), pk.QuantizedArray(np.ones(900, np.int8), pk.QuantType(np.int8, 0.5))
     fused = pk.fuse(lambda x: pk.softmax(pk.layer_norm(x + 1), causal=True))
     calls = pk.softmax(x.T[::2]), pk.exp(q), fused(x), pk.plan(fused, x)(x), pk.logsumexp(np.ones((3, 300_000)).T, None)
+    pk.dense(x, x, activation=pk.gelu), pk.dense(x, pk.pack(x, 'int4'), quantize_input=True)
     print(len(calls))
 
 threading.stack_size(max(64 * 1024, __import__("os").sysconf("SC_THREAD_STACK_MIN")))

@@ -27,7 +27,9 @@ def printed(name, capsys, monkeypatch, *arguments):
 
 @pytest.mark.once
 @pytest.mark.big
-@pytest.mark.parametrize("name, text", [("int8_head", "the layer in float32 NumPy"), ("normalize_image", "from -2.12 to 2.64")])
+@pytest.mark.parametrize(
+    "name, text", [("int8_head", "the layer in float32 NumPy"), ("normalize_image", "from -2.12 to 2.64")]
+)
 def test_scripts(name, text, capsys, monkeypatch):
     assert text in printed(name, capsys, monkeypatch)
 

@@ -521,3 +521,12 @@ def test_allocates_only_its_result():
             finally:
                 tracemalloc.stop()
             assert expected <= peak < expected + 2**17 * pk.get_num_threads()
+
+
+@pytest.mark.parametrize("inner", OPERATORS)
+@pytest.mark.parametrize("outer", OPERATORS)
+def test_cheap_neighbours_share_a_kernel_and_keep_their_bits(inner, outer):
+    f, g, operands = OPERATORS[inner], OPERATORS[outer], [random((3, 83), seed=seed) for seed in range(3)]
+    for function in (lambda a, b, c: g(f(a, b), c), lambda a, b, c: g(c, f(a, b))):
+        ref.assert_equal(pk.fuse(function)(*operands), function(*operands))
+        assert "+" not in pk.plan(pk.fuse(function), *operands).implementation

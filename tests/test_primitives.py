@@ -227,7 +227,9 @@ def test_powers_of_two(simd):
     y = simd.rows([0, -0.25, 0.5, 1.5, -2.5, 3.75, 100.125, -120.875, 127])
     rest = simd.run("off_whole", y)
     assert (abs(rest) <= 0.5).all() and ((y - rest) % 1 == 0).all()
-    assert_same(simd.run("by_two_to", np.full_like(y, 0.75), y), np.ldexp(y.dtype.type(0.75), (y - rest).astype(np.int32)))
+    assert_same(
+        simd.run("by_two_to", np.full_like(y, 0.75), y), np.ldexp(y.dtype.type(0.75), (y - rest).astype(np.int32))
+    )
 
 
 def test_ldexp(simd):

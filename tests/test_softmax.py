@@ -249,3 +249,26 @@ def test_few_long_columns_take_little_scratch():
 def test_odd_axes_and_scales(options, error):
     with pytest.raises(error, match="integer|axis|scale"):
         pk.softmax(random((3, 4)), **options)
+
+
+@pytest.mark.parametrize("dtype", ["float32", "float64"])
+@pytest.mark.parametrize("axis", [0, 1])
+def test_rows_far_from_their_first_entry(dtype, axis):
+    """The shift is guessed from it, and a wrong guess must change no bit of any row."""
+    usual = random((20, 83), dtype)
+    for first, offset, scale in [
+        (-200, 0, 1),
+        (-inf, 900, 1),
+        (-1e9, -100, 0.3),
+        (0, 1e5, 1),
+        (0, -1e30, 7),
+        (2, 4e4, 1),
+    ]:
+        x = usual.copy()
+        x[7] += offset
+        x[7, 0] = first
+        x, plain = (np.ascontiguousarray(each.T) if axis == 0 else each for each in (x, usual))
+        got = pk.softmax(x, axis, scale=scale)
+        ref.assert_row_result("softmax", got, *ref.softmax_family(x, axis=axis, scale=scale)["softmax"])
+        ref.assert_same_bits(np.delete(got, 7, 1 - axis), np.delete(pk.softmax(plain, axis, scale=scale), 7, 1 - axis))
+        ref.assert_same_bits(pk.softmax(x, axis, scale=scale, out=x), got)

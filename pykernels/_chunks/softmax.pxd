@@ -1,7 +1,7 @@
 # Softmax of whole lines in one kernel, and mostly without a pass for the maximum.
 #
-# A term is 2^(c x + LIFT - k), where c is the scale times log2(e), and k is any whole number that keeps the line's total
-# in range. A power of two changes no bit of the result, so k is first guessed from the line's first entry.
+# A term is 2^(c x + LIFT - k), where c is the scale times log2(e), and k is any whole number that keeps the line's
+# total in range. A power of two changes no bit of the result, so k is first guessed from the line's first entry.
 from libc.math cimport INFINITY
 
 from pykernels._chunks.access cimport REAL, load_some, prefetch_ahead, store_some, unlikely
@@ -96,7 +96,7 @@ cdef inline vec store_terms(
 
 
 cdef inline vec largest_of(const Line* line, bint columns) noexcept nogil:
-    cdef vec top = splat(-INFINITY), other = top
+    cdef vec top = splat(-INFINITY), other = top, last
     cdef Py_ssize_t at
     for at in range(0, line.full - 1, 2):
         top, other = larger(top, load(line.x + at * line.stride)), larger(other, load(line.x + (at + 1) * line.stride))
@@ -104,11 +104,14 @@ cdef inline vec largest_of(const Line* line, bint columns) noexcept nogil:
         if at < line.full:
             top = larger(top, load(line.x + at * line.stride))
         else:
-            top = select(first_lanes(line.count), larger(top, load_some(REAL, line.x + at * line.stride, line.count)), top)
+            last = load_some(REAL, line.x + at * line.stride, line.count)
+            top = select(first_lanes(line.count), larger(top, last), top)
     return larger(top, other) if columns else splat(max_lanes(larger(top, other)))
 
 
-cdef inline void rescale_line(const Line* line, const char* x, Py_ssize_t stride, vec by, bint subtracts) noexcept nogil:
+cdef inline void rescale_line(
+    const Line* line, const char* x, Py_ssize_t stride, vec by, bint subtracts
+) noexcept nogil:
     cdef Py_ssize_t at, out_stride = line.out_stride
     cdef char* out = line.out
     cdef vec a, b
@@ -118,7 +121,9 @@ cdef inline void rescale_line(const Line* line, const char* x, Py_ssize_t stride
         store(out + (at + 1) * out_stride, b - by if subtracts else b * by)
     for at in range(line.full & ~1, line.vectors):
         a = load_some(REAL, x + at * stride, LANES if at < line.full else line.count)
-        store_some(REAL, out + at * out_stride, a - by if subtracts else a * by, LANES if at < line.full else line.count)
+        store_some(
+            REAL, out + at * out_stride, a - by if subtracts else a * by, LANES if at < line.full else line.count
+        )
 
 
 cdef inline vec line_terms(
@@ -156,7 +161,8 @@ cdef inline void each_line(const Call* call, bint columns) noexcept nogil:
     cdef vec total, factor = splat(0)
     e.high, e.low = splat((<const real*>call.arg[1].data)[0]), splat((<const real*>call.arg[2].data)[0])
     e.inverse = splat(1) / e.high
-    line.stride, line.out_stride = call.arg[0].pitch if columns else sizeof(vec), call.out.pitch if columns else sizeof(vec)
+    line.stride = call.arg[0].pitch if columns else sizeof(vec)
+    line.out_stride = call.out.pitch if columns else sizeof(vec)
     line.full, line.count = <size_t>call.width // LANES, <size_t>call.width % LANES
     line.vectors = call.rows if columns else line.full + (line.count > 0)
     earlier, at = line, 0

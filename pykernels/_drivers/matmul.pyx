@@ -1,4 +1,4 @@
-"""The driver of a dense layer. A task makes the sums of some rows and one strip of outputs, and runs a program on them."""
+"""The driver of a dense layer. A task makes the sums of some rows and a strip of outputs, and runs a program."""
 from libc.stdint cimport int32_t, uint8_t
 
 from pykernels._drivers cimport parallel
@@ -62,7 +62,8 @@ cdef Py_ssize_t plan_job(LayerJob* job, Layout* layout, const Code* code, const 
     layout.ndim, layout.columns, layout.split = 0, False, False
     layout.cut = append_axes(layout, code, work, strides, axes, count, False).stop
     append_axes(layout, code, work, strides, &last, 1, False)
-    layout.kept, layout.reduced, layout.box[layout.cut] = Span(0, layout.ndim), Span(0, 0), min(layer.weights.outputs, STRIP)
+    layout.kept = Span(0, layout.ndim)
+    layout.reduced, layout.box[layout.cut] = Span(0, 0), min(layer.weights.outputs, STRIP)
     rows = min(max(CACHED_X_BYTES // layer.input_bytes // inputs, FEWEST_ROWS), MOST_ROWS)
     blocks = (all_rows + rows - 1) // rows
     job.rows = fill_box(layout, 0, layout.cut, rows)
@@ -73,7 +74,9 @@ cdef Py_ssize_t plan_job(LayerJob* job, Layout* layout, const Code* code, const 
         if k < 64 and places >> k & 1:
             layout.direct[k], layout.plane[k] = True, Plane(NULL, STRIP * layer.sum_bytes, 1)
     place_scratch(layout, code, False)
-    job.segment = min(MOST_X_BYTES // layer.input_bytes // job.rows, MOST_SEGMENT, inputs + BYTE_BLOCK - 1) & -BYTE_BLOCK
+    job.segment = (
+        min(MOST_X_BYTES // layer.input_bytes // job.rows, MOST_SEGMENT, inputs + BYTE_BLOCK - 1) & -BYTE_BLOCK
+    )
     job.stage.code, job.stage.layout, job.places, job.tasks = code, layout, places, count_tasks(layout)
     job.nanoseconds = work.size * (code.nanoseconds + NANOSECONDS_A_PRODUCT * inputs)
     job.nanoseconds += NANOSECONDS_A_BYTE * blocks * layer.weights.panel_bytes * layer.weights.outputs / 16

@@ -25,7 +25,9 @@ POSITIONAL = (
 KEYWORDS = (
     Argument("activation", "an elementwise pykernels function, or a fused function of one array", None),
     Argument("residual", "an array that broadcasts to the result", None),
-    Argument("quantize_input", "round a float x to 8 bits, so that integer weights get integer products", False, "flag"),
+    Argument(
+        "quantize_input", "round a float x to 8 bits, so that integer weights get integer products", False, "flag"
+    ),
     OUT,
     DTYPE,
 )

@@ -3,7 +3,7 @@ cimport cython
 cimport numpy as cnp
 from cpython.object cimport PyObject
 
-from pykernels._arrays.panels cimport BYTES, Packed
+from pykernels._arrays.panels cimport Packed
 from pykernels._call.bind cimport Binder, items_of, make_quick_to_call
 from pykernels._call.call cimport Call
 from pykernels._call.views cimport has_shape, view_array
@@ -132,7 +132,11 @@ cdef class Dense(Binder):
         x, bias, residual = as_operand(x, False), as_operand(bias, True), as_operand(residual, True)
         if not isinstance(weights, Packed):
             weights = as_operand(weights, False)
-            weights = pack(np.broadcast_to(np.zeros((), weights.dtype), weights.shape) if isinstance(weights, Spec) else weights)
+            if isinstance(weights, Spec):  # a plan depends on no weight's value
+                quant = weights.dtype if isinstance(weights.dtype, QuantType) else None
+                zeros = np.broadcast_to(np.zeros((), quant.storage if quant else weights.dtype), weights.shape)
+                weights = QuantizedArray(zeros, quant) if quant else zeros
+            weights = pack(weights)
         if not (<Packed>weights).panels.data:
             raise UnsupportedError("these PackedWeights were never filled: make them with pack")
         cdef Sums sums = Sums.__new__(Sums)
@@ -155,7 +159,7 @@ cdef class Dense(Binder):
         except TypeError:
             wide = False  # resolving refuses it
         sums.choose_kernel(given.operation.quantize_input, wide)
-        if bias is not None and sums.layer.x.code in (1, 5) and sums.layer.weights.storage >= BYTES and is_integer(bias):
+        if bias is not None and sums.has_byte_operands() and is_integer(bias):
             if not sums.is_exact():
                 raise UnsupportedError(
                     "an integer bias counts in steps of both scales, so it needs one scale for each row of x and each "
@@ -166,7 +170,8 @@ cdef class Dense(Binder):
                 sums.layer.step_bias = <const double*>cnp.PyArray_DATA(sums.step_bias)
             bias = None
         cdef tuple values = (sums, *[each for each in (bias, residual) if each is not None], dtype, out)
-        cdef Call call = stage_of(activation, bias is not None, residual is not None).bind(items_of(values), len(values) - 2, DTYPE_AND_OUT)
+        cdef Binder stage = stage_of(activation, bias is not None, residual is not None)
+        cdef Call call = stage.bind(items_of(values), len(values) - 2, DTYPE_AND_OUT)
         if call.operation.reduces:
             raise UnsupportedError("activation must be elementwise: call a row operation on the layer's result")
         return call

@@ -27,7 +27,7 @@ def dense_on_dask(dense: Callable[..., Any], call: Call, described: Description)
     if call.out is not None:
         raise UnsupportedError("a Dask array gives a lazy result, so out= cannot be used: use dask.array.store")
     if dask.takes(type(weights)) or isinstance(x, QuantizedArray) or isinstance(residual, QuantizedArray):
-        raise UnsupportedError("dense takes no Dask weights, and no QuantizedArray beside a Dask array: convert them first")
+        raise UnsupportedError("dense takes no Dask weights, nor a QuantizedArray beside a Dask array: convert them")
     weights = weights if isinstance(weights, Packed) else pack(weights)
     shared = sys.modules["dask"].delayed((weights, bias))  # one entry of the graph, which every block refers to
     x, (shape,), dtype = da.asarray(x), described.shapes, plain(described.dtypes[0])

@@ -17,6 +17,7 @@ cdef class Sums(Computed):
 
     cdef int read_inputs(self, x, Packed weights) except -1
     cdef int view_inputs(self, array) except -1
+    cdef bint has_byte_operands(self) noexcept
     cdef bint is_exact(self) noexcept
     cdef int choose_kernel(self, bint rounds, bint wide) except -1
     cdef int require_shape(self, const Work* work) except -1

@@ -36,7 +36,8 @@ cdef tuple kernel_for(str kind):
     # Its address, that of `widen`, and its name.
     found = kernels.get(kind)
     if found is None:
-        name = features()[0] if kind == "bytes" and features() else f"{target()}_products{64 if kind == 'float64' else 32}"
+        name = f"{target()}_products{64 if kind == 'float64' else 32}"
+        name = features()[0] if kind == "bytes" and features() else name
         module, single = (import_late(f"pykernels._targets.{each}") for each in (name, f"{target()}_products32"))
         address = module.SUMS_OF_BYTES if kind == "bytes" else module.SUMS_OF_REALS
         found = kernels[kind] = address, single.WIDEN, name if name in features() else kind
@@ -72,8 +73,9 @@ cdef class Sums(Computed):
         if not ndim or self.extents[ndim - 1] != weights.panels.inputs:
             transposed = ndim and self.extents[ndim - 1] == weights.panels.outputs
             raise ValueError(
-                f"x has shape {x.shape}, but the weights, of shape {weights.shape}, take {weights.panels.inputs} inputs "
-                f"along its last axis. They are (outputs, inputs){', and look transposed: pass weight.T' * transposed}."
+                f"x has shape {x.shape}, but the weights, of shape {weights.shape}, take {weights.panels.inputs} "
+                f"inputs along its last axis. "
+                f"They are (outputs, inputs){', and look transposed: pass weight.T' * transposed}."
             )
         self.layer.x.ndim, self.layer.x.shape, self.layer.x.channel_axis = ndim, self.extents, -1
         self.layer.x.code, self.layer.x.swapped = code & 15, code > 15
@@ -95,12 +97,13 @@ cdef class Sums(Computed):
             self.x_strides[d] = cnp.PyArray_STRIDE(array, d)
         return 0
 
+    cdef bint has_byte_operands(self) noexcept:
+        return self.layer.x.code in (INT8, UINT8) and self.layer.weights.storage >= BYTES
+
     cdef bint is_exact(self) noexcept:
-        """Whether x and the weights are integers with one scale for each sum."""
-        return (
-            self.layer.x.code in (INT8, UINT8) and self.layer.x.channel_axis != self.layer.x.ndim - 1
-            and self.layer.weights.storage >= BYTES and not self.layer.weights.group
-        )
+        """Whether x and the weights are such integers, with one scale for each sum."""
+        cdef bint has_one_scale = self.layer.x.channel_axis != self.layer.x.ndim - 1 and not self.layer.weights.group
+        return has_one_scale and self.has_byte_operands()
 
     cdef int choose_kernel(self, bint rounds, bint wide) except -1:
         """`wide` asks for sums in float64."""

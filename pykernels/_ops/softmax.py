@@ -221,7 +221,9 @@ class Softmax(Forward):
         x, scale, *masks = operands
         assert x and scale
         is_plain = not (any(masks) or x.as_held().quant) and is_tuned_natively()
-        if not (is_plain and scale.between and TINY_SCALE <= scale.between[0] < HUGE_SCALE and graph.may_use_whole_lines()):
+        if not (
+            is_plain and scale.between and TINY_SCALE <= scale.between[0] < HUGE_SCALE and graph.may_use_whole_lines()
+        ):
             return super().evaluate(graph, operands, compute, weak_as)
         words = _binary_scale(graph, scale, compute)
         return graph.reduce("sum", "softmax", graph.tile(load(graph, x, compute)), *words, store=True)[1]

@@ -50,7 +50,9 @@ cdef inline void add_quad(int v, ivec* totals, const Quads* w, Quads x, bint nib
     totals[v] = total
 
 
-cdef inline void add_quads(int r, ivec* totals, const Quads* w, const char* x, int vectors, bint nibbles) noexcept nogil:
+cdef inline void add_quads(
+    int r, ivec* totals, const Quads* w, const char* x, int vectors, bint nibbles
+) noexcept nogil:
     cdef Quads inputs = quad_inputs(x + r * BYTE_BLOCK * input_bytes(nibbles), nibbles)
     for_each(vectors, add_quad, totals + r * vectors, w, inputs, nibbles)
 
@@ -68,7 +70,9 @@ cdef inline void put_total(
 ) noexcept nogil:
     cdef ivec total = settle(totals[v], nibbles) + offset
     cdef vec before = load(to + v * LANES)
-    store(to + v * LANES, fma(to_real(total), scales[v] * x_scale, before) if scaled else from_bits(bits(before) + total))
+    store(
+        to + v * LANES, fma(to_real(total), scales[v] * x_scale, before) if scaled else from_bits(bits(before) + total)
+    )
 
 
 cdef inline void put_totals(
@@ -76,7 +80,9 @@ cdef inline void put_totals(
     bint scaled, bint nibbles,
 ) noexcept nogil:
     cdef vec x_scale = splat(x_scales[r] if scaled else 0)
-    for_each(vectors, put_total, totals + r * vectors, to + r * STRIP, isplat(x_totals[r]), scales, x_scale, scaled, nibbles)
+    for_each(
+        vectors, put_total, totals + r * vectors, to + r * STRIP, isplat(x_totals[r]), scales, x_scale, scaled, nibbles
+    )
 
 
 cdef inline void take_scales(int v, vec* scales, const char** at, Py_ssize_t group, bint nibbles) noexcept nogil:
@@ -111,9 +117,15 @@ cdef inline void dot_tile(const Block* block, int rows, bint nibbles) noexcept n
             if block.has_groups:
                 for_each(vectors, point_at, scales_at, block.strip.scales, first, 2 if nibbles else 4)
                 for_each(vectors, take_scales, &scales[0], scales_at, block.group[run], nibbles)
-                for_each(rows, put_totals, &totals[0], sums, block.x_scales + place, block.x_totals + place, &scales[0], vectors, True, nibbles)
+                for_each(
+                    rows, put_totals, &totals[0], sums, block.x_scales + place, block.x_totals + place,
+                    &scales[0], vectors, True, nibbles,
+                )
             else:
-                for_each(rows, put_totals, &totals[0], sums, block.x_scales, block.x_totals + place, &scales[0], vectors, False, nibbles)
+                for_each(
+                    rows, put_totals, &totals[0], sums, block.x_scales, block.x_totals + place,
+                    &scales[0], vectors, False, nibbles,
+                )
             run += 1
         first += vectors * LANES
 
@@ -152,8 +164,10 @@ cdef void dot_segment(Tile* tile, Py_ssize_t first, Py_ssize_t stop, char* sums)
     cdef Strip strip
     cdef Block block
     open_strip(&strip, weights, tile.first_output, first, BYTE_BLOCK)
-    block.strip, block.pitch, block.run_length, block.has_groups = &strip, tile.rows, run_length_of(weights), weights.group
-    block.ahead_step, runs = (step + tiles - 1) // tiles, BYTE_BLOCK // block.run_length  # the tiles share the prefetching
+    block.strip, block.pitch = &strip, tile.rows
+    block.run_length, block.has_groups = run_length_of(weights), weights.group
+    block.ahead_step = (step + tiles - 1) // tiles  # the tiles share the prefetching
+    runs = BYTE_BLOCK // block.run_length
     while first + done < stop:
         block.inputs, block.ahead, row = (min(stop - first - done, <Py_ssize_t>BYTE_BLOCK) + 7) & ~7, 0, 0
         aim_ahead(&strip)
@@ -162,7 +176,8 @@ cdef void dot_segment(Tile* tile, Py_ssize_t first, Py_ssize_t stop, char* sums)
         while row < tile.rows:
             rows = tile_rows(tile.rows - row, most)
             block.x = tile.x + (done * tile.rows + row * BYTE_BLOCK) * input_bytes(nibbles)
-            block.x_scales, block.x_totals = tile.x_scales + runs_done * tile.rows + row, tile.x_totals + runs_done * tile.rows + row
+            block.x_scales = tile.x_scales + runs_done * tile.rows + row
+            block.x_totals = tile.x_totals + runs_done * tile.rows + row
             block.sums = sums + row * STRIP * 4
             if first + done + BYTE_BLOCK >= weights.inputs:
                 prefetch_results(tile, row, rows)
@@ -207,7 +222,10 @@ cdef void find_row_scales(Tile* tile) noexcept nogil:
         top = 0
         block = 0
         while block < layer.weights.inputs:
-            read_reals(&layer.x, &tile.row[r], block, min(layer.weights.inputs - block, <Py_ssize_t>BYTE_BLOCK), BYTE_BLOCK, values)
+            read_reals(
+                &layer.x, &tile.row[r], block, min(layer.weights.inputs - block, <Py_ssize_t>BYTE_BLOCK),
+                BYTE_BLOCK, values,
+            )
             size = largest_size(values, BYTE_BLOCK)
             top = size if size > top or size != size else top
             block += BYTE_BLOCK
@@ -240,7 +258,9 @@ cdef void arrange_bytes(Tile* tile, Py_ssize_t first, Py_ssize_t stop) noexcept 
             done = 0
             while done < BYTE_BLOCK:
                 if layer.rounds:
-                    tile.x_scales[place] = scale_for(largest_size(values + done, length)) if layer.weights.group else tile.row_scales[r]
+                    tile.x_scales[place] = (
+                        scale_for(largest_size(values + done, length)) if layer.weights.group else tile.row_scales[r]
+                    )
                     round_to_bytes(values + done, length, tile.x_scales[place], steps + done)
                 total = 0
                 i = 0
@@ -273,9 +293,11 @@ cdef void finish_sums(Tile* tile, bint has_totals) noexcept nogil:
     cdef double[STRIP] zero, total, bias, scale, values
     cdef double row_zero, row_scale, row_total
     cdef Py_ssize_t r, first = tile.first_output
-    cdef int i, count = min(weights.outputs - first, <Py_ssize_t>STRIP), usual = 8 if weights.storage == NIBBLES else 128
+    cdef int i, count = min(weights.outputs - first, <Py_ssize_t>STRIP)
+    cdef int usual = 8 if weights.storage == NIBBLES else 128
     for i in range(count):
-        zero[i], total[i], scale[i] = weights.zero[first + i] - usual, weights.total[first + i], weights.scale[first + i]
+        zero[i] = weights.zero[first + i] - usual
+        total[i], scale[i] = weights.total[first + i], weights.scale[first + i]
         bias[i] = 0
     if layer.step_bias:
         memcpy(bias, layer.step_bias + first, count * 8)
@@ -285,7 +307,9 @@ cdef void finish_sums(Tile* tile, bint has_totals) noexcept nogil:
         row_zero = 0 if layer.rounds else tile.row[r].zero - (128 if layer.x.code == UINT8_CODE else 0)
         row_scale, row_total = tile.row_scales[r] if layer.rounds else tile.row[r].scale, tile.row[r].total
         for i in range(STRIP):
-            values[i] = (<const int32_t*>tile.partial)[r * STRIP + i] - zero[i] * row_total - row_zero * total[i] + bias[i]
+            values[i] = (
+                (<const int32_t*>tile.partial)[r * STRIP + i] - zero[i] * row_total - row_zero * total[i] + bias[i]
+            )
         for i in range(STRIP if has_totals else 0):
             values[i] += tile.totals[r * STRIP + i]
         for i in range(STRIP if layer.sum_bytes == 8 else 0):

@@ -46,7 +46,9 @@ cdef double stored_value(const Inputs* x, const char* p) noexcept nogil:
         return <double>(<int64_t>(word << 64 - 8 * size) >> 64 - 8 * size)
     if x.code == FLOAT16_CODE:
         exponent, value = word >> 10 & 31, word & 1023
-        value = ldexp(value + 1024 * (exponent > 0), max(exponent, 1) - 25) if exponent < 31 else NAN if value else INFINITY
+        value = (
+            ldexp(value + 1024 * (exponent > 0), max(exponent, 1) - 25) if exponent < 31 else NAN if value else INFINITY
+        )
         return -value if word >> 15 else value
     if x.code == FLOAT64_CODE:
         memcpy(&value, &word, 8)
@@ -68,14 +70,19 @@ cdef void read_reals(const Inputs* x, const Row* row, Py_ssize_t first, int coun
             done = count
         elif x.code == FLOAT32_CODE or x.code == FLOAT64_CODE:
             for i in range(count):
-                to[i] = (<const float*>(p + i * stride))[0] if x.code == FLOAT32_CODE else (<const double*>(p + i * stride))[0]
+                to[i] = (
+                    (<const float*>(p + i * stride))[0] if x.code == FLOAT32_CODE
+                    else (<const double*>(p + i * stride))[0]
+                )
             done = count
         elif (x.code == INT8_CODE or x.code == UINT8_CODE) and x.channel_axis != x.ndim - 1:
             for i in range(count):
                 to[i] = ((<unsigned char>p[i * stride] ^ flip) - flip - row.zero) * row.scale
             done = count
-        while not DOUBLE and stride == 2 and (x.code == FLOAT16_CODE or x.code == BFLOAT16_CODE) and done + LANES <= count:
-            store(to + done, load_as(FLOAT16, p + 2 * done) if x.code == FLOAT16_CODE else load_as(BFLOAT16, p + 2 * done))
+        while not DOUBLE and stride == 2 and x.code in (FLOAT16_CODE, BFLOAT16_CODE) and done + LANES <= count:
+            store(
+                to + done, load_as(FLOAT16, p + 2 * done) if x.code == FLOAT16_CODE else load_as(BFLOAT16, p + 2 * done)
+            )
             done += LANES
     for i in range(done, count):
         if x.channel_axis == x.ndim - 1:

@@ -152,7 +152,10 @@ cdef inline void widen_as(const char* p, int count, float* to, const float* zero
     while k < count:
         lane = 0
         while lane < PANEL:
-            for_each(INPUT_MULTIPLE, widen_input, p + lane * lane_bytes(storage), to + k * PANEL + lane, load(zeros + lane), storage)
+            for_each(
+                INPUT_MULTIPLE, widen_input, p + lane * lane_bytes(storage), to + k * PANEL + lane,
+                load(zeros + lane), storage,
+            )
             lane += LANES
         p += INPUT_MULTIPLE // inputs_a_step(storage) * PANEL * lane_bytes(storage)
         k += INPUT_MULTIPLE
@@ -191,7 +194,9 @@ cdef void widen_block(Tile* tile, Py_ssize_t first, int count) noexcept nogil:
             to[i] = single[i]
 
 
-cdef inline void read_group_scales(const Strip* strip, const Panels* weights, Py_ssize_t group, real* to) noexcept nogil:
+cdef inline void read_group_scales(
+    const Strip* strip, const Panels* weights, Py_ssize_t group, real* to
+) noexcept nogil:
     cdef uint32_t word
     cdef float single
     cdef int p, lane
@@ -230,7 +235,9 @@ cdef void multiply_segment(Tile* tile, Py_ssize_t first, Py_ssize_t stop, real* 
             if weights.group:
                 read_group_scales(&strip, weights, take_run(&strip, weights, run_length), scales)
             for p in range(PANELS):
-                run.panel[p] = (<const char*>tile.widened + p * PANEL * REAL_BLOCK * sizeof(real) if widens else strip.panel[p]) + done * input_bytes
+                run.panel[p] = strip.panel[p] + done * input_bytes
+                if widens:
+                    run.panel[p] = tile.widened + (p * REAL_BLOCK + done) * input_bytes
             while row < tile.rows:
                 rows = tile_rows(tile.rows - row, most)
                 run.x = <const real*>tile.x + (block - first) * tile.rows + row * REAL_BLOCK + done
@@ -262,11 +269,12 @@ cdef void arrange_reals(Tile* tile, Py_ssize_t first, Py_ssize_t stop) noexcept 
 cdef void sums_of_reals(Tile* tile) noexcept nogil:
     cdef const Panels* weights = tile.layer.weights
     cdef real[STRIP] scales
-    cdef Py_ssize_t first = 0, stop
+    cdef Py_ssize_t first = 0, stop, output
     cdef int p, lane
     for p in range(PANELS):
         for lane in range(PANEL):
-            scales[p * PANEL + lane] = weights.scale[strip_panel(weights, tile.first_output, p) * PANEL + lane] if weights.storage >= BYTES else 1
+            output = strip_panel(weights, tile.first_output, p) * PANEL + lane
+            scales[p * PANEL + lane] = weights.scale[output] if weights.storage >= BYTES else 1
     memset(tile.sums, 0, tile.rows * STRIP * sizeof(real))
     if tile.ready_row != tile.first_row:
         find_rows(tile)

@@ -28,7 +28,9 @@ cdef inline int scale_bytes(const Panels* weights) noexcept nogil:
     return 2 if weights.storage == NIBBLES else 4
 
 
-cdef void open_strip(Strip* strip, const Panels* weights, Py_ssize_t first_output, Py_ssize_t first, int block) noexcept nogil:
+cdef void open_strip(
+    Strip* strip, const Panels* weights, Py_ssize_t first_output, Py_ssize_t first, int block
+) noexcept nogil:
     cdef Py_ssize_t panel, groups = (weights.inputs + weights.group - 1) // weights.group if weights.group else 0
     cdef int p
     strip.block_bytes = bytes_of(weights, block)
