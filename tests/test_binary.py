@@ -121,7 +121,7 @@ def test_power_special_values(dtype):
     for i, exponent in enumerate(values):  # a scalar exponent may take a shortcut, such as sqrt
         by_number, by_array = pk.power(values, float(exponent)), got[i :: len(values)]
         # Whole and half exponents become products and roots, which round differently but have the same special values.
-        special = ~np.isfinite(by_array) | (by_array == 0) | (2 * exponent % 1 != 0)
+        special = ~np.isfinite(by_array) | (exact[i :: len(values)] == 0) | (2 * exponent % 1 != 0)
         ref.assert_same_bits(by_number[special], by_array[special], f"exponent {exponent}")
         ref.assert_ulp(by_number, np.power(values.astype(np.longdouble), np.full(len(values), exponent)), 4)
     got = pk.power(repeated([-2, -1.5, -2], dtype), repeated([3, 2, 0.5], dtype))

@@ -9,6 +9,8 @@ from scipy import special
 
 import pykernels as pk
 
+pytestmark = pytest.mark.filterwarnings("ignore:this integer mask")  # random masks have any entries
+
 inf, nan = np.inf, np.nan
 every_float = pytest.mark.parametrize("dtype", FLOATS)
 # (shape, axis) for each algorithm: transposed short rows, plain rows, and a short and a long strided axis
