@@ -419,3 +419,18 @@ def test_parameters_that_are_numbers_are_checked():
     for eps in (-1, 2.0, np.nan):
         with pytest.raises(ValueError, match="eps"):
             fused(X, eps)
+
+
+@pytest.mark.once
+@pytest.mark.big
+@pytest.mark.parametrize("name", ["iadd", "isub", "imul", "itruediv", "ipow"])
+def test_a_captured_tensor_is_updated_in_place(name):
+    tensor, x, update = pytest.importorskip("torch").full((2,), 3.0), np.float32([1, 2]), getattr(operator, name)
+
+    def function(x):
+        update(tensor, x)
+        return tensor - x
+
+    expected = update(np.float32([3, 3]), x)
+    np.testing.assert_allclose(pk.fuse(function)(x), expected - x, rtol=1e-6)
+    np.testing.assert_allclose(tensor.numpy(), expected, rtol=1e-6)

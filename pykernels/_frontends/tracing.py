@@ -222,6 +222,15 @@ class Tracer(Placeholder):
         result = FUNCTIONS[ufunc.__name__](*inputs)
         return self._trace.update(target, name, result) if is_update else result
 
+    @classmethod
+    def __torch_function__(cls, function: Any, types: object, args: Sequence[Any] = (), kwargs: object = None) -> Any:
+        # Without this, `tensor += symbol` would fall back on `+`, and the write would be lost.
+        name = {"idiv": "truediv", "div": "truediv", "ipow": "pow"}.get(stem := function.__name__.strip("_"), stem)
+        is_update = function.__name__ in ("add_", "sub_", "mul_", "div_", "pow_", "__idiv__", "__ipow__")
+        if not is_update or kwargs or len(args) != 2 or isinstance(args[0], Tracer):
+            return NotImplemented
+        return args[1]._trace.update(args[0], name, _operator(name)(*args))
+
     __bool__ = _unsupported("branch on an array", "use where")
     __float__ = __int__ = __index__ = __complex__ = __round__ = _unsupported("turn an array into a number")
     __array__ = __array_function__ = _unsupported("call NumPy on an array")
