@@ -52,7 +52,7 @@ cdef class Expected:
     def __init__(self, name, signature):
         self.name, self.signature = name, signature
 
-    cdef int require(self, value) except -1:
+    cdef inline int require(self, value) except -1:
         cdef View view
         if type(value) is self.passed:
             return 0
@@ -60,6 +60,9 @@ cdef class Expected:
             view_array(&view, <cnp.ndarray>value)
             if has_shape(&view, self.shape, self.ndim):
                 return 0
+        return self.compare(value)
+
+    cdef int compare(self, value) except -1:
         given, planned = signature_of(value)[: len(self.signature)], self.signature
         if given[0] != planned[0]:
             raise UnsupportedError(f"{self.name} is {given[0]}, but the plan is for {planned[0]}: make another plan")
@@ -174,6 +177,13 @@ dtype('int8')
         if self.function is None:
             raise UnsupportedError("this Plan was never set up: make one with plan")
         cdef Py_ssize_t i, place, total = len(self.keys)
+        if names is None and count == self.positional == total - 1:  # nothing to merge
+            for i in range(count):
+                if type(self.expected[i]) is Expected:
+                    (<Expected>self.expected[i]).require(<object>values[i])
+                else:
+                    self.check(i, self.keys[i], <object>values[i])
+            return self.function.call(values, count, None)
         cdef tuple merged = PyTuple_New(total)
         cdef PyObject** items = items_of(merged)
         for i in range(count + (0 if names is None else len(names))):
