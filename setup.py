@@ -150,7 +150,7 @@ class Build(build_ext):
                 module.extra_link_args.append("-fopenmp")
             if module.name.endswith("engine"):
                 module.extra_compile_args.append("-O3")  # vectorizes the strided copies
-            if "._call." in module.name:  # a small call is mostly these modules' bookkeeping
+            if re.search(r"_call|_layers.(?!packing)", module.name):  # a small call is mostly their bookkeeping
                 module.extra_compile_args.append(ALWAYS_INLINE)
         super().build_extensions()
 

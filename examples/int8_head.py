@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 from functools import partial
-from timeit import repeat
+from timeit import timeit
 
 import numpy as np
 
@@ -23,5 +23,7 @@ if __name__ == "__main__":
     got, expected = pk.dequantize(pk.softmax(layer(quantized))), pk.softmax(features @ weight.T + bias)
     print(f"same class as in floats: {np.mean(got.argmax(1) == expected.argmax(1)):.1%}")
     print(f"largest error of a probability: {np.abs(got - expected).max():.3f}")
-    for name, call in ("int8", lambda: layer(quantized)), ("float32 NumPy", lambda: features @ weight.T + bias):
-        print(f"the layer in {name}: {min(repeat(call, number=1, repeat=50)) * 1e6:.0f} µs")
+    calls = {"int8": lambda: layer(quantized), "float32 NumPy": lambda: features @ weight.T + bias}
+    best = np.min([[timeit(call, number=5) / 5 for call in calls.values()] for _ in range(20)], axis=0)
+    for name, seconds in zip(calls, best, strict=True):
+        print(f"the layer in {name}: {seconds * 1e6:.0f} µs")

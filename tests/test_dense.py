@@ -527,6 +527,14 @@ def test_a_row_does_not_depend_on_its_batch(path):
     ref.assert_same_bits(call(x[-1]), whole[-1])
 
 
+@both_ways
+@pytest.mark.parametrize("path", BATCH_PATHS)
+@pytest.mark.parametrize("outputs", pick([10, 24, 2100], [10]))
+def test_narrow_and_wide_layers_give_a_lone_row_its_bits_in_a_batch(path, outputs):
+    call, x = layer(path, 14, outputs)
+    ref.assert_same_bits(call(x[3:4]), call(x)[3:4])
+
+
 @pytest.mark.big
 @pytest.mark.parametrize("path", PATHS)
 def test_bits_do_not_depend_on_the_thread_count(path):

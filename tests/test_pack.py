@@ -118,6 +118,7 @@ def test_int4_loses_less_than_q4_0(name):
     w = pk.pack(weight, "int4")
     assert rms(w[:] - weight) < rms(in_groups(q4_0, weight, 32) - weight)
     assert 8 * w.nbytes <= 5 * weight.size
+    assert 8 * pk.pack(weight[:, :96], "int4").nbytes <= 5 * weight[:, :96].size
 
 
 @pytest.mark.parametrize("storage, bound", [("int8", 0.004), ("int4", 0.2)])
@@ -155,7 +156,10 @@ def test_a_storage_takes_any_real_weights():
 def test_totals_and_padding(storage, group):
     w = pk.pack(random((19, 77), "int8"), storage, group=group)
     data, _, scale, zero, total = w._parts()
-    assert np.allclose((total.view(np.float64) * scale.view(np.float32))[:19], np.float64(w[:]).sum(1), atol=1e-3)
+    if w.group:
+        assert not total.size
+    else:
+        assert np.allclose((total.view(np.float64) * scale.view(np.float32))[:19], np.float64(w[:]).sum(1), atol=1e-3)
     lanes = data.reshape(2, -1, 16, 4)
     lanes = np.concatenate([lanes & 15, lanes >> 4], 3) if storage == "int4" else lanes
     stored = lanes.swapaxes(1, 2).reshape(32, 80)

@@ -32,7 +32,7 @@ cdef struct Panels:
     # Integer storages only: one for each output, padded to whole panels.
     const float* scale       # 1 where there are group scales
     const uint8_t* zero      # 128 for BYTES and 8 for NIBBLES, unless the weights came with zero points
-    const double* total      # the sum of (stored - zero) * group scale over the true inputs
+    const double* total      # the sum of (stored - zero) over the true inputs; missing where there are group scales
     bint has_zero_points     # some `zero` is not 128 or 8
 
 

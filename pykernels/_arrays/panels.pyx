@@ -29,7 +29,7 @@ cdef tuple sizes_of(Storage storage, outputs, inputs, group):
     if storage != BYTES and storage != NIBBLES:
         return data, 0, 0, 0, 0
     groups = -(-inputs // group) if group else 0
-    return data, lanes * groups * (4 if storage == BYTES else 2), lanes * 4, lanes, lanes * 8
+    return data, lanes * groups * (4 if storage == BYTES else 2), lanes * 4, lanes, 0 if group else lanes * 8
 
 
 def part_sizes(str storage not None, Py_ssize_t outputs, Py_ssize_t inputs, Py_ssize_t group):

@@ -1,12 +1,9 @@
-from libc.stdint cimport uint64_t
-
-from pykernels._drivers.engine cimport Routine
-from pykernels._drivers.work cimport View, Work
+from pykernels._drivers.staged cimport Stage
+from pykernels._drivers.work cimport View
 
 
 cdef class Computed:
     cdef View view
-    cdef int code  # its type's place in NAMES
-    # `places` has a bit for each operand that it is.
-    cdef int run(self, Routine routine, Work* work, uint64_t places) except -1
-    cdef tuple describe(self, Routine routine, Work* work)
+    cdef int code     # its type's place in NAMES
+    cdef str driver   # its name, for plans
+    cdef int drive(self, Stage* stage) except -1

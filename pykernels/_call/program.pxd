@@ -22,6 +22,7 @@ cdef class Program:
     cdef Routine look_up
     cdef int tabled
     cdef Py_ssize_t table_from
+    cdef bint only_copies  # its first operand, with no change of type
 
     cdef int view_scales(self, Resolved* resolved) except -1
     cdef object quant_type(self, int result, const Resolved* resolved)

@@ -9,6 +9,7 @@ from pykernels._call.cache cimport recall, remember
 from pykernels._call.computed cimport Computed
 from pykernels._call.views cimport view_array
 from pykernels._drivers.code cimport LINE, TILE, Code
+from pykernels._drivers.staged cimport Stage
 from pykernels._drivers.work cimport View
 
 import numpy as np
@@ -55,6 +56,7 @@ cdef class Program:
         self.key, self.routine, self.precheck = key, Routine(listing), graph.precheck
         first, stop = listing.stage_starts[:2]
         self.kernels = "+".join([step.name for step in listing.steps[first:stop]])
+        self.only_copies = self.kernels == "identity" and types[0] == results[0]
         self.nbytes = self.routine.nbytes + len(self.kernels) + 2048
         self.storages = tuple([numpy_dtype(each.dtype, each.swapped) for each in results])
         self.quants = tuple([
@@ -127,8 +129,10 @@ cdef class Program:
     cdef int run(self, Resolved* resolved) except -1:
         """Returns the kernels' flags."""
         cdef Work* work = &resolved.work
+        cdef Stage stage
         if resolved.computed_places:
-            return (<Computed>resolved.computed).run(self.routine, work, resolved.computed_places)
+            stage = Stage(&self.routine.code, work, resolved.computed_places, self.only_copies, False, 1, 0)
+            return (<Computed>resolved.computed).drive(&stage)
         if self.look_up is None or work.size < self.table_from or (entries := self.table(work)) is False:
             return self.routine.run(work)
         cdef char* address = cnp.PyArray_BYTES(entries)
@@ -139,10 +143,12 @@ cdef class Program:
         """The implementation's name, the threads and the scratch bytes."""
         cdef Work* work = &resolved.work
         cdef bint looks_up = self.look_up is not None and work.size >= self.table_from
+        cdef Stage stage = Stage(&self.routine.code, work, resolved.computed_places, self.only_copies, True, 1, 0)
         if looks_up:
             self.view_table(work, NULL)
         if resolved.computed_places:
-            driver, threads, scratch_bytes = (<Computed>resolved.computed).describe(self.routine, work)
+            (<Computed>resolved.computed).drive(&stage)
+            driver, threads, scratch_bytes = (<Computed>resolved.computed).driver, stage.threads, stage.scratch_bytes
         else:
             driver, threads, scratch_bytes = (self.look_up if looks_up else self.routine).describe(work)
         return f"{target()}:{driver}:{'look_up' if looks_up else self.kernels}", threads, scratch_bytes

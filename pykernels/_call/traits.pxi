@@ -7,6 +7,7 @@ from libc.float cimport DBL_MAX
 from libc.math cimport INFINITY, fabs, isfinite
 from libc.string cimport memcpy
 
+from pykernels._arrays.codes cimport BFLOAT16_CODE, BOOL_CODE, FLOAT16_CODE, FLOAT32_CODE, INT8_CODE, UINT8_CODE
 from pykernels._arrays.scales cimport Scales
 from pykernels._call.call cimport Call, Role, set_special
 from pykernels._call.computed cimport Computed
@@ -52,19 +53,19 @@ cdef int work_out_code(cnp.dtype dtype) except -1:
     if cnp.PyTypeNum_ISUSERDEF(dtype.type_num):
         if dtype.type_num == bfloat16_number or dtype.name == "bfloat16":
             bfloat16_number = dtype.type_num
-            return 12 + swapped
+            return BFLOAT16_CODE + swapped
     elif dtype.type_num >= 0 and size <= 8:  # types of NumPy's new kind all have the number -1
         if dtype.kind == b"f":
-            return 8 + rank + swapped
+            return FLOAT16_CODE - 1 + rank + swapped
         if dtype.kind == b"i" or dtype.kind == b"u":
-            return (1 if dtype.kind == b"i" else 5) + rank + swapped
+            return (INT8_CODE if dtype.kind == b"i" else UINT8_CODE) + rank + swapped
         if dtype.kind == b"b":
-            return 0
+            return BOOL_CODE
     raise refuse_dtype(dtype)
 
 
 cdef inline int dtype_code(cnp.dtype dtype) except -1:
-    return 10 if dtype is float32 else work_out_code(dtype)
+    return FLOAT32_CODE if dtype is float32 else work_out_code(dtype)
 
 
 cdef int integer_code(number, char* held) except -1:

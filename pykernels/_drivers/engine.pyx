@@ -6,7 +6,7 @@ from libc.string cimport memcpy
 from pykernels._chunks.call cimport MAX_ARGUMENTS, Call, Kernel, Plane
 from pykernels._drivers cimport parallel, reductions
 from pykernels._drivers.code cimport LINE, MAX_SLOTS, MAX_STAGES, SCALAR, TILE, Scalar, Slot, Step, run_kernel
-from pykernels._drivers.parallel cimport RELEASE_GIL_FROM_NS, Parallel, parallel_for
+from pykernels._drivers.parallel cimport Parallel, run_releasing
 from pykernels._drivers.reductions cimport Reduction
 from pykernels._drivers.work cimport MAX_ARRAYS, MAX_OPERANDS, has_axis, product
 from pykernels._runtime cimport team
@@ -161,10 +161,7 @@ cdef int drive_contiguous(const Code* code, const Work* work, Scalar* scalars, P
     cdef bint stream = not code.along_axis and should_stream(code, work, threads.team.threads)
     cdef ContiguousJob job = ContiguousJob(code, work, scalars, width, stream)
     try:
-        if nanoseconds < RELEASE_GIL_FROM_NS:
-            return parallel_for(&threads, run_contiguous, &job, tasks, nanoseconds)
-        with nogil:
-            return parallel_for(&threads, run_contiguous, &job, tasks, nanoseconds)
+        return run_releasing(&threads, run_contiguous, &job, tasks, nanoseconds)
     finally:
         parallel.end(&threads)
 
@@ -185,10 +182,7 @@ cdef int drive_tiles(const Code* code, const Work* work, Scalar* scalars) except
             with nogil:
                 return run_passes(&passes, &job, &threads, nanoseconds)
         parallel.reserve(&threads, layout.scratch_bytes, 0)
-        if nanoseconds < RELEASE_GIL_FROM_NS:
-            return parallel_for(&threads, run_whole_tiles, &job, tasks, nanoseconds)
-        with nogil:
-            return parallel_for(&threads, run_whole_tiles, &job, tasks, nanoseconds)
+        return run_releasing(&threads, run_whole_tiles, &job, tasks, nanoseconds)
     finally:
         parallel.end(&threads)
         free_layout(&layout)

@@ -2,10 +2,6 @@ from libc.stdint cimport uint8_t
 
 from pykernels._runtime.team cimport Team
 
-
-cdef enum:
-    RELEASE_GIL_FROM_NS = 3000  # below this, handing the GIL over and back could cost more than the call
-
 # Does tasks `first` to `stop` of a job with one thread's scratch, and returns the kernels' flags.
 ctypedef int (*Tasks)(void* job, Py_ssize_t first, Py_ssize_t stop, uint8_t[::1] scratch) noexcept nogil
 
@@ -25,4 +21,6 @@ cdef struct Parallel:
 cdef int begin(Parallel* parallel, double nanoseconds, Py_ssize_t tasks) except -1
 cdef int reserve(Parallel* parallel, Py_ssize_t row_bytes, Py_ssize_t shared_bytes) except -1
 cdef int parallel_for(Parallel* parallel, Tasks run, void* job, Py_ssize_t count, double nanoseconds) except -1 nogil
+cdef int run_releasing(Parallel* parallel, Tasks run, void* job, Py_ssize_t count, double nanoseconds) except -1
+cdef int run_tasks(Tasks run, void* job, Py_ssize_t count, double nanoseconds, Py_ssize_t scratch_bytes) except -1
 cdef void end(Parallel* parallel) noexcept

@@ -10,6 +10,7 @@ from pykernels._runtime.machine cimport now
 # Long work goes in rounds, between which Ctrl-C is seen. Estimates can be a hundred times too low, as for scattered
 # memory, so the first round is short and later ones grow while the clock allows.
 cdef double FIRST_ROUND_NS = 2e6, ROUND_SECONDS = 0.02, SIGNALS_EVERY_SECONDS = 0.1
+cdef double RELEASE_GIL_FROM_NS = 3000  # below this, handing the GIL over and back could cost more than the call
 
 
 cdef int begin(Parallel* parallel, double nanoseconds, Py_ssize_t tasks) except -1:
@@ -96,3 +97,24 @@ cdef int parallel_for(Parallel* parallel, Tasks run, void* job, Py_ssize_t count
         parallel.unchecked += nanoseconds * taken / count
         done += taken
     return status
+
+
+cdef int run_releasing(Parallel* parallel, Tasks run, void* job, Py_ssize_t count, double nanoseconds) except -1:
+    """`parallel_for`, without the GIL unless it is short."""
+    if nanoseconds < RELEASE_GIL_FROM_NS:
+        return parallel_for(parallel, run, job, count, nanoseconds)
+    with nogil:
+        return parallel_for(parallel, run, job, count, nanoseconds)
+
+
+cdef int run_tasks(Tasks run, void* job, Py_ssize_t count, double nanoseconds, Py_ssize_t scratch_bytes) except -1:
+    """A whole call, from `begin` to `end`."""
+    cdef Parallel parallel
+    if not count:
+        return 0
+    begin(&parallel, nanoseconds, count)
+    try:
+        reserve(&parallel, scratch_bytes, 0)
+        return run_releasing(&parallel, run, job, count, nanoseconds)
+    finally:
+        end(&parallel)

@@ -57,7 +57,7 @@ cdef bint copy_doubles(const Panels* panels, const Source* source, Py_ssize_t to
 
 
 cdef void copy_bytes(const Panels* panels, const Source* source, Py_ssize_t top, Scratch* scratch) noexcept nogil:
-    cdef uint32_t offset = 128 if source.element == INT8 else 0  # adding it flips the top bit
+    cdef uint32_t offset = 128 if source.element == INT8_CODE else 0  # adding it flips the top bit
     cdef ivec flip = isplat(offset * 0x01010101)
     cdef char* rows = <char*>scratch.rows
     cdef Py_ssize_t first, count, row, i

@@ -37,7 +37,7 @@ def dense_on_dask(dense: Callable[..., Any], call: Call, described: Description)
         residual = da.asarray(residual)
         residual = da.broadcast_to(residual, (*residual.shape[:-1], shape[-1])).rechunk({-1: -1})
         others = [residual, (*rows[x.ndim - residual.ndim :], outputs)]
-    options = {"activation": activation, "quantize_input": vars(call.operation)["quantize_input"], "dtype": dtype}
+    options = {"activation": activation, "dtype": dtype, **vars(call.operation)["settings"]}
     return da.blockwise(
         partial(_on_block, dense, options), (*rows, outputs), x.rechunk({-1: -1}), (*rows, inputs), shared, None,
         *others, new_axes={outputs: shape[-1]}, concatenate=True, token="dense", meta=np.empty((0,) * x.ndim, dtype),

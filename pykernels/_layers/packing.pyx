@@ -5,11 +5,15 @@ from libc.math cimport fabs
 from libc.stdint cimport int8_t, int16_t, int32_t, int64_t, uint8_t, uint16_t, uint32_t, uint64_t
 from libc.string cimport memcpy, memset
 
+from pykernels._arrays.codes cimport (
+    BFLOAT16_CODE, BOOL_CODE, FLOAT16_CODE, FLOAT32_CODE, FLOAT64_CODE, INT16_CODE, INT32_CODE, INT64_CODE,
+    INT8_CODE, UINT16_CODE, UINT32_CODE, UINT8_CODE,
+)
 from pykernels._arrays.panels cimport (
     BRAIN, BYTES, DOUBLE, INPUT_MULTIPLE, NIBBLES, PANEL, SINGLE, Packed, Panels, Storage, inputs_a_step, lane_bytes,
 )
 from pykernels._arrays.scales cimport Scales
-from pykernels._drivers.parallel cimport RELEASE_GIL_FROM_NS, Parallel, Tasks, begin, end, parallel_for, reserve
+from pykernels._drivers.parallel cimport Tasks, run_tasks
 from pykernels._runtime.machine cimport get_mode, restore_mode, want_mode
 from pykernels._simd.simd cimport (
     absolute, any_lane, bits, equal, from_bits, isplat, ivec, larger, less, load, load_half, max_lanes, narrow16,
@@ -93,24 +97,9 @@ cdef int unpack_rows(void* job, Py_ssize_t first, Py_ssize_t stop, uint8_t[::1] 
     return 0
 
 
-cdef int run(Tasks tasks, void* job, Py_ssize_t count, double nanoseconds, Py_ssize_t scratch_bytes) except -1:
-    cdef Parallel parallel
-    if not count:
-        return 0
-    begin(&parallel, nanoseconds, count)
-    try:
-        reserve(&parallel, scratch_bytes, 0)
-        if nanoseconds < RELEASE_GIL_FROM_NS:
-            return parallel_for(&parallel, tasks, job, count, nanoseconds)
-        with nogil:
-            return parallel_for(&parallel, tasks, job, count, nanoseconds)
-    finally:
-        end(&parallel)
-
-
 cdef int run_on_panels(Tasks tasks, void* job, const Panels* panels, double each, Py_ssize_t scratch_bytes) except -1:
     cdef Py_ssize_t count = (panels.outputs + PANEL - 1) // PANEL if panels.inputs or is_integer(panels) else 0
-    return run(tasks, job, count, each * count * PANEL * (panels.inputs + 1), scratch_bytes)
+    return run_tasks(tasks, job, count, each * count * PANEL * (panels.inputs + 1), scratch_bytes)
 
 
 @lru_cache(maxsize=64)
@@ -151,7 +140,7 @@ def fill(Packed packed not None, weight, Scales quant, bint rounds):
         describe(source, weight, quant)
     if (
         not panels.data or panels.outputs != source.outputs or panels.inputs != source.inputs
-        or panels.storage == DOUBLE and source.element != FLOAT64
+        or panels.storage == DOUBLE and source.element != FLOAT64_CODE
         or is_integer(panels) and not rounds and (panels.storage != BYTES or panels.group or source.size != 1)
     ):
         raise ValueError("these panels were made for other weights")
@@ -188,5 +177,5 @@ def read_rows(Packed packed not None, ids):
             rows[i] += outputs
     cdef cnp.ndarray out = np.empty((<object>own).shape + (inputs,), np.float32)
     cdef Reading job = Reading(&packed.panels, rows, <float*>cnp.PyArray_DATA(out))
-    run(unpack_rows, &job, count, READ_NS * count * (inputs + 1), 0)
+    run_tasks(unpack_rows, &job, count, READ_NS * count * (inputs + 1), 0)
     return out

@@ -4,10 +4,6 @@ cdef enum:
     PIECE = 256  # inputs
 
 
-cdef enum Element:  # in the order of NAMES
-    BOOL, INT8, INT16, INT32, INT64, UINT8, UINT16, UINT32, UINT64, FLOAT16, FLOAT32, FLOAT64, BFLOAT16
-
-
 cdef struct Source:
     Py_ssize_t outputs
     Py_ssize_t inputs
@@ -15,7 +11,7 @@ cdef struct Source:
     const char* data
     Py_ssize_t row_stride
     Py_ssize_t column_stride
-    Element element
+    int element
     int size
     bint swapped
     const float* scale    # NULL unless it is quantized
@@ -78,26 +74,26 @@ cdef inline double sticky(uint64_t size) noexcept nogil:
     return <double>((size >> 11 | (size & 2047 != 0)) << 11 if size >> 53 else size)
 
 
-cdef void read_integers(Element element, uint64_t* raw, Py_ssize_t count, double* out) noexcept nogil:
+cdef void read_integers(int element, uint64_t* raw, Py_ssize_t count, double* out) noexcept nogil:
     cdef Py_ssize_t i
-    if element == INT8:
+    if element == INT8_CODE:
         widen(<int8_t*>raw, count, out)
-    elif element == INT16:
+    elif element == INT16_CODE:
         widen(<int16_t*>raw, count, out)
-    elif element == INT32:
+    elif element == INT32_CODE:
         widen(<int32_t*>raw, count, out)
-    elif element == UINT8:
+    elif element == UINT8_CODE:
         widen(<uint8_t*>raw, count, out)
-    elif element == UINT16:
+    elif element == UINT16_CODE:
         widen(<uint16_t*>raw, count, out)
-    elif element == UINT32:
+    elif element == UINT32_CODE:
         widen(<uint32_t*>raw, count, out)
-    elif element == BOOL:
+    elif element == BOOL_CODE:
         for i in range(count):
             out[i] = (<uint8_t*>raw)[i] != 0
     else:
         for i in range(count):
-            out[i] = -sticky(~raw[i] + 1) if element == INT64 and raw[i] >> 63 else sticky(raw[i])
+            out[i] = -sticky(~raw[i] + 1) if element == INT64_CODE and raw[i] >> 63 else sticky(raw[i])
 
 
 cdef void read_wide(
@@ -108,7 +104,7 @@ cdef void read_wide(
     cdef Py_ssize_t i, channel
     if source.packed:
         unpack(source.packed, row, first, count, out)
-    elif source.element == FLOAT64:
+    elif source.element == FLOAT64_CODE:
         gather(source, row, first, count, <char*>out)
     else:
         gather(source, row, first, count, <char*>scratch.raw)
@@ -137,12 +133,12 @@ cdef void read_floats(
     cdef Py_ssize_t i
     if row >= source.outputs:
         memset(out, 0, padded(count) * 4)
-    elif source.element == FLOAT32:
+    elif source.element == FLOAT32_CODE:
         gather(source, row, first, count, <char*>out)
-    elif source.element == FLOAT16 or source.element == BFLOAT16:
+    elif source.element == FLOAT16_CODE or source.element == BFLOAT16_CODE:
         gather(source, row, first, count, <char*>halves)
         for i from 0 <= i < padded(count) by STRIP:
-            if source.element == FLOAT16:
+            if source.element == FLOAT16_CODE:
                 store(out + i, load_half(halves + i))
             else:
                 store(out + i, from_bits(widen_u16(halves + i) << 16))
@@ -168,7 +164,7 @@ cdef bint read_strip(
     cdef const char* item
     cdef ivec faults = isplat(0)
     if not (
-        source.element == FLOAT32 and not source.swapped and count == whole and row + STRIP <= source.outputs
+        source.element == FLOAT32_CODE and not source.swapped and count == whole and row + STRIP <= source.outputs
         and (column_stride == 4 or row_stride == 4)
     ):
         for i in range(STRIP):

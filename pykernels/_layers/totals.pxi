@@ -27,23 +27,20 @@ cdef inline ivec block_sum(Storage storage, const uint8_t* lanes, Py_ssize_t ste
 cdef void add_totals(const Panels* panels, Py_ssize_t top) noexcept nogil:
     cdef double* total = <double*>panels.total + top
     cdef const uint8_t* lanes
-    cdef const uint8_t* scales = NULL
     cdef int32_t[PANEL] sums
     cdef Py_ssize_t start, count, steps
     cdef int lane
-    cdef double scale
     clear_padding(panels, top)
+    if panels.group:
+        return
     memset(total, 0, PANEL * sizeof(double))
     for start from 0 <= start < panels.inputs by BLOCK:
         count, lanes = min(<Py_ssize_t>BLOCK, panels.inputs - start), lane_at(panels, top, start)
         steps = padded(count) // inputs_a_step(panels.storage)
         for lane from 0 <= lane < PANEL by STRIP:
             store(&sums[lane], from_bits(block_sum(panels.storage, lanes + 4 * lane, steps)))
-        if panels.group:
-            scales = group_scale_at(panels, top, start)
         for lane in range(PANEL):
-            scale = group_scale(panels, scales, lane) if scales else 1
-            total[lane] += (sums[lane] - count * panels.zero[top + lane]) * scale
+            total[lane] += sums[lane] - count * panels.zero[top + lane]
 
 
 cdef bint has_zero_points(const Panels* panels) noexcept nogil:

@@ -9,7 +9,7 @@ from pykernels._math.constants cimport rounder
 from pykernels._products.dot cimport (
     HAS_DOT, REGISTERS, Quads, dot, input_bytes, pin, quad_inputs, quad_weights, settle, weight_shift,
 )
-from pykernels._products.tile cimport BYTE_BLOCK, SHORTEST_RUN, STRIP, Layer, Row, Tile, strip_panel
+from pykernels._products.tile cimport BYTE_BLOCK, SHORTEST_RUN, STRIP, Layer, Tile, strip_panel
 from pykernels._simd.simd cimport (
     LANES, absolute, bits, fma, from_bits, isplat, ivec, keep, larger, equal, load, max_lanes, real, saturate8, splat,
     store, sum_lanes, to_real, vec,
@@ -24,9 +24,11 @@ cdef struct Block:
     Py_ssize_t pitch          # of those two, from run to run
     char* sums
     int inputs
+    int outputs
     int run_length
     bint has_groups           # then the sums are scaled floats, else 32-bit integers
-    Py_ssize_t ahead          # into the next block
+    const char* next[PANELS]  # what is prefetched
+    Py_ssize_t ahead          # into that
     Py_ssize_t ahead_step
     Py_ssize_t group[8]       # of each run
 
@@ -89,9 +91,9 @@ cdef inline void take_scales(int v, vec* scales, const char** at, Py_ssize_t gro
     scales[v] = load_as(BFLOAT16, at[v] + group * PANEL * 2) if nibbles else load(at[v] + group * PANEL * 4)
 
 
-cdef inline void dot_tile(const Block* block, int rows, bint nibbles) noexcept nogil:
-    # The 8-bit product kernel. `rows` and `nibbles` are constants.
-    cdef int first = 0, done, stop, run, vectors = 4 if REGISTERS == 32 or rows == 1 else 2
+cdef inline void dot_tile(const Block* block, int rows, bint nibbles, int outputs) noexcept nogil:
+    # The 8-bit product kernel. `rows`, `nibbles` and `outputs`, the most at a time, are constants.
+    cdef int first = 0, done, stop, run, vectors = min(4 if REGISTERS == 32 or rows == 1 else 2, outputs // LANES)
     cdef ivec[6 * 4] totals
     cdef vec[4] scales
     cdef const char* at[4]
@@ -99,9 +101,9 @@ cdef inline void dot_tile(const Block* block, int rows, bint nibbles) noexcept n
     cdef const char* scales_at[4]
     cdef Py_ssize_t ahead_offset, place
     cdef real* sums
-    while first < STRIP:
+    while first < block.outputs:
         for_each(vectors, point_at, at, block.strip.panel, first, 4)
-        for_each(vectors, point_at, ahead, block.strip.ahead, first, 0)
+        for_each(vectors, point_at, ahead, block.next, first, 0)
         done, run, ahead_offset, sums = 0, 0, block.ahead, <real*>block.sums + first
         while done < block.inputs:
             for_each(rows, clear_totals, &totals[0], vectors)
@@ -132,18 +134,24 @@ cdef inline void dot_tile(const Block* block, int rows, bint nibbles) noexcept n
 
 cdef inline void dot_few(const Block* block, int rows, bint nibbles) noexcept nogil:
     if rows == 1:
-        dot_tile(block, 1, nibbles)
+        dot_tile(block, 1, nibbles, STRIP)
     elif rows == 2:
-        dot_tile(block, 2, nibbles)
+        dot_tile(block, 2, nibbles, STRIP)
     elif rows == 3:
-        dot_tile(block, 3, nibbles)
+        dot_tile(block, 3, nibbles, STRIP)
     else:
-        dot_tile(block, 4, nibbles)
+        dot_tile(block, 4, nibbles, STRIP)
+
+
+cdef inline int most_rows(bint nibbles) noexcept nogil:
+    return 6 if HAS_DOT and not nibbles else 4
 
 
 cdef void dot_rows(const Block* block, int rows, bint nibbles) noexcept nogil:
-    if HAS_DOT and rows == 6:
-        dot_tile(block, 6, False)
+    if rows == most_rows(False) and not nibbles and is_narrow(block.outputs):
+        dot_tile(block, most_rows(False), False, PANEL)
+    elif HAS_DOT and rows == 6:
+        dot_tile(block, 6, False, STRIP)
     elif nibbles:
         dot_few(block, rows, True)
     else:
@@ -159,18 +167,18 @@ cdef inline int run_length_of(const Panels* weights) noexcept nogil:
 cdef void dot_segment(Tile* tile, Py_ssize_t first, Py_ssize_t stop, char* sums) noexcept nogil:
     cdef const Panels* weights = tile.layer.weights
     cdef bint nibbles = weights.storage == NIBBLES
-    cdef int rows, run, runs, most = 6 if HAS_DOT and not nibbles else 4
+    cdef int rows, run, runs, most = most_rows(nibbles)
     cdef Py_ssize_t row, done = 0, runs_done = 0, step = 64 if nibbles else 128, tiles = (tile.rows + most - 1) // most
     cdef Strip strip
     cdef Block block
     open_strip(&strip, weights, tile.first_output, first, BYTE_BLOCK)
-    block.strip, block.pitch = &strip, tile.rows
+    block.strip, block.pitch, block.outputs = &strip, tile.rows, tile.outputs
     block.run_length, block.has_groups = run_length_of(weights), weights.group
     block.ahead_step = (step + tiles - 1) // tiles  # the tiles share the prefetching
     runs = BYTE_BLOCK // block.run_length
     while first + done < stop:
         block.inputs, block.ahead, row = (min(stop - first - done, <Py_ssize_t>BYTE_BLOCK) + 7) & ~7, 0, 0
-        aim_ahead(&strip)
+        aim_ahead(block.next, &strip, tile, first + done)
         for run in range(runs if weights.group else 0):
             block.group[run] = take_run(&strip, weights, block.run_length)
         while row < tile.rows:
@@ -179,8 +187,9 @@ cdef void dot_segment(Tile* tile, Py_ssize_t first, Py_ssize_t stop, char* sums)
             block.x_scales = tile.x_scales + runs_done * tile.rows + row
             block.x_totals = tile.x_totals + runs_done * tile.rows + row
             block.sums = sums + row * STRIP * 4
-            if first + done + BYTE_BLOCK >= weights.inputs:
-                prefetch_results(tile, row, rows)
+            prefetch_results(
+                tile, row, rows, blocks_after(weights, first + done, BYTE_BLOCK), blocks_after(weights, 0, BYTE_BLOCK) + 1
+            )
             dot_rows(&block, rows, nibbles)
             row, block.ahead = row + rows, block.ahead + block.ahead_step * (BYTE_BLOCK // INPUT_MULTIPLE)
         next_block(&strip)
@@ -268,7 +277,7 @@ cdef void arrange_bytes(Tile* tile, Py_ssize_t first, Py_ssize_t stop) noexcept 
                     total += total_of_run(steps + done + i)
                     i += SHORTEST_RUN
                 tile.x_totals[place], place, done = offset * total, place + tile.rows, done + length
-                tile.row[r].total += total
+                tile.row_totals[r] += total
             to = tile.x + ((block - first) * tile.rows + r * BYTE_BLOCK) * input_bytes(nibbles)
             if input_bytes(nibbles) == 1:
                 memcpy(to, steps, BYTE_BLOCK)
@@ -286,36 +295,45 @@ cdef inline int total_of_run(const int8_t* steps) noexcept nogil:
     return total
 
 
-cdef void finish_sums(Tile* tile, bint has_totals) noexcept nogil:
+cdef inline void finish_panel(Tile* tile, int first, bint has_totals, bint wide) noexcept nogil:
     # sum((x - a)(w - b)) = sum(x (w - usual)) - (b - usual) sum(x) - a sum(w - b), and every term is exact in float64.
     cdef const Layer* layer = tile.layer
     cdef const Panels* weights = layer.weights
-    cdef double[STRIP] zero, total, bias, scale, values
-    cdef double row_zero, row_scale, row_total
-    cdef Py_ssize_t r, first = tile.first_output
-    cdef int i, count = min(weights.outputs - first, <Py_ssize_t>STRIP)
-    cdef int usual = 8 if weights.storage == NIBBLES else 128
-    for i in range(count):
-        zero[i] = weights.zero[first + i] - usual
-        total[i], scale[i] = weights.total[first + i], weights.scale[first + i]
-        bias[i] = 0
-    if layer.step_bias:
-        memcpy(bias, layer.step_bias + first, count * 8)
-    for i in range(count, STRIP):
-        zero[i] = total[i] = scale[i] = bias[i] = 0
+    cdef double[PANEL] zero, total, bias, scale, values
+    cdef double row_zero, row_scale, row_total, value
+    cdef Py_ssize_t r, place, output = tile.first_output + first
+    cdef int i, usual = 8 if weights.storage == NIBBLES else 128
+    for i in range(PANEL):
+        zero[i], bias[i] = weights.zero[output + i] - usual, 0
+        total[i], scale[i] = weights.total[output + i], weights.scale[output + i]
+    for i in range(min(tile.outputs - first, PANEL) if layer.step_bias else 0):
+        bias[i] = layer.step_bias[output + i]
     for r in range(tile.rows):
         row_zero = 0 if layer.rounds else tile.row[r].zero - (128 if layer.x.code == UINT8_CODE else 0)
-        row_scale, row_total = tile.row_scales[r] if layer.rounds else tile.row[r].scale, tile.row[r].total
-        for i in range(STRIP):
-            values[i] = (
-                (<const int32_t*>tile.partial)[r * STRIP + i] - zero[i] * row_total - row_zero * total[i] + bias[i]
-            )
-        for i in range(STRIP if has_totals else 0):
-            values[i] += tile.totals[r * STRIP + i]
-        for i in range(STRIP if layer.sum_bytes == 8 else 0):
-            (<double*>tile.sums)[r * STRIP + i] = values[i] * (scale[i] * row_scale)
-        for i in range(0 if layer.sum_bytes == 8 else STRIP):
-            (<float*>tile.sums)[r * STRIP + i] = values[i] * (scale[i] * row_scale)
+        row_scale, row_total = tile.row_scales[r] if layer.rounds else tile.row[r].scale, tile.row_totals[r]
+        place = r * STRIP + first
+        for i in range(PANEL):
+            value = tile.totals[place + i] if has_totals else (<const int32_t*>tile.partial)[place + i]
+            values[i] = (value - zero[i] * row_total - row_zero * total[i] + bias[i]) * (scale[i] * row_scale)
+        if wide:
+            memcpy(<double*>tile.sums + place, values, sizeof(values))
+        else:
+            narrow_panel(values, <float*>tile.sums + place)
+
+
+cdef inline void narrow_panel(const double* values, float* to) noexcept nogil:
+    cdef int i
+    for i in range(PANEL):
+        to[i] = values[i]
+
+
+cdef void finish_sums(Tile* tile, bint has_totals) noexcept nogil:
+    cdef int panel
+    for panel in range((tile.outputs + PANEL - 1) // PANEL):
+        if has_totals or tile.layer.sum_bytes == 8:
+            finish_panel(tile, panel * PANEL, has_totals, tile.layer.sum_bytes == 8)
+        else:
+            finish_panel(tile, panel * PANEL, False, False)
 
 
 cdef void sums_of_bytes(Tile* tile) noexcept nogil:
@@ -328,8 +346,8 @@ cdef void sums_of_bytes(Tile* tile) noexcept nogil:
         find_rows(tile)
         if tile.layer.rounds and not weights.group:
             find_row_scales(tile)
-    for i in range(tile.rows if is_long else 0):
-        tile.row[i].total = 0
+    for i in range(tile.rows if is_long or tile.ready_row != tile.first_row else 0):
+        tile.row_totals[i] = 0
     while first < weights.inputs:
         stop = min(first + tile.segment, weights.inputs)
         if tile.ready_row != tile.first_row or tile.ready_input != first:

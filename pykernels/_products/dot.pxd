@@ -1,5 +1,5 @@
 # Products of unsigned weights and signed inputs. With `nibbles`, a constant, the weights are under 16.
-from pykernels._simd.simd cimport ivec
+from pykernels._simd.simd cimport ivec, vec
 
 
 cdef extern from "dot.h" nogil:
@@ -20,3 +20,4 @@ cdef extern from "dot.h" nogil:
     ivec dot "pk_dot"(ivec total, Quads w, Quads x, bint nibbles)
     ivec settle "pk_settle"(ivec total, bint nibbles)
     void pin "pk_pin"(ivec total)
+    void pin_real "pk_pin"(vec total)

@@ -1,39 +1,18 @@
-# Rows of x as real numbers, from any type and layout.
+# Rows of an operand as real numbers, from any type and layout.
 from libc.math cimport INFINITY, NAN, ldexp
 from libc.stdint cimport int8_t, int16_t, int32_t, int64_t, uint32_t, uint64_t
 from libc.string cimport memcpy
 
+from pykernels._arrays.codes cimport (
+    BFLOAT16_CODE, BOOL_CODE, FLOAT16_CODE, FLOAT32_CODE, FLOAT64_CODE, INT8_CODE, UINT8_CODE, size_of_code,
+)
 from pykernels._chunks.access cimport BFLOAT16, FLOAT16, load_as
-from pykernels._products.tile cimport Inputs, Row, Tile
+from pykernels._products.source cimport Row, Source
 from pykernels._simd.simd cimport DOUBLE, LANES, real, store
 
 
-cdef enum:  # places in NAMES
-    INT8_CODE = 1
-    UINT8_CODE = 5
-    FLOAT16_CODE = 9
-    FLOAT32_CODE = 10
-    FLOAT64_CODE = 11
-    BFLOAT16_CODE = 12
-
-
-cdef void find_rows(Tile* tile) noexcept nogil:
-    cdef const Inputs* x = &tile.layer.x
-    cdef Py_ssize_t r, rest, index, channel
-    cdef Row* row
-    cdef int d
-    for r in range(tile.rows):
-        row, rest, channel = &tile.row[r], tile.first_row + r, 0
-        row.data = x.data
-        for d in range(x.ndim - 2, -1, -1):
-            index, rest = rest % x.shape[d] if d else rest, rest // x.shape[d] if d else 0
-            row.data += index * x.strides[d]
-            channel = index if d == x.channel_axis else channel
-        row.scale, row.zero, row.total = x.scales[channel] if x.scales else 1, x.zeros[channel] if x.scales else 0, 0
-
-
-cdef double stored_value(const Inputs* x, const char* p) noexcept nogil:
-    cdef int i, size = b"\1\1\2\4\10\1\2\4\10\2\4\10\2"[x.code], exponent
+cdef double stored_value(const Source* x, const char* p) noexcept nogil:
+    cdef int i, size = size_of_code(x.code), exponent
     cdef uint64_t word = 0
     cdef uint32_t short_word
     cdef float single
@@ -41,7 +20,7 @@ cdef double stored_value(const Inputs* x, const char* p) noexcept nogil:
     for i in range(size):
         word |= <uint64_t><unsigned char>p[size - 1 - i if x.swapped else i] << 8 * i
     if x.code < FLOAT16_CODE:
-        if x.code == 0 or x.code >= UINT8_CODE:
+        if x.code == BOOL_CODE or x.code >= UINT8_CODE:
             return <double>word if x.code else word != 0
         return <double>(<int64_t>(word << 64 - 8 * size) >> 64 - 8 * size)
     if x.code == FLOAT16_CODE:
@@ -58,7 +37,7 @@ cdef double stored_value(const Inputs* x, const char* p) noexcept nogil:
     return single
 
 
-cdef void read_reals(const Inputs* x, const Row* row, Py_ssize_t first, int count, int room, real* to) noexcept nogil:
+cdef void read_reals(const Source* x, const Row* row, Py_ssize_t first, int count, int room, real* to) noexcept nogil:
     # `count` real values, and zeros up to `room`.
     cdef Py_ssize_t stride = x.strides[x.ndim - 1]
     cdef const char* p = row.data + first * stride

@@ -13,6 +13,8 @@ from pykernels._simd.simd cimport (
     BIAS, DOUBLE, FRACTION_BITS, LANES, bits, fma, from_bits, isplat, ivec, load, load_half, real, splat, store, vec,
 )
 
+include "outer.pxi"
+
 
 cdef enum:
     REAL_ROWS = 6
@@ -42,24 +44,8 @@ cdef inline vec weights_at(const char* p, int k, Storage storage) noexcept nogil
     return from_bits(word) - splat((1 << 23 - shift) + (128 if storage == BYTES else 8))
 
 
-cdef inline void clear_sum(int v, vec* sums) noexcept nogil:
-    sums[v] = splat(0)
-
-
-cdef inline void clear_row(int r, vec* sums, int vectors) noexcept nogil:
-    for_each(vectors, clear_sum, sums + r * vectors)
-
-
 cdef inline void take_weights(int v, vec* w, const char** at, Py_ssize_t offset, int k, Storage storage) noexcept nogil:
     w[v] = weights_at(at[v] + offset, k, storage)
-
-
-cdef inline void add_product(int v, vec* sums, const vec* w, vec x) noexcept nogil:
-    sums[v] = fma(w[v], x, sums[v])
-
-
-cdef inline void add_row(int r, vec* sums, const vec* w, const real* x, int vectors) noexcept nogil:
-    for_each(vectors, add_product, sums + r * vectors, w, splat(x[r * REAL_BLOCK]))
 
 
 cdef inline void add_input(
@@ -67,7 +53,7 @@ cdef inline void add_input(
 ) noexcept nogil:
     cdef vec[MOST_VECTORS] w
     for_each(vectors, take_weights, &w[0], at, offset, k, storage)
-    for_each(rows, add_row, sums, &w[0], x + k, vectors)
+    for_each(rows, add_row, sums, &w[0], x + k, REAL_BLOCK, vectors)
 
 
 cdef inline void put_sum(int v, const vec* sums, real* to, const real* scales) noexcept nogil:
@@ -79,14 +65,15 @@ cdef inline void put_row(int r, const vec* sums, real* to, const real* scales, i
 
 
 cdef struct Run:
-    # Inputs that are added up in registers.
+    # Inputs that are added up in registers, for all the rows of a tile.
+    const Tile* tile
     const char* panel[PANELS]
     const char* ahead[PANELS]
-    Py_ssize_t ahead_step  # for each INPUT_MULTIPLE inputs
+    Py_ssize_t fetched, to_fetch  # bytes of each panel
+    int turn, turns               # for `prefetch_results`
     int inputs
     const real* scales
     const real* x
-    real* sums
 
 
 cdef inline int lines_ahead(int rows, Storage storage) noexcept nogil:
@@ -94,52 +81,67 @@ cdef inline int lines_ahead(int rows, Storage storage) noexcept nogil:
     return 2 if rows == REAL_ROWS else min(INPUT_MULTIPLE * lane_bytes(storage) // inputs_a_step(storage) // 4, 8)
 
 
-cdef inline void multiply_tile(const Run* run, int rows, Storage storage) noexcept nogil:
-    # The product kernel. `rows` and `storage` are constants.
-    cdef int first = 0, vectors = min(8 if rows == 1 else 4 if REGISTERS == 32 or rows == 2 else 2, STRIP // LANES)
+cdef inline void multiply_tile(
+    Run* run, Py_ssize_t row, Py_ssize_t stop, int rows, Storage storage, int outputs
+) noexcept nogil:
+    # The product kernel. `rows`, `storage` and `outputs`, the most at a time, are constants.
+    cdef int first, vectors = min(8 if rows == 1 else 4 if REGISTERS == 32 or rows == 2 else 2, outputs // LANES)
     cdef vec[REAL_ROWS * 4] sums
     cdef const char* at[MOST_VECTORS]
     cdef const char* ahead[MOST_VECTORS]
-    cdef Py_ssize_t offset, ahead_offset
+    cdef Py_ssize_t offset, ahead_offset, ahead_step
     cdef const real* x
-    while first < STRIP:
-        for_each(vectors, point_at, at, run.panel, first, lane_bytes(storage))
-        for_each(vectors, point_at, ahead, run.ahead, first, 0)
-        for_each(rows, clear_row, &sums[0], vectors)
-        x, offset, ahead_offset = run.x, 0, 0
-        while x < run.x + run.inputs:
-            for_each(vectors, prefetch_panel, ahead, ahead_offset, lines_ahead(rows, storage))
-            for_each(INPUT_MULTIPLE, add_input, &sums[0], at, offset, x, rows, vectors, storage)
-            x, ahead_offset = x + INPUT_MULTIPLE, ahead_offset + run.ahead_step
-            offset += INPUT_MULTIPLE // inputs_a_step(storage) * PANEL * lane_bytes(storage)
-        for_each(rows, put_row, &sums[0], run.sums + first, run.scales + first, vectors)
-        first += vectors * LANES
+    cdef const real* x_stop
+    while row < stop:
+        prefetch_results(run.tile, row, rows, run.turn, run.turns)
+        first, ahead_step = 0, 64 * lines_ahead(rows, storage) if run.fetched < run.to_fetch else 0
+        while first < run.tile.outputs:
+            for_each(vectors, point_at, at, run.panel, first, lane_bytes(storage))
+            for_each(vectors, point_at, ahead, run.ahead, first, 0)
+            for_each(rows, clear_row, &sums[0], vectors)
+            x, offset, ahead_offset = run.x + row * REAL_BLOCK, 0, run.fetched if ahead_step else 0
+            x_stop = x + run.inputs
+            while True:
+                for_each(vectors, prefetch_panel, ahead, ahead_offset, lines_ahead(rows, storage))
+                for_each(INPUT_MULTIPLE, add_input, &sums[0], at, offset, x, rows, vectors, storage)
+                x, ahead_offset = x + INPUT_MULTIPLE, ahead_offset + ahead_step
+                offset += INPUT_MULTIPLE // inputs_a_step(storage) * PANEL * lane_bytes(storage)
+                if x == x_stop:
+                    break
+            for_each(rows, put_row, &sums[0], <real*>run.tile.sums + row * STRIP + first, run.scales + first, vectors)
+            first += vectors * LANES
+        row, run.fetched = row + rows, run.fetched + ahead_step * (<unsigned>run.inputs // INPUT_MULTIPLE)
 
 
-cdef inline void multiply_few(const Run* run, int rows, Storage storage) noexcept nogil:
+cdef inline void multiply_few(Run* run, Py_ssize_t row, int rows, Storage storage) noexcept nogil:
     if rows == 1:
-        multiply_tile(run, 1, storage)
+        multiply_tile(run, row, row + 1, 1, storage, STRIP)
     elif rows == 2:
-        multiply_tile(run, 2, storage)
+        multiply_tile(run, row, row + 1, 2, storage, STRIP)
     elif rows == 3:
-        multiply_tile(run, 3, storage)
+        multiply_tile(run, row, row + 1, 3, storage, STRIP)
     else:
-        multiply_tile(run, 4, storage)
+        multiply_tile(run, row, row + 1, 4, storage, STRIP)
 
 
-cdef void multiply_rows(const Run* run, int rows, Storage storage) noexcept nogil:
-    if rows == REAL_ROWS:
-        multiply_tile(run, REAL_ROWS, native())
-    elif DOUBLE or storage == native():
-        multiply_few(run, rows, native())
+cdef void multiply_many(Run* run, Py_ssize_t rows) noexcept nogil:
+    if is_narrow(run.tile.outputs):
+        multiply_tile(run, 0, rows, REAL_ROWS, native(), PANEL)
+    else:
+        multiply_tile(run, 0, rows, REAL_ROWS, native(), STRIP)
+
+
+cdef void multiply_rows(Run* run, Py_ssize_t row, int rows, Storage storage) noexcept nogil:
+    if DOUBLE or storage == native():
+        multiply_few(run, row, rows, native())
     elif storage == HALF:
-        multiply_few(run, rows, HALF)
+        multiply_few(run, row, rows, HALF)
     elif storage == BRAIN:
-        multiply_few(run, rows, BRAIN)
+        multiply_few(run, row, rows, BRAIN)
     elif storage == BYTES:
-        multiply_few(run, rows, BYTES)
+        multiply_few(run, row, rows, BYTES)
     else:
-        multiply_few(run, rows, NIBBLES)
+        multiply_few(run, row, rows, NIBBLES)
 
 
 cdef inline void widen_input(int k, const char* p, float* to, vec zero, Storage storage) noexcept nogil:
@@ -219,36 +221,35 @@ cdef void multiply_segment(Tile* tile, Py_ssize_t first, Py_ssize_t stop, real* 
         DOUBLE or weights.has_zero_points or tile.rows > (8 if weights.storage == BRAIN else 4)
     )
     cdef Storage storage = native() if widens else weights.storage
-    cdef int p, rows, done, count, most = REAL_ROWS if storage == native() else 4
-    cdef Py_ssize_t row, block, fetched, input_bytes = PANEL * lane_bytes(storage) // inputs_a_step(storage)
+    cdef int p, rows, done, count
+    cdef Py_ssize_t row, block = first, input_bytes = PANEL * lane_bytes(storage) // inputs_a_step(storage)
+    # Two tiles of 4 rows are quicker than one of 6 and one of 2.
+    cdef Py_ssize_t many = (tile.rows - 3 * (tile.rows % REAL_ROWS != 0)) // REAL_ROWS * REAL_ROWS * (storage == native())
     cdef Strip strip
     cdef Run run
     open_strip(&strip, weights, tile.first_output, first, REAL_BLOCK)
-    run.scales, block = scales, first
+    run.tile, run.scales, run.to_fetch = tile, scales, strip.block_bytes
+    run.turns = blocks_after(weights, 0, REAL_BLOCK) + 1
     while block < stop:
-        count, fetched, done = (min(stop - block, <Py_ssize_t>REAL_BLOCK) + 7) & ~7, 0, 0
-        aim_ahead(&strip)
+        count, run.fetched, done = (min(stop - block, <Py_ssize_t>REAL_BLOCK) + 7) & ~7, 0, 0
+        aim_ahead(run.ahead, &strip, tile, block)
         if widens:
             widen_block(tile, block, count)
         while done < count:
-            run.inputs, row = min(count - done, run_length), 0
+            run.inputs, run.x = min(count - done, run_length), <const real*>tile.x + (block - first) * tile.rows + done
+            run.turn, row = REAL_ROWS if done else blocks_after(weights, block, REAL_BLOCK), many
             if weights.group:
                 read_group_scales(&strip, weights, take_run(&strip, weights, run_length), scales)
             for p in range(PANELS):
                 run.panel[p] = strip.panel[p] + done * input_bytes
                 if widens:
                     run.panel[p] = tile.widened + (p * REAL_BLOCK + done) * input_bytes
+            if many:
+                multiply_many(&run, many)
             while row < tile.rows:
-                rows = tile_rows(tile.rows - row, most)
-                run.x = <const real*>tile.x + (block - first) * tile.rows + row * REAL_BLOCK + done
-                run.sums = <real*>tile.sums + row * STRIP
-                run.ahead_step = 64 * lines_ahead(rows, storage) if fetched < strip.block_bytes else 0
-                for p in range(PANELS):
-                    run.ahead[p] = strip.ahead[p] + (fetched if run.ahead_step else 0)
-                if block + done + run_length >= weights.inputs:
-                    prefetch_results(tile, row, rows)
-                multiply_rows(&run, rows, storage)
-                row, fetched = row + rows, fetched + run.ahead_step * (run.inputs // INPUT_MULTIPLE)
+                rows = tile_rows(tile.rows - row, 4)
+                multiply_rows(&run, row, rows, storage)
+                row += rows
             done += run_length
         next_block(&strip)
         block += REAL_BLOCK
@@ -272,9 +273,9 @@ cdef void sums_of_reals(Tile* tile) noexcept nogil:
     cdef Py_ssize_t first = 0, stop, output
     cdef int p, lane
     for p in range(PANELS):
+        output = strip_panel(weights, tile.first_output, p) * PANEL
         for lane in range(PANEL):
-            output = strip_panel(weights, tile.first_output, p) * PANEL + lane
-            scales[p * PANEL + lane] = weights.scale[output] if weights.storage >= BYTES else 1
+            scales[p * PANEL + lane] = weights.scale[output + lane] if weights.storage >= BYTES else 1
     memset(tile.sums, 0, tile.rows * STRIP * sizeof(real))
     if tile.ready_row != tile.first_row:
         find_rows(tile)

@@ -1,6 +1,7 @@
 # The walk along a strip's four panels, which both kinds of product share.
 from pykernels._arrays.panels cimport NIBBLES, PANEL, Panels, inputs_a_step, lane_bytes
 from pykernels._chunks.access cimport for_each
+from pykernels._products.source cimport Row, Source, first_row, moved
 from pykernels._products.tile cimport Tile, strip_panel
 from pykernels._simd.simd cimport LANES, prefetch
 
@@ -8,15 +9,30 @@ from pykernels._simd.simd cimport LANES, prefetch
 cdef enum:
     PANELS = 4             # in a strip
     PREFETCH_BYTES = 1024  # ahead in each panel, at least
+    SHORT_PANEL_BYTES = 24 << 10
 
 
 cdef struct Strip:
     const char* panel[PANELS]   # at the block in hand
-    const char* ahead[PANELS]   # what is prefetched next
     const char* scales[PANELS]  # its group scales
     Py_ssize_t block_bytes      # of a panel
     Py_ssize_t group            # the one that the next run lies in
     Py_ssize_t left_in_group
+
+
+cdef void find_rows(Tile* tile) noexcept nogil:
+    cdef const Source* x = &tile.layer.x
+    cdef Py_ssize_t r, rest
+    cdef Row row
+    cdef int d
+    for r in range(tile.rows):
+        row, rest = first_row(x), tile.first_row + r
+        for d in range(x.ndim - 2, 0, -1):
+            if x.shape[d] > rest:  # a division takes longer than a short row
+                row, rest = moved(x, row, d, rest), 0
+            else:
+                row, rest = moved(x, row, d, rest % x.shape[d]), rest // x.shape[d]
+        tile.row[r] = moved(x, row, 0, rest) if x.ndim > 1 else row
 
 
 cdef inline Py_ssize_t bytes_of(const Panels* weights, Py_ssize_t inputs) noexcept nogil:
@@ -42,10 +58,18 @@ cdef void open_strip(
     strip.left_in_group = weights.group * (strip.group + 1) - first
 
 
-cdef inline void aim_ahead(Strip* strip) noexcept nogil:
+cdef inline void aim_ahead(const char** ahead, const Strip* strip, const Tile* tile, Py_ssize_t first) noexcept nogil:
+    # At the next block, which after the last is the next strip's first. Few rows pass a short strip so quickly that
+    # they need all of the next one on its way.
+    cdef const Panels* weights = tile.layer.weights
+    cdef Py_ssize_t done = bytes_of(weights, first), distance = max(strip.block_bytes, <Py_ssize_t>PREFETCH_BYTES)
     cdef int p
+    if tile.rows <= 4 and weights.panel_bytes <= SHORT_PANEL_BYTES:
+        distance = PANELS * weights.panel_bytes
+    elif done + strip.block_bytes >= weights.panel_bytes:
+        distance = PANELS * weights.panel_bytes - done
     for p in range(PANELS):
-        strip.ahead[p] = strip.panel[p] + max(strip.block_bytes, <Py_ssize_t>PREFETCH_BYTES)
+        ahead[p] = strip.panel[p] + distance
 
 
 cdef inline void next_block(Strip* strip) noexcept nogil:
@@ -76,14 +100,25 @@ cdef inline void prefetch_panel(int v, const char** ahead, Py_ssize_t offset, in
         for_each(lines, prefetch_line, ahead[v] + offset)
 
 
-cdef inline void prefetch_results(const Tile* tile, Py_ssize_t first, int rows) noexcept nogil:
-    # The rows lie far apart, so the CPU would not foresee them.
-    cdef int r, line
-    for r in range(rows if tile.result else 0):
-        for line in range(tile.result_bytes // 64 + 1):
-            prefetch(tile.result + (first + r) * tile.result_pitch + 64 * line)
+cdef inline void prefetch_results(const Tile* tile, Py_ssize_t row, int rows, int turn, int turns) noexcept nogil:
+    # The rows lie far apart, so the CPU would not foresee them. The last blocks take turns: a burst would stall.
+    cdef int line
+    while turn < rows and tile.result:
+        for line in range(<unsigned>tile.result_bytes // 64 + 1):
+            prefetch(tile.result + (row + turn) * tile.result_pitch + 64 * line)
+        turn += turns
+
+
+cdef inline int blocks_after(const Panels* weights, Py_ssize_t first, int block) noexcept nogil:
+    # No more than matter to `prefetch_results`.
+    return min(max(weights.inputs - 1 - first, 0) // block, 8)
+
+
+cdef inline bint is_narrow(int outputs) noexcept nogil:
+    # Whether a strip is better done a panel at a time. Targets with shorter vectors always do that.
+    return LANES == PANEL and outputs <= 2 * PANEL
 
 
 cdef inline int tile_rows(Py_ssize_t left, int most) noexcept nogil:
     # Kernels exist for 1 to 4 rows, and for `most`. Two tiles of 4 are quicker than one of 6 and one of 2.
-    return most if left >= most and left != 7 and left != 8 else 3 if left == 5 else min(left, 4)
+    return 3 if left == 5 else most if left >= most and left != 7 and left != 8 else min(left, 4)

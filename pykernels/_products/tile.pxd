@@ -1,7 +1,8 @@
 # What the driver of a dense layer hands to a product kernel: some rows of x, and a strip of the outputs.
-from libc.stdint cimport int32_t, int64_t
+from libc.stdint cimport int32_t
 
 from pykernels._arrays.panels cimport PANEL, Panels
+from pykernels._products.source cimport Row, Source
 
 
 cdef enum:
@@ -12,33 +13,12 @@ cdef enum:
     SHORTEST_RUN = 32   # inputs that share a scale
 
 
-cdef struct Inputs:
-    # x, in any type and layout.
-    const char* data
-    int ndim
-    const Py_ssize_t* shape
-    const Py_ssize_t* strides
-    int code                  # its type's place in NAMES
-    bint swapped
-    bint aligned
-    const float* scales       # NULL unless it is quantized
-    const int64_t* zeros
-    int channel_axis          # or -1
-
-
-cdef struct Row:
-    const char* data
-    double scale
-    double zero
-    double total  # of its bytes
-
-
 ctypedef void (*Widen)(const Panels* weights, Py_ssize_t panel, Py_ssize_t first, int count, float* to) noexcept nogil
 
 
 cdef struct Layer:
     const Panels* weights
-    Inputs x
+    Source x
     bint rounds               # a float x, to bytes
     int input_bytes           # that an input takes in the scratch, at most: 2 for products of bytes
     int sum_bytes             # 4 or 8
@@ -51,6 +31,7 @@ cdef struct Tile:
     Py_ssize_t first_row
     Py_ssize_t rows
     Py_ssize_t first_output
+    int outputs               # the sums of the strip's others are not needed
     Py_ssize_t segment        # inputs of x that the scratch has room for
     Py_ssize_t ready_row      # what it holds now
     Py_ssize_t ready_input
@@ -61,6 +42,7 @@ cdef struct Tile:
     Row* row
     char* x                   # [block][row][input]
     float* row_scales         # of a float x that is rounded a row at a time
+    double* row_totals        # of each row's bytes
     float* x_scales           # [run][row]
     int32_t* x_totals
     char* widened

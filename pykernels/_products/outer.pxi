@@ -1,0 +1,22 @@
+# The heart of every product of reals: a block of sums in registers, which gains one outer product at a time.
+from pykernels._chunks.access cimport for_each
+from pykernels._products.dot cimport pin_real
+from pykernels._simd.simd cimport fma, real, splat, vec
+
+
+cdef inline void clear_sum(int v, vec* sums) noexcept nogil:
+    sums[v] = splat(0)
+
+
+cdef inline void clear_row(int r, vec* sums, int vectors) noexcept nogil:
+    for_each(vectors, clear_sum, sums + r * vectors)
+
+
+cdef inline void add_product(int v, vec* sums, const vec* w, vec x) noexcept nogil:
+    cdef vec total = fma(w[v], x, sums[v])
+    pin_real(total)
+    sums[v] = total
+
+
+cdef inline void add_row(int r, vec* sums, const vec* w, const real* x, Py_ssize_t pitch, int vectors) noexcept nogil:
+    for_each(vectors, add_product, sums + r * vectors, w, splat(x[r * pitch]))
