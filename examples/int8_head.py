@@ -5,6 +5,7 @@ from functools import partial
 from timeit import timeit
 
 import numpy as np
+from threadpoolctl import threadpool_limits
 
 import pykernels as pk
 
@@ -24,6 +25,7 @@ if __name__ == "__main__":
     print(f"same class as in floats: {np.mean(got.argmax(1) == expected.argmax(1)):.1%}")
     print(f"largest error of a probability: {np.abs(got - expected).max():.3f}")
     calls = {"int8": lambda: layer(quantized), "float32 NumPy": lambda: features @ weight.T + bias}
-    best = np.min([[timeit(call, number=5) / 5 for call in calls.values()] for _ in range(20)], axis=0)
+    with threadpool_limits(1):
+        best = np.min([[timeit(call, number=5) / 5 for call in calls.values()] for _ in range(20)], axis=0)
     for name, seconds in zip(calls, best, strict=True):
-        print(f"the layer in {name}: {seconds * 1e6:.0f} µs")
+        print(f"the layer in {name}: {seconds * 1e6:.0f} µs on one thread")

@@ -161,6 +161,8 @@ cdef int drive_contiguous(const Code* code, const Work* work, Scalar* scalars, P
     cdef bint stream = not code.along_axis and should_stream(code, work, threads.team.threads)
     cdef ContiguousJob job = ContiguousJob(code, work, scalars, width, stream)
     try:
+        if threads.team.threads > 1:
+            parallel.reserve(&threads, 0, 0)
         return run_releasing(&threads, run_contiguous, &job, tasks, nanoseconds)
     finally:
         parallel.end(&threads)

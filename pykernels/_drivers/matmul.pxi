@@ -26,11 +26,17 @@ cdef struct LayerJob:
     Py_ssize_t segment
 
 
+cdef struct Ready:
+    # Which part of x a thread's last task left arranged.
+    Py_ssize_t rows_before  # and one more, so that zero is none
+    Py_ssize_t input
+
+
 cdef char* share_out(const LayerJob* job, Tile* tile, char* free) noexcept nogil:
-    # Returns the end of a thread's scratch. Its start is the program's.
+    # Returns the end of a thread's scratch. It starts with a `Ready`, and then the program's.
     cdef const Layout* layout = &job.staged.layout
     cdef Py_ssize_t rows = job.rows, runs = rows * job.segment // SHORTEST_RUN
-    free += layout.scratch_bytes
+    free += 64 + layout.scratch_bytes
     tile.row, tile.row_scales = <Row*>take(&free, rows * sizeof(Row)), <float*>take(&free, rows * 4)
     tile.sums = take(&free, rows * (layout.box[layout.cut] + STRIP - 1 & -STRIP) * 8)
     tile.x = take(&free, rows * job.segment * job.layer.input_bytes)
@@ -85,10 +91,12 @@ cdef int run_strips(void* given, Py_ssize_t first, Py_ssize_t stop, uint8_t[::1]
     cdef Tile tile
     cdef Py_ssize_t done
     cdef int d, status = 0, result = job.staged.tiles.code.operands
-    start_worker(&w, &job.staged.tiles, scratch)
+    cdef Ready* ready = <Ready*>&scratch[0]
+    start_worker(&w, &job.staged.tiles, scratch[64:])
     share_out(job, &tile, <char*>&scratch[0])
     cdef char* sums = tile.sums
-    tile.layer, tile.segment, tile.ready_row = job.layer, job.segment, -1
+    tile.layer, tile.segment = job.layer, job.segment
+    tile.ready_row, tile.ready_input = ready.rows_before - 1, ready.input
     tile.result_pitch, tile.result_bytes = layout.plane[result].pitch, STRIP * w.code.slots[result].size
     seek(&w, layout.kept, first)
     for _ in range(stop - first):
@@ -105,6 +113,7 @@ cdef int run_strips(void* given, Py_ssize_t first, Py_ssize_t stop, uint8_t[::1]
             done += STRIP
         status |= finish_tile(&w, &job.staged, sums)
         advance(&w, layout.kept)
+    ready[0] = Ready(tile.ready_row + 1, tile.ready_input)
     stop_worker(&w)
     return status
 

@@ -2,7 +2,8 @@ from libc.stdint cimport uint8_t
 
 from pykernels._runtime.team cimport Team
 
-# Does tasks `first` to `stop` of a job with one thread's scratch, and returns the kernels' flags.
+# Does tasks `first` to `stop` of a job with one thread's scratch, and returns the kernels' flags. The scratch starts
+# with a cache line of zeros, and keeps what the thread's earlier tasks of the call left there.
 ctypedef int (*Tasks)(void* job, Py_ssize_t first, Py_ssize_t stop, uint8_t[::1] scratch) noexcept nogil
 
 
@@ -12,6 +13,7 @@ cdef struct Parallel:
     void* memory
     char* scratch           # a row for each thread, aligned to a cache line
     Py_ssize_t row_bytes
+    Py_ssize_t* taken       # a cache line for each share, which starts with how many of its tasks are taken
     char* shared            # follows the rows
     double unchecked        # estimated nanoseconds of work since the clock was last read
     double budget           # how many of those may pass

@@ -3,31 +3,45 @@ from cpython.exc cimport PyErr_CheckSignals
 from cpython.mem cimport PyMem_RawFree, PyMem_RawMalloc
 from cython.parallel cimport prange, threadid
 from libc.stdint cimport uintptr_t
+from libc.string cimport memset
 
 from pykernels._runtime cimport team
 from pykernels._runtime.machine cimport now
 
+
+cdef extern from * nogil:
+    Py_ssize_t fetch_add "__atomic_fetch_add"(Py_ssize_t* count, Py_ssize_t more, int order)
+    int RELAXED "__ATOMIC_RELAXED"
+
+cdef enum:
+    LINE_WORDS = 8
+    MOST_PIECES = 16  # of a share
+
 # Long work goes in rounds, between which Ctrl-C is seen. Estimates can be a hundred times too low, as for scattered
 # memory, so the first round is short and later ones grow while the clock allows.
 cdef double FIRST_ROUND_NS = 2e6, ROUND_SECONDS = 0.02, SIGNALS_EVERY_SECONDS = 0.1
+cdef double PIECE_NS = 1e4
 cdef double RELEASE_GIL_FROM_NS = 3000  # below this, handing the GIL over and back could cost more than the call
 
 
 cdef int begin(Parallel* parallel, double nanoseconds, Py_ssize_t tasks) except -1:
     """Chooses the threads for a call of this estimated time, which never has more tasks at once than this."""
-    parallel.memory, parallel.scratch, parallel.row_bytes = NULL, NULL, 0
+    parallel.memory, parallel.scratch, parallel.row_bytes, parallel.taken = NULL, NULL, 0, NULL
     parallel.unchecked, parallel.budget, parallel.looked_at = 0, FIRST_ROUND_NS, 0
     return team.begin(&parallel.team, nanoseconds, tasks)
 
 
 cdef int reserve(Parallel* parallel, Py_ssize_t row_bytes, Py_ssize_t shared_bytes) except -1:
     """`row_bytes` is a multiple of 64."""
-    cdef Py_ssize_t nbytes = parallel.team.threads * row_bytes
-    parallel.memory = PyMem_RawMalloc(64 + nbytes + shared_bytes)
+    cdef Py_ssize_t thread, threads = parallel.team.threads, nbytes = threads * row_bytes
+    parallel.memory = PyMem_RawMalloc(64 * (1 + threads) + nbytes + shared_bytes)
     if not parallel.memory:
         raise MemoryError(f"could not allocate {nbytes + shared_bytes} bytes of scratch; fewer threads need less")
-    parallel.scratch = <char*>parallel.memory + (-<uintptr_t>parallel.memory & 63)
+    parallel.taken = <Py_ssize_t*>(<char*>parallel.memory + (-<uintptr_t>parallel.memory & 63))
+    parallel.scratch = <char*>(parallel.taken + threads * LINE_WORDS)
     parallel.row_bytes, parallel.shared = row_bytes, parallel.scratch + nbytes
+    for thread in range(threads if row_bytes else 0):
+        memset(parallel.scratch + thread * row_bytes, 0, 64)
     return 0
 
 
@@ -41,28 +55,58 @@ cdef inline Py_ssize_t part_start(Py_ssize_t count, Py_ssize_t part, Py_ssize_t 
     return count // parts * part + min(part, count % parts)
 
 
-cdef int run_team(Parallel* parallel, Tasks run, void* job, Py_ssize_t first, Py_ssize_t count) noexcept nogil:
-    # The view borrows its memory: acquiring a buffer would cost as much as a small call.
-    cdef uint8_t[:, ::1] scratch = None
-    cdef int share, status = 0, threads = parallel.team.threads
-    cdef Py_ssize_t start, stop
-    scratch._data, scratch.shape[0], scratch.strides[1] = parallel.scratch, threads, 1
-    scratch.shape[1] = scratch.strides[0] = parallel.row_bytes
-    for share in prange(threads, num_threads=threads, schedule="static"):
-        start, stop = first + part_start(count, share, threads), first + part_start(count, share + 1, threads)
-        team.start_share(&parallel.team, threadid())  # OpenMP may give fewer threads than shares
-        if start < stop:
-            status |= run(job, start, stop, scratch[share])
-        team.finish_share(&parallel.team, threadid())
+cdef struct Round:
+    Tasks run
+    void* job
+    Py_ssize_t first, count
+    Py_ssize_t piece  # the tasks that a thread takes at a time; 0 for its whole share
+
+
+cdef int run_share(Parallel* parallel, const Round* tasks, int own, uint8_t[::1] scratch) noexcept nogil:
+    # Cores differ in speed, and lose turns to other programs. So a thread that is done helps with the others' shares.
+    cdef int turn, share, status = 0, threads = parallel.team.threads
+    cdef Py_ssize_t start, stop, at, taken, done = 0
+    team.start_share(&parallel.team, threadid())  # OpenMP may give fewer threads than shares
+    for turn in range(threads if tasks.piece else 1):
+        share = (own + turn) % threads
+        start, stop = part_start(tasks.count, share, threads), part_start(tasks.count, share + 1, threads)
+        at = start
+        while at < stop:
+            if tasks.piece:
+                at = start + fetch_add(parallel.taken + share * LINE_WORDS, tasks.piece, RELAXED)
+            taken = min(tasks.piece or stop, stop - at)
+            if taken > 0:
+                status |= tasks.run(tasks.job, tasks.first + at, tasks.first + at + taken, scratch)
+                at, done = at + taken, done + taken
+    team.finish_share(&parallel.team, threadid(), max(done, 1) * <double>threads / tasks.count if tasks.piece else 1)
     return status
 
 
-cdef inline int run_round(Parallel* parallel, Tasks run, void* job, Py_ssize_t first, Py_ssize_t count) noexcept nogil:
+cdef int run_team(Parallel* parallel, const Round* tasks) noexcept nogil:
+    # The view borrows its memory: acquiring a buffer would cost as much as a small call.
+    cdef uint8_t[:, ::1] scratch = None
+    cdef int share, status = 0, threads = parallel.team.threads
+    scratch._data, scratch.shape[0], scratch.strides[1] = parallel.scratch, threads, 1
+    scratch.shape[1] = scratch.strides[0] = parallel.row_bytes
+    for share in range(threads if tasks.piece else 0):
+        parallel.taken[share * LINE_WORDS] = 0
+    for share in prange(threads, num_threads=threads, schedule="static"):
+        status |= run_share(parallel, tasks, share, scratch[share])
+    return status
+
+
+cdef inline int run_round(
+    Parallel* parallel, Tasks run, void* job, Py_ssize_t first, Py_ssize_t count, double nanoseconds
+) noexcept nogil:
     cdef uint8_t[::1] scratch = None
-    if parallel.team.threads > 1:
-        return run_team(parallel, run, job, first, count)
-    scratch._data, scratch.shape[0], scratch.strides[0] = parallel.scratch, parallel.row_bytes, 1
-    return run(job, first, first + count, scratch)
+    cdef int threads = parallel.team.threads
+    cdef Round tasks = Round(run, job, first, count, 0)
+    if threads == 1:
+        scratch._data, scratch.shape[0], scratch.strides[0] = parallel.scratch, parallel.row_bytes, 1
+        return run(job, first, first + count, scratch)
+    if parallel.taken and count > threads and nanoseconds > 4 * threads * PIECE_NS:
+        tasks.piece = max(count // (threads * MOST_PIECES), <Py_ssize_t>(count * PIECE_NS / nanoseconds), 1)
+    return run_team(parallel, &tasks)
 
 
 cdef int watch_signals(Parallel* parallel) except -1 nogil:
@@ -80,7 +124,7 @@ cdef int watch_signals(Parallel* parallel) except -1 nogil:
 
 
 cdef int parallel_for(Parallel* parallel, Tasks run, void* job, Py_ssize_t count, double nanoseconds) except -1 nogil:
-    """Runs `count` tasks that take about this long together. Each thread gets a run of neighbours.
+    """Runs `count` tasks that take about this long together. Each thread starts on a run of neighbours.
 
     Call it with the GIL or without. It raises only what a signal's handler raises.
     """
@@ -88,12 +132,12 @@ cdef int parallel_for(Parallel* parallel, Tasks run, void* job, Py_ssize_t count
     cdef int status = 0, threads = parallel.team.threads
     if parallel.unchecked + nanoseconds <= parallel.budget:
         parallel.unchecked += nanoseconds
-        return run_round(parallel, run, job, 0, count)
+        return run_round(parallel, run, job, 0, count, nanoseconds)
     while done < count:
         watch_signals(parallel)
         taken = <Py_ssize_t>min(parallel.budget / nanoseconds * count + 1, <double>count) * threads
         taken = min(taken, count - done)
-        status |= run_round(parallel, run, job, done, taken)
+        status |= run_round(parallel, run, job, done, taken, nanoseconds * taken / count)
         parallel.unchecked += nanoseconds * taken / count
         done += taken
     return status

@@ -258,6 +258,9 @@ cdef void arrange_bytes(Tile* tile, Py_ssize_t first, Py_ssize_t stop) noexcept 
             count, source = min(stop - block, <Py_ssize_t>BYTE_BLOCK), tile.row[r].data + block * stride
             if layer.rounds:
                 read_reals(&layer.x, &tile.row[r], block, count, BYTE_BLOCK, values)
+            elif stride == 1 and count == BYTE_BLOCK:
+                for i in range(BYTE_BLOCK):
+                    steps[i] = source[i] ^ flip
             else:
                 memset(steps, 0, BYTE_BLOCK)
                 for i in range(count if stride == 1 else 0):
@@ -271,11 +274,9 @@ cdef void arrange_bytes(Tile* tile, Py_ssize_t first, Py_ssize_t stop) noexcept 
                         scale_for(largest_size(values + done, length)) if layer.weights.group else tile.row_scales[r]
                     )
                     round_to_bytes(values + done, length, tile.x_scales[place], steps + done)
-                total = 0
-                i = 0
-                while i < length:
-                    total += total_of_run(steps + done + i)
-                    i += SHORTEST_RUN
+                total = total_of(steps, BYTE_BLOCK) if length == BYTE_BLOCK else 0
+                for i in range(length % BYTE_BLOCK // SHORTEST_RUN):
+                    total += total_of(steps + done + i * SHORTEST_RUN, SHORTEST_RUN)
                 tile.x_totals[place], place, done = offset * total, place + tile.rows, done + length
                 tile.row_totals[r] += total
             to = tile.x + ((block - first) * tile.rows + r * BYTE_BLOCK) * input_bytes(nibbles)
@@ -287,10 +288,11 @@ cdef void arrange_bytes(Tile* tile, Py_ssize_t first, Py_ssize_t stop) noexcept 
             block += BYTE_BLOCK
 
 
-cdef inline int total_of_run(const int8_t* steps) noexcept nogil:
+cdef inline int total_of(const int8_t* steps, int count) noexcept nogil:
+    # 16 bits hold that of a block.
     cdef int16_t total = 0
     cdef int i
-    for i in range(SHORTEST_RUN):
+    for i in range(count):
         total += steps[i]
     return total
 

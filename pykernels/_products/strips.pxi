@@ -9,7 +9,7 @@ from pykernels._simd.simd cimport LANES, prefetch
 cdef enum:
     PANELS = 4             # in a strip
     PREFETCH_BYTES = 1024  # ahead in each panel, at least
-    SHORT_PANEL_BYTES = 24 << 10
+    SHORT_PANEL_BYTES = 12 << 10
 
 
 cdef struct Strip:

@@ -73,7 +73,7 @@ cdef class Policy:
             self.rest_until = time + REST
 
     cpdef void note_call(self, double start, double finish, int threads, double own) noexcept:
-        """`own` is how long the calling thread worked."""
+        """`own` is how long the calling thread took for one share."""
         cdef double took = finish - start
         cdef double lost = took - own * threads  # against one thread
         self.run_lapses = finish + took / 4 + 2e-5
@@ -164,12 +164,12 @@ cdef void start_share(Team* team, int thread) noexcept nogil:
     team.granted = omp_get_num_threads()  # fewer than asked with OMP_DYNAMIC, or inside another team
     if team.asleep:
         sched_yield()
-    team.own -= now()
+    team.began = now()
 
 
-cdef void finish_share(Team* team, int thread) noexcept nogil:
+cdef void finish_share(Team* team, int thread, double shares) noexcept nogil:
     if thread == 0:
-        team.own += now()
+        team.own += (now() - team.began) / shares
         if team.asleep:
             sched_yield()
 
