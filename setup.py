@@ -104,6 +104,10 @@ def product_extensions() -> list[Extension]:
             text = Tempita.sub((folder / "kernels.pyx.in").read_text(), files=files)
             found.append(target_extension(name, text, target, bits, *flags, f"-DPK_TARGET_{target}", f"-I{folder}"))
             found[-1].depends.append(str(folder / "dot.h"))
+        for bits in (32, 64):
+            text, flags = (folder / "attention.pyx.in").read_text(), [f"-DPK_TARGET_{target}", f"-I{folder}"]
+            found.append(target_extension(f"{target}_attention{bits}", text, target, bits, *flags))
+            found[-1].depends += [str(path) for path in folder.glob("*.h")]
     return found
 
 

@@ -8,10 +8,11 @@ from importlib import import_module
 
 COMMANDS = {
     "race": "time every case beside the installed peers (the default)",
-    "layers": "time dense layers beside the installed peers",
+    "layers": "time dense layers and attention beside the installed peers",
+    "models": "MiniLM and SmolLM2, beside ONNX Runtime, OpenVINO and llama.cpp",
+    "perplexity": "what each storage of weights costs SmolLM2",
     "sizes": "throughput against size, from L1 to DRAM",
     "cliffs": "find the lengths, layouts and values that are slow",
-    "minilm": "a MiniLM forward pass, beside plain NumPy and ONNX Runtime",
     "chain": "a five-step chain: fused, unfused and in numexpr",
     "openblas": "kernels between NumPy's matmuls, where two thread pools meet",
     "scale": "time an element and extra memory, from 10^7 to 10^9 elements",
@@ -23,7 +24,7 @@ COMMANDS = {
 def main(argv: list[str]) -> int:
     if argv[:1] in (["-h"], ["--help"]):
         print("usage: python -m bench [COMMAND] [--help] ...\n")
-        print("\n".join(f"  {name:10}{purpose}" for name, purpose in COMMANDS.items()))
+        print("\n".join(f"  {name:12}{purpose}" for name, purpose in COMMANDS.items()))
         return 0
     name, *rest = argv if argv and argv[0] in COMMANDS else ["race", *argv]
     # Imported late, so that a command needs only its own dependencies.

@@ -42,7 +42,7 @@ def prepare(name: str, runner: Runner, case: cases.Case, threads: int) -> np.nda
         result = _prepared()
     except Exception as error:
         return "" if name != "pykernels" and peers.lacks(error) else f"{type(error).__name__}: {error}"[:200]
-    flat = np.asarray(out if result is None or name == "pykernels" else result).reshape(-1)
+    flat = np.asarray(out if result is None or name == "pykernels" and out is not None else result).reshape(-1)
     return flat[np.linspace(0, flat.size - 1, SAMPLE).astype(int)].astype(np.float64)
 
 
@@ -125,32 +125,44 @@ def add_arguments(parser: argparse.ArgumentParser, suite: list[cases.Case]) -> N
     parser.add_argument("--json", type=Path, metavar="FILE")
 
 
-def compare(kind: str, suite: list[cases.Case], runners: dict[str, Runner], args: argparse.Namespace) -> int:
-    """Time, print and save the cases that `args` chooses. Returns the exit status."""
-    chosen = [case for case in suite if case.group in (args.groups or [case.group]) and args.match in case.name]
-    if not chosen:
-        raise SystemExit(f"No chosen case has {args.match!r} in its name.")
-    names = [name for name in ("copy", *set_conditions(args.threads, args.isa), "pykernels") if name in runners]
+def time_cases(
+    chosen: list[cases.Case], runners: dict[str, Runner], rivals: list[str], threads: int
+) -> tuple[str, list[dict[str, Any]]]:
+    """Prints a table. Returns pykernels' target, and a row for each case."""
+    names = [name for name in ("copy", *rivals, "pykernels") if name in runners]
     rows: list[dict[str, Any]] = []
     with ExitStack() as stack:
         processes: dict[str, Executor] = {name: stack.enter_context(peers.process(name)) for name in names}
         used = processes["pykernels"].submit(target).result()
-        title = f"microseconds, {used}, {args.threads} thread(s)"
+        title = f"microseconds, {used}, {threads} thread(s)"
         headings = "".join(f"{heading:>8}" for heading in ("lead", *chosen[0].work()))
         print(f"{title:52}" + "".join(f"{name:>12}" for name in names) + headings)
         for case in tqdm(chosen, unit="case", leave=False, disable=None):
-            times = time_case(case, runners, processes, args.threads)
+            times = time_case(case, runners, processes, threads)
             ahead = lead(times)
             rates = {unit: n / times["pykernels"] / 1e9 for unit, n in case.work().items() if "pykernels" in times}
             rows.append({"group": case.group, "case": case.name, "seconds": times, "lead": ahead, **rates})
             cells = "".join(f"{times[name] * 1e6:12.2f}" if name in times else f"{'-':>12}" for name in names)
             cells += f"{'-':>8}" if ahead is None else f"{ahead:8.2f}"
             tqdm.write(f"{case.name:52}{cells}" + "".join(f"{rate:8.1f}" for rate in rates.values()))
+    return used, rows
+
+
+def print_summary(rows: list[dict[str, Any]]) -> dict[str, dict[str, Any]]:
     summary = summarize(rows)
     print(f"\n{'lead':12}{'geometric mean':>14}{'worst':>8}")
     for group, figures in summary.items():
         print(f"{group:12}{figures['mean']:14.2f}{figures['worst']:8.2f}  {figures['worst_case']}")
-    results.save(args.json, kind, target=used, threads=args.threads, cases=rows, summary=summary)
+    return summary
+
+
+def compare(kind: str, suite: list[cases.Case], runners: dict[str, Runner], args: argparse.Namespace) -> int:
+    """Time, print and save the cases that `args` chooses. Returns the exit status."""
+    chosen = [case for case in suite if case.group in (args.groups or [case.group]) and args.match in case.name]
+    if not chosen:
+        raise SystemExit(f"No chosen case has {args.match!r} in its name.")
+    used, rows = time_cases(chosen, runners, set_conditions(args.threads, args.isa), args.threads)
+    results.save(args.json, kind, target=used, threads=args.threads, cases=rows, summary=print_summary(rows))
     return int(any(row["lead"] == 0 for row in rows))
 
 

@@ -1,42 +1,26 @@
-"""Sentence embeddings with all-MiniLM-L6-v2: NumPy does the matmuls, and pykernels all the rest.
+"""Sentence embeddings with all-MiniLM-L6-v2.
 
-    pip install huggingface_hub tokenizers
+    pip install ".[examples]"
     python examples/minilm.py [--model NAME_OR_FOLDER] [SENTENCE ...]
 """
 
 import argparse
 import json
-from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
 import numpy as np
+from huggingface_hub import hf_hub_download
+from safetensors.numpy import load_file
 from tokenizers import Tokenizer
 
 import pykernels as pk
 
 MODEL = "sentence-transformers/all-MiniLM-L6-v2"
-GROUP_TOKENS = 1024  # that go through the layers together: enough for fast matmuls, few enough to stay in the cache
-
-bias_gelu = pk.fuse(lambda x, bias: pk.gelu(x + bias))
-add_norm = pk.fuse(lambda x, bias, rest, weight, shift, eps: pk.layer_norm(x + bias + rest, weight, shift, eps=eps))
 
 
 def fetch(model: str, name: str) -> Path:
-    if Path(model).is_dir():
-        return Path(model, name)
-    from huggingface_hub import hf_hub_download
-
-    return Path(hf_hub_download(model, name))
-
-
-def read_safetensors(path: Path) -> dict[str, np.ndarray]:
-    """The float32 tensors of a file."""
-    with path.open("rb") as file:
-        header = json.loads(file.read(int.from_bytes(file.read(8), "little")))
-        data = np.fromfile(file, np.uint8)
-    tensors = {name: entry for name, entry in header.items() if entry.get("dtype") == "F32"}
-    return {name: data[slice(*t["data_offsets"])].view("<f4").reshape(t["shape"]) for name, t in tensors.items()}
+    return Path(model, name) if Path(model).is_dir() else Path(hf_hub_download(model, name))
 
 
 def read_tokenizer(path: Path) -> Any:
@@ -47,32 +31,31 @@ def read_tokenizer(path: Path) -> Any:
 
 
 class MiniLM:
-    def __init__(self, model: str = MODEL, matmul: Callable[..., np.ndarray] = np.matmul) -> None:
+    def __init__(self, model: str = MODEL) -> None:
         config = json.loads(fetch(model, "config.json").read_text())
-        self.heads, self.inner, self.eps = (
-            config[key] for key in ("num_attention_heads", "intermediate_size", "layer_norm_eps")
-        )
-        self.matmul = matmul
+        self.heads, self.eps = config["num_attention_heads"], config["layer_norm_eps"]
         self.tokenizer = read_tokenizer(fetch(model, "tokenizer.json"))
-        tensors = read_safetensors(fetch(model, "model.safetensors"))
+        tensors = load_file(fetch(model, "model.safetensors"))
 
-        def joined(*names: str) -> tuple[np.ndarray, np.ndarray]:
-            """The weights, with a column for each output, and the biases."""
+        def norm(name: str) -> tuple[np.ndarray, np.ndarray]:
+            return tensors[f"{name}.LayerNorm.weight"], tensors[f"{name}.LayerNorm.bias"]
+
+        def dense(*names: str) -> tuple[pk.PackedWeights, np.ndarray]:
             weight, bias = (np.concatenate([tensors[f"{name}.{p}"] for name in names]) for p in ("weight", "bias"))
-            return np.ascontiguousarray(weight.T), bias
+            return pk.pack(weight), bias
 
-        self.words, self.positions, self.types = (
+        self.words, positions, types = (
             tensors[f"embeddings.{kind}_embeddings.weight"] for kind in ("word", "position", "token_type")
         )
-        self.first_norm = joined("embeddings.LayerNorm")
-        self.layers = [
+        self.positions, self.first_norm = positions + types[0], norm("embeddings")
+        self.layers: list[dict[str, Any]] = [
             {
-                "qkv": joined(*(f"{layer}.attention.self.{part}" for part in ("query", "key", "value"))),
-                "mix": joined(f"{layer}.attention.output.dense"),
-                "mix_norm": joined(f"{layer}.attention.output.LayerNorm"),
-                "up": joined(f"{layer}.intermediate.dense"),
-                "down": joined(f"{layer}.output.dense"),
-                "down_norm": joined(f"{layer}.output.LayerNorm"),
+                "qkv": dense(*(f"{layer}.attention.self.{part}" for part in ("query", "key", "value"))),
+                "mix": dense(f"{layer}.attention.output.dense"),
+                "mix_norm": norm(f"{layer}.attention.output"),
+                "up": dense(f"{layer}.intermediate.dense"),
+                "down": dense(f"{layer}.output.dense"),
+                "down_norm": norm(f"{layer}.output"),
             }
             for layer in (f"encoder.layer.{i}" for i in range(config["num_hidden_layers"]))
         ]
@@ -84,41 +67,20 @@ class MiniLM:
         ids = np.array([row + [0] * (lengths.max() - len(row)) for row in rows])
         return ids, np.arange(lengths.max()) < lengths[:, None]
 
-    def attend(self, qkv: np.ndarray, keep: np.ndarray, scores: np.ndarray, context: np.ndarray) -> None:
-        """One sentence at a time, so that the scores stay in the cache. The heads are strided views, not copies."""
-        inputs = qkv.reshape(*keep.shape, 3, self.heads, -1).transpose(0, 2, 3, 1, 4)
-        outputs = context.reshape(*keep.shape, self.heads, -1).transpose(0, 2, 1, 3)
-        for (query, key, value), mask, out in zip(inputs, keep, outputs, strict=True):
-            self.matmul(query, key.mT, out=scores)
-            pk.softmax(scores, scale=query.shape[-1] ** -0.5, mask=None if mask.all() else mask, out=scores)
-            self.matmul(scores, value, out=out)
-
     def encode(self, ids: np.ndarray, keep: np.ndarray) -> np.ndarray:
         """A vector for each token."""
-        states = self.words[ids]
-        batch, length, width = states.shape
-        add_norm(states, self.types[0], self.positions[:length], *self.first_norm, self.eps, out=states)
-        group = min(max(GROUP_TOKENS // length, 1), batch)
-        buffers = [np.empty((group * length, n), np.float32) for n in (3 * width, width, width, self.inner)]
-        scores = np.empty((self.heads, length, length), np.float32)
-        for first in range(0, batch, group):
-            x = states[first : first + group].reshape(-1, width)
-            qkv, context, update, hidden = (buffer[: len(x)] for buffer in buffers)
-            for layer in self.layers:
-                weight, bias = layer["qkv"]
-                pk.bias_add(self.matmul(x, weight, out=qkv), bias, out=qkv)
-                self.attend(qkv, keep[first : first + group], scores, context)
-                weight, bias = layer["mix"]
-                add_norm(self.matmul(context, weight, out=update), bias, x, *layer["mix_norm"], self.eps, out=x)
-                weight, bias = layer["up"]
-                bias_gelu(self.matmul(x, weight, out=hidden), bias, out=hidden)
-                weight, bias = layer["down"]
-                add_norm(self.matmul(hidden, weight, out=update), bias, x, *layer["down_norm"], self.eps, out=x)
-        return states
+        x = pk.layer_norm(self.words[ids] + self.positions[: ids.shape[1]], *self.first_norm, eps=self.eps)
+        for layer in self.layers:
+            q, k, v = pk.dense(x, *layer["qkv"]).reshape(*ids.shape, 3, self.heads, -1).transpose(2, 0, 3, 1, 4)
+            context = pk.attention(q, k, v, mask=keep[:, None, None]).swapaxes(1, 2).reshape(x.shape)
+            x = pk.layer_norm(pk.dense(context, *layer["mix"], residual=x), *layer["mix_norm"], eps=self.eps)
+            hidden = pk.dense(x, *layer["up"], activation=pk.gelu)
+            x = pk.layer_norm(pk.dense(hidden, *layer["down"], residual=x), *layer["down_norm"], eps=self.eps)
+        return x
 
     def embed(self, ids: np.ndarray, keep: np.ndarray) -> np.ndarray:
         """A unit vector for each sentence: the direction of its tokens' mean."""
-        return pk.l2_normalize(self.matmul(keep[:, None].astype(np.float32), self.encode(ids, keep))[:, 0])
+        return pk.l2_normalize(self.encode(ids, keep).sum(1, where=keep[..., None]))
 
 
 if __name__ == "__main__":

@@ -9,7 +9,10 @@ from ._arrays.spec import Spec
 from ._errors import UnsupportedError
 from ._frontends.fused import fuse
 from ._frontends.plan import Plan, plan
+from ._layers import attention as _attention  # noqa: F401
 from ._layers import dense as _dense  # noqa: F401
+from ._layers import rope as _rope  # noqa: F401
+from ._layers.top import top_k
 from ._layers.weights import PackedWeights, pack
 from ._ops import registry as _registry
 from ._runtime.config import show_config
@@ -21,7 +24,7 @@ from ._version import __version__
 __all__ = [
     "BlockedArray", "PackedWeights", "Plan", "QuantType", "QuantizedArray", "Spec", "UnsupportedError", "__version__",
     "available_targets", "calibrate", "from_blocked", "fuse", "get_num_threads", "pack", "plan", "show_config",
-    "target", "to_blocked",
+    "target", "to_blocked", "top_k",
 ]  # fmt: skip
 
 for _name in __all__:

@@ -414,6 +414,39 @@ def test_long_sums_with_zero_points_at_the_ends(x_type, weight_type):
     ref.assert_equal(pk.dense(x, pk.pack(weight), dtype=np.float64), ref.real(x) @ ref.real(weight).T)
 
 
+def test_exact_sums_meet_a_wide_residual_or_bias_unrounded():
+    x, total = np.full((1, 1041), 127, np.int8), 1041 * 127 * 127
+    assert pk.dense(x, x, residual=np.int32([-total]), dtype=np.int16) == 0
+    assert pk.dense(x, x, np.float64([-total])) == 0
+
+
+@pytest.mark.big
+@pytest.mark.parametrize("storage", ["float32", "int4"])
+def test_error_of_very_long_rows(storage):
+    x, w = normal((8, 300_000)), pk.pack(normal((16, 300_000), seed=1), storage)
+    exact = ref.real(x) @ held(w).T
+    got = pk.dense(x, w)
+    assert rms(got - exact) <= 2 * rms(x @ w[:].T - exact)
+    ref.assert_same_bits(pk.dense(x[2], w), got[2])
+
+
+@pytest.mark.once
+def test_a_plan_refuses_weights_with_other_scales():
+    x, weight = np.ones((2, 64), np.int8), np.ones((3, 64), np.int8)
+    for group in (32, None):
+        with pytest.raises(ValueError, match="another plan"):
+            pk.plan(pk.dense, x, pk.pack(weight))(x, pk.pack(0.3 * weight, "int8", group=group))
+
+
+@pytest.mark.once
+def test_dask_shares_equal_weights_and_refuses_an_activation_by_row():
+    x, w = pytest.importorskip("dask.array").ones((10, INPUTS), chunks=3), packed("int8")
+    assert pk.dense(x, w).name == pk.dense(x, w).name
+    gains = normal((10, OUTPUTS))
+    with pytest.raises(pk.UnsupportedError, match="vary by row"):
+        pk.dense(x, w, activation=pk.fuse(lambda y: y * gains))
+
+
 @both_ways
 def test_saturates_once():
     x, weight = np.int8([[100, 100], [-100, -100]]), np.int8([[100, 100], [-100, -100], [1, 0]])

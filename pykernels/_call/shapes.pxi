@@ -4,7 +4,7 @@ from libc.stdint cimport uint64_t
 from pykernels._call.cache cimport recall, remember
 from pykernels._call.call cimport ALONG, MADE, PER_LINE, SAME, WITHIN, Call, Role
 from pykernels._call.resolved cimport Resolved
-from pykernels._call.views cimport has_shape, shape_of
+from pykernels._call.views cimport broadcasts_to, has_shape, shape_of
 from pykernels._drivers.work cimport MAX_DIMS, View, has_axis
 
 import numpy as np
@@ -87,14 +87,6 @@ cdef object refuse_broadcast(const View* views, uint64_t chosen):
     )
 
 
-cdef bint is_within(const View* view, const Py_ssize_t* shape, int ndim) noexcept:
-    cdef int d
-    for d in range(view.ndim if view.ndim <= ndim else 0):
-        if view.shape[d] != 1 and view.shape[d] != shape[ndim - view.ndim + d]:
-            return False
-    return view.ndim <= ndim
-
-
 cdef int shape_of_lines(const Py_ssize_t* shape, int ndim, uint64_t axes, bint keepdims, Py_ssize_t* lines) noexcept:
     cdef int d, count = 0
     for d in range(ndim):
@@ -126,7 +118,7 @@ cdef object place(Resolved* resolved, int k, Call call):
     cdef bint ordered = True
     cdef Axes axes
     if role.fit == WITHIN:
-        if is_within(view, shape, ndim):
+        if broadcasts_to(view, shape, ndim):
             return None
         raise refuse_shape(call, k, view, f"which does not broadcast to the shape of x, {shape_of(shape, ndim)}")
     if role.fit == SAME:
@@ -143,7 +135,7 @@ cdef object place(Resolved* resolved, int k, Call call):
         read_array(resolved, k, made, call)
         return made
     if role.fit == PER_LINE:
-        if is_within(view, wanted, shape_of_lines(shape, ndim, axes.bits, True, wanted)):
+        if broadcasts_to(view, wanted, shape_of_lines(shape, ndim, axes.bits, True, wanted)):
             return None
         rows = shape_of(wanted, ndim)
         if not has_shape(view, wanted, shape_of_lines(shape, ndim, axes.bits, False, wanted)):

@@ -21,6 +21,14 @@ cdef inline bint has_shape(const View* view, const Py_ssize_t* shape, int ndim) 
     return view.ndim == ndim
 
 
+cdef inline bint broadcasts_to(const View* view, const Py_ssize_t* shape, int ndim) noexcept:
+    cdef int d
+    for d in range(view.ndim if view.ndim <= ndim else 0):
+        if view.shape[d] != 1 and view.shape[d] != shape[ndim - view.ndim + d]:
+            return False
+    return view.ndim <= ndim
+
+
 cdef struct Extent:
     const char* low
     const char* high

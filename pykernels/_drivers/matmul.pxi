@@ -13,9 +13,8 @@ cdef enum:
     MOST_X_BYTES = 2 << 20      # longer rows go in segments
     MOST_SEGMENT = 1 << 16      # products of bytes that a 32-bit sum holds
     FEWEST_ROWS = 96            # that repay reading the weights again
+    MOST_X_ITEMS = 1 << 22      # in a task, so that Ctrl-C is seen in time
     LONE_ROW_OUTPUTS = 1024
-
-cdef double NANOSECONDS_A_PRODUCT = 0.015, NANOSECONDS_A_BYTE = 0.03
 
 
 cdef struct LayerJob:
@@ -40,12 +39,12 @@ cdef char* share_out(const LayerJob* job, Tile* tile, char* free) noexcept nogil
     tile.row, tile.row_scales = <Row*>take(&free, rows * sizeof(Row)), <float*>take(&free, rows * 4)
     tile.sums = take(&free, rows * (layout.box[layout.cut] + STRIP - 1 & -STRIP) * 8)
     tile.x = take(&free, rows * job.segment * job.layer.input_bytes)
+    tile.totals = <double*>take(&free, rows * STRIP * 8)
     if job.layer.input_bytes > 2:
         tile.widened = take(&free, STRIP * REAL_BLOCK * (job.layer.input_bytes + 1))
     else:
         tile.x_scales, tile.x_totals = <float*>take(&free, runs * 4), <int32_t*>take(&free, runs * 4)
-        tile.partial, tile.totals = take(&free, rows * STRIP * 4), <double*>take(&free, rows * STRIP * 8)
-        tile.row_totals = <double*>take(&free, rows * 8)
+        tile.partial, tile.row_totals = take(&free, rows * STRIP * 4), <double*>take(&free, rows * 8)
     return free
 
 
@@ -70,6 +69,7 @@ cdef int plan_layer(LayerJob* job, const Py_ssize_t* strides) except -1:
     cut = append_axes(layout, code, work, strides, axes, count, False).stop
     append_axes(layout, code, work, strides, &last, 1, False)
     rows = min(max(CACHED_X_BYTES // layer.input_bytes // inputs, FEWEST_ROWS), MOST_ROWS)
+    rows = min(rows, max(MOST_X_ITEMS // inputs, 12))
     blocks = (all_rows + rows - 1) // rows
     job.rows = fill_box(layout, 0, cut, rows)
     if cut == 1:  # blocks of equal size, in whole tiles of the kernels

@@ -2,6 +2,8 @@ from libc.stdint cimport uint64_t
 
 from pykernels._drivers.code cimport Code
 from pykernels._drivers.work cimport Work
+from pykernels._products.attention cimport Attention, AttentionKernels
+from pykernels._products.rope cimport Rope, Turn
 from pykernels._products.tile cimport Layer, Product
 
 
@@ -17,3 +19,5 @@ cdef struct Stage:
 
 # Each returns the kernels' flags. The result is not empty.
 cdef int drive_layer(const Layer* layer, Product make_sums, Stage* stage) except -1
+cdef int drive_attention(Attention* call, const AttentionKernels* kernels, Stage* stage) except -1
+cdef int drive_rope(const Rope* rope, Turn turn, int size, Stage* stage) except -1  # `size` is that of a real

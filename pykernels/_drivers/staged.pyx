@@ -6,6 +6,8 @@ from pykernels._runtime cimport team
 
 include "tiled.pxi"
 
+cdef double NANOSECONDS_A_PRODUCT = 0.015, NANOSECONDS_A_BYTE = 0.05
+
 
 cdef struct StagedJob:
     # What each driver's job starts with. `free_layout` must follow `open_job`.
@@ -56,3 +58,5 @@ cdef int run_job(StagedJob* job, Tasks tasks, Py_ssize_t scratch_bytes) except -
 
 
 include "matmul.pxi"
+include "attention.pxi"
+include "rope.pxi"

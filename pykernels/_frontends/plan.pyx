@@ -32,7 +32,8 @@ cdef tuple signature_of(value):
     if type(value) in PLAIN:
         return "None" if value is None else f"a Python {type(value).__name__}", (), ""
     if isinstance(value, Packed):
-        return f"weights packed as {value.storage}", value.shape, ""
+        kind = f" in groups of {value.group}" if value.group else " as plain integers" * value.is_plain_integer
+        return f"weights packed as {value.storage}", value.shape, "", kind
     if not (isinstance(value, (Spec, BlockedArray, QuantizedArray)) or hasattr(value, "dask")):
         value = borrow(value)
     blocking = f" in blocks of {value.block} along axis {value.axis}" if isinstance(value, BlockedArray) else ""

@@ -2,10 +2,12 @@
 
 from __future__ import annotations
 
+from dataclasses import replace
 from typing import NamedTuple
 
 from .._call.arguments import DTYPE, OUT, Argument
 from .._call.call import Operation
+from .._ops.softmax import CAUSAL, MASK
 
 
 class Declaration(NamedTuple):
@@ -52,4 +54,48 @@ DENSE = Declaration(
         DTYPE,
     ),
     "call it outside, and pass the steps that follow it as activation=",
+)
+
+ATTENTION = Declaration(
+    "attention",
+    """softmax(q @ k.mT, scale=scale, mask=mask, causal=causal) @ v, without the matrix of scores.
+
+    Each run of heads // shared heads shares one head of k and v. Leading axes broadcast, and the heads axis may be
+    missing. A row with nothing kept gives zeros, and what a dropped key or value holds does not reach the result.
+
+    >>> pk.attention(np.float32([[1], [1]]), np.float32([[2], [2]]), np.float32([[10], [20]]), causal=True)
+    array([[10.],
+           [15.]], dtype=float32)
+    """,
+    "An array of shape (..., heads, rows, width), with q's float type and q's order in memory.",
+    (
+        Argument("q", "the queries, of shape (..., heads, rows, size)"),
+        Argument("k", "the keys, of shape (..., shared, columns, size)"),
+        Argument("v", "the values, of shape (..., shared, columns, width)"),
+    ),
+    (
+        Argument("scale", "a number, or an array with one value a row; by default 1 / sqrt(size)", None, "number or array"),
+        replace(MASK, doc=f"it broadcasts to (..., heads, rows, columns). {MASK.doc.capitalize()}"),
+        CAUSAL,
+        OUT,
+        DTYPE,
+    ),
+)
+
+ROPE = Declaration(
+    "rope",
+    """Rotary position embedding: it turns n = cos.shape[-1] pairs of x's last axis. Entries from 2 n on pass.
+
+    A pair (a, b) becomes (a * cos - b * sin, b * cos + a * sin).
+
+    >>> pk.rope(np.float32([1, 2, 3]), np.float32([0]), np.float32([1]))
+    array([-2.,  1.,  3.], dtype=float32)
+    """,
+    "An array of x's shape, in the operands' promoted float type.",
+    (
+        Argument("x", "an array, plain or quantized"),
+        Argument("cos", "the cosine of each pair's angle. It broadcasts over x's other axes"),
+        Argument("sin", "the sine, likewise"),
+    ),
+    (Argument("interleaved", "the pairs are (2 i, 2 i + 1), and not (i, i + n)", False, "flag"), OUT, DTYPE),
 )

@@ -2,9 +2,11 @@
 cimport cython
 cimport numpy as cnp
 
+from pykernels._arrays.codes cimport exceeds_float32
 from pykernels._arrays.panels cimport Packed
 from pykernels._call.bind cimport Binder, items_of, make_quick_to_call
 from pykernels._call.call cimport Call
+from pykernels._call.resolve cimport type_code
 from pykernels._layers.layer cimport LayerFunction, asks_for_float64, type_of_out
 from pykernels._layers.made cimport float_type
 from pykernels._layers.sums cimport Sums
@@ -58,6 +60,12 @@ cdef inline bint is_integer(value) except -1:
     return type(value) is int or type(value) is not float and getattr(value.dtype, "kind", "q") in "biu"
 
 
+cdef inline bint is_finer_than_float32(value) except -1:
+    if value is None or type(value) is float:
+        return False
+    return type(value) is int or not isinstance(value.dtype, QuantType) and exceeds_float32(type_code(value.dtype) & 15)
+
+
 cdef object natural_type(x, Packed weights, bias, activation, residual):
     if weights.is_plain_integer and all([each is None or is_integer(each) for each in (x, bias, residual)]):
         if activation is None or Plan(activation, Spec(1, INT32)).dtype == INT32:
@@ -90,7 +98,11 @@ cdef class Dense(LayerFunction):
         sums.require_fit("out", out)
         if dtype is None:
             dtype = FLOAT32 if sums.layer.x.scales else natural_type(x, weights, bias, activation, residual)
-        sums.choose_kernel(given.operation.flag, asks_for_float64(given, dtype))
+        # Exact sums must stay so until what could cancel them has been added.
+        stays_exact = sums.is_exact() and (
+            is_finer_than_float32(residual) or is_finer_than_float32(bias) and not is_integer(bias)
+        )
+        sums.choose_kernel(given.operation.flag, stays_exact or asks_for_float64(given, dtype))
         if out is not None and given.dtype is None:
             dtype = type_of_out(out) if dtype is INT32 else None
         if bias is not None and sums.has_byte_operands() and is_integer(bias):
@@ -99,6 +111,8 @@ cdef class Dense(LayerFunction):
                     "an integer bias counts in steps of both scales, so it needs one scale for each row of x and each "
                     "output: pass a float bias, or pack with group=None"
                 )
+            if type(bias) is int and abs(bias) >> 63:
+                raise ValueError(f"an integer bias must fit 64 bits, but has {bias.bit_length()}: pass a float")
             if not isinstance(bias, Spec):
                 sums.held.append(steps := np.full(outputs, bias, np.float64))
                 sums.layer.step_bias = <const double*>cnp.PyArray_DATA(steps)

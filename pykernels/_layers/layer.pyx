@@ -5,6 +5,7 @@ from cpython.object cimport PyObject
 from pykernels._arrays.panels cimport Packed
 from pykernels._arrays.scales cimport Scales
 from pykernels._call.bind cimport make_quick_to_call
+from pykernels._call.call cimport new_call
 
 from functools import partial
 
@@ -14,10 +15,11 @@ from .._arrays.foreign import borrow
 from .._arrays.quantized import QuantizedArray
 from .._arrays.spec import Spec
 from .._call.bind import Function
-from .._errors import UnsupportedError
-from .._frontends import dask, pandas, tracing, xarray
+from .._frontends import dask
+from .._ops.activations import Identity
 from .._ops.registry import FUNCTIONS, PUBLIC, docstring
 from .declarations import Declared
+from .operands import refuse_unfit
 
 cnp.import_array()
 
@@ -57,6 +59,7 @@ cdef class LayerFunction(Binder):
         doc = docstring(text, positional + keywords, returns)
         self.declared = Function(name, doc, positional, keywords, partial(Declared, declaration))
         vars(self).update(vars(self.declared), arguments=self.declared.arguments)
+        self.storing = Identity(name=name)
         FUNCTIONS[name] = self
         PUBLIC.append(name)
 
@@ -75,17 +78,18 @@ cdef class LayerFunction(Binder):
     cdef object lazy(self, Call given, described):
         raise NotImplementedError
 
+    cdef Call stored(self, Made made, Call given, dtype):
+        """The call that makes the result, which by default has `dtype`."""
+        made.require_fit("out", given.out)
+        return new_call(self.storing, (made,), given.out, dtype if given.dtype is given.out is None else given.dtype)
+
     cdef object as_operand(self, value, bint keeps_numbers):
         """None, an array, a `QuantizedArray`, or a `Spec`, which also stands for a Dask array."""
         if is_ready(value) or keeps_numbers and type(value) in (int, float) or isinstance(value, Spec):
             return value
         if isinstance(value, QuantizedArray):
             return QuantizedArray(value.data, value.dtype)
-        if tracing.takes(type(value)):
-            raise tracing.refuse(f"contain {self.__name__}", self.outside_fuse)
-        if pandas.takes(type(value)) or xarray.takes(type(value)):
-            problem = f"{self.__name__} does not line labels up"
-            raise UnsupportedError(f"{problem}: pass the array inside, as to_numpy() gives it")
+        refuse_unfit(value, self.__name__, self.outside_fuse)
         return Spec._like(value) if dask.takes(type(value)) else borrow(value)
 
     cdef Call bind(self, PyObject** values, Py_ssize_t count, tuple names):

@@ -5,8 +5,8 @@ from libc.stdint cimport int64_t
 from pykernels._arrays.codes cimport size_of_code
 from pykernels._arrays.scales cimport Scales
 from pykernels._call.resolve cimport type_code
-from pykernels._call.views cimport Extent, extent_of, has_shape, shape_of, view_array
-from pykernels._drivers.work cimport View
+from pykernels._call.views cimport Extent, broadcasts_to, extent_of, has_shape, shape_of, view_array
+from pykernels._drivers.work cimport View, magnitude
 
 import numpy as np
 
@@ -32,6 +32,22 @@ cdef object kernels_of(str family, bint wide):
 
 cdef object float_type(dtype):
     return FLOAT32 if dtype is FLOAT32 or isinstance(dtype, Scales) else numpy_dtype(fractional(dtype.name))
+
+
+cdef bint is_within(const Source* source, const Py_ssize_t* shape, int ndim) noexcept:
+    cdef View view = View(NULL, source.ndim, &source.shape[0], NULL, 0, True, True)
+    return broadcasts_to(&view, shape, ndim)
+
+
+cdef void line_up(Source* source, int ndim) noexcept:
+    """Adds axes in front, and makes those of length 1 broadcast."""
+    cdef int d, added = ndim - source.ndim
+    if source.channel_axis >= 0:
+        source.channel_axis = -1 if source.shape[source.channel_axis] == 1 else source.channel_axis + added
+    for d in range(ndim - 1, -1, -1):
+        source.shape[d] = source.shape[d - added] if d >= added else 1
+        source.strides[d] = 0 if source.shape[d] == 1 else source.strides[d - added]
+    source.ndim = ndim
 
 
 cdef class Made(Computed):
@@ -77,6 +93,16 @@ cdef class Made(Computed):
     cdef int set_shape(self, int ndim) except -1:
         """That of `extents`."""
         self.view = View(NULL, ndim, &self.extents[0], &self.order[0], 0, True, True)
+        return 0
+
+    cdef int follow_order(self, const Source* source) except -1:
+        """A new result gets the order that this operand has in memory."""
+        cdef Py_ssize_t stride, slower = 0
+        cdef int d, added = source.ndim - self.view.ndim
+        for d in range(self.view.ndim):
+            stride = self.order[d] = magnitude(source.strides[added + d]) if source.shape[added + d] > 1 else 0
+            self.view.contiguous &= not slower or stride <= slower
+            slower = stride or slower
         return 0
 
     cdef int require_fit(self, str name, value) except -1:

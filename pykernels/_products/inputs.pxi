@@ -37,6 +37,13 @@ cdef double stored_value(const Source* x, const char* p) noexcept nogil:
     return single
 
 
+cdef inline double real_value(const Source* x, const Row* row, Py_ssize_t i) noexcept nogil:
+    cdef double stored = stored_value(x, row.data + i * x.strides[x.ndim - 1])
+    if x.channel_axis == x.ndim - 1:
+        return (stored - x.zeros[i]) * x.scales[i]
+    return (stored - row.zero) * row.scale
+
+
 cdef void read_reals(const Source* x, const Row* row, Py_ssize_t first, int count, int room, real* to) noexcept nogil:
     # `count` real values, and zeros up to `room`.
     cdef Py_ssize_t stride = x.strides[x.ndim - 1]
@@ -64,9 +71,6 @@ cdef void read_reals(const Source* x, const Row* row, Py_ssize_t first, int coun
             )
             done += LANES
     for i in range(done, count):
-        if x.channel_axis == x.ndim - 1:
-            to[i] = (stored_value(x, p + i * stride) - x.zeros[first + i]) * x.scales[first + i]
-        else:
-            to[i] = (stored_value(x, p + i * stride) - row.zero) * row.scale
+        to[i] = real_value(x, row, first + i)
     for i in range(count, room):
         to[i] = 0

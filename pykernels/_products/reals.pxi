@@ -8,7 +8,7 @@ from pykernels._arrays.panels cimport (
 )
 from pykernels._chunks.access cimport for_each
 from pykernels._products.dot cimport REGISTERS
-from pykernels._products.tile cimport REAL_BLOCK, SHORTEST_RUN, STRIP, Tile, strip_panel
+from pykernels._products.tile cimport LONG_SUM, REAL_BLOCK, SHORTEST_RUN, STRIP, Tile, strip_panel
 from pykernels._simd.simd cimport (
     BIAS, DOUBLE, FRACTION_BITS, LANES, bits, fma, from_bits, isplat, ivec, load, load_half, real, splat, store, vec,
 )
@@ -212,6 +212,12 @@ cdef inline void read_group_scales(
             to[p * PANEL + lane] = (<const float*>strip.scales[p])[group * PANEL + lane]
 
 
+cdef void move_sums(const Tile* tile, real* to, real* sums, bint adds) noexcept nogil:
+    cdef Py_ssize_t i
+    for i in range(tile.rows * STRIP):
+        to[i], sums[i] = to[i] + sums[i] if adds else sums[i], 0
+
+
 cdef void multiply_segment(Tile* tile, Py_ssize_t first, Py_ssize_t stop, real* scales) noexcept nogil:
     cdef const Panels* weights = tile.layer.weights
     # Short blocks keep the rounding error of a long sum near that of a pairwise one.
@@ -232,6 +238,8 @@ cdef void multiply_segment(Tile* tile, Py_ssize_t first, Py_ssize_t stop, real* 
     run.turns = blocks_after(weights, 0, REAL_BLOCK) + 1
     while block < stop:
         count, run.fetched, done = (min(stop - block, <Py_ssize_t>REAL_BLOCK) + 7) & ~7, 0, 0
+        if block and not block % LONG_SUM:
+            move_sums(tile, <real*>tile.totals, <real*>tile.sums, block > LONG_SUM)
         aim_ahead(run.ahead, &strip, tile, block)
         if widens:
             widen_block(tile, block, count)
@@ -286,3 +294,5 @@ cdef void sums_of_reals(Tile* tile) noexcept nogil:
             tile.ready_row, tile.ready_input = tile.first_row, first
         multiply_segment(tile, first, stop, scales)
         first = stop
+    if weights.inputs > LONG_SUM:
+        move_sums(tile, <real*>tile.sums, <real*>tile.totals, True)

@@ -10,6 +10,7 @@ cdef enum:
     MOST_ROWS = 192
     REAL_BLOCK = 64     # inputs whose weights stay in the L1 cache while all the rows pass
     BYTE_BLOCK = 256
+    LONG_SUM = 4096     # inputs whose real sums are made apart, so that the error of longer rows stays small
     SHORTEST_RUN = 32   # inputs that share a scale
 
 

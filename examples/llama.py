@@ -1,0 +1,181 @@
+"""Text generation with a Llama-family checkpoint.
+
+    pip install ".[examples]"
+    python examples/llama.py [--model NAME_OR_FOLDER] [--storage int4] [--top-k 40 --seed 1] "Why is the sky blue?"
+"""
+
+import argparse
+import json
+import sys
+import time
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+import ml_dtypes  # noqa: F401  (with it, safetensors reads bfloat16)
+import numpy as np
+from huggingface_hub import snapshot_download
+from jinja2.sandbox import ImmutableSandboxedEnvironment
+from safetensors.numpy import load_file
+from tokenizers import Tokenizer
+
+import pykernels as pk
+
+MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
+HANDLED = {"model_type": "llama", "hidden_act": "silu", "attention_bias": False, "mlp_bias": False}
+
+swiglu = pk.fuse(lambda gate, up: pk.silu(gate) * up)
+
+
+def fetch(model: str, *patterns: str) -> Path:
+    return Path(model if Path(model).is_dir() else snapshot_download(model, allow_patterns=list(patterns)))
+
+
+def frequencies(config: dict[str, Any], size: int) -> np.ndarray:
+    """The angle by which each pair turns from one position to the next."""
+    rope = config | (config.get("rope_scaling") or config.get("rope_parameters") or {})
+    steps = rope.get("rope_theta", 10000) ** -(np.arange(0, size, 2) / size)
+    kind = rope.get("rope_type", rope.get("type", "default"))
+    if kind == "llama3":  # pairs that turn only a few times in the original context are slowed down
+        turns = steps * rope["original_max_position_embeddings"] / (2 * np.pi)
+        return steps * np.interp(turns, [rope["low_freq_factor"], rope["high_freq_factor"]], [1 / rope["factor"], 1])
+    if kind != "default":
+        raise ValueError(f"this example handles the rope types 'default' and 'llama3', not {kind!r}")
+    return steps
+
+
+class Llama:
+    def __init__(self, model: str = MODEL, storage: str = "bfloat16", quantize_input: bool = True) -> None:
+        config = json.loads((fetch(model, "config.json") / "config.json").read_text())
+        for key, handled in HANDLED.items():
+            if config.get(key, handled) != handled:
+                raise ValueError(f"this example handles only {key} = {handled!r}, but {model} has {config[key]!r}")
+        self.heads, self.eps, self.context = (
+            config[key] for key in ("num_attention_heads", "rms_norm_eps", "max_position_embeddings")
+        )
+        self.shared = config.get("num_key_value_heads") or self.heads
+        self.size = config.get("head_dim") or config["hidden_size"] // self.heads
+        self.steps, self.quantize_input = frequencies(config, self.size), quantize_input
+        self.ends = set(np.ravel(config.get("eos_token_id")).tolist())
+        files = sorted(fetch(model, "model*.safetensors").glob("model*.safetensors"))
+        if not files:
+            raise ValueError(f"{model} has no weights in model.safetensors")
+        tensors = {name: tensor for file in files for name, tensor in load_file(file).items()}
+
+        def norm(name: str) -> np.ndarray:
+            return tensors[f"{name}.weight"].astype(np.float32)
+
+        def dense(*names: str, storage: str = storage) -> pk.PackedWeights:
+            return pk.pack(np.concatenate([tensors.pop(f"{name}.weight") for name in names]), storage)
+
+        of_tables = "int8" if storage == "int4" else storage  # four bits cost the most here
+        self.words, self.last_norm = dense("model.embed_tokens", storage=of_tables), norm("model.norm")
+        self.head = dense("lm_head", storage=of_tables) if "lm_head.weight" in tensors else self.words
+        self.layers: list[dict[str, Any]] = [
+            {
+                "norm": norm(f"{layer}.input_layernorm"),
+                "qkv": dense(*(f"{layer}.self_attn.{part}_proj" for part in "qkv")),
+                "mix": dense(f"{layer}.self_attn.o_proj"),
+                "mlp_norm": norm(f"{layer}.post_attention_layernorm"),
+                "gate_up": dense(f"{layer}.mlp.gate_proj", f"{layer}.mlp.up_proj"),
+                "down": dense(f"{layer}.mlp.down_proj"),
+            }
+            for layer in (f"model.layers.{i}" for i in range(config["num_hidden_layers"]))
+        ]
+
+    def new_cache(self, length: int) -> np.ndarray:
+        """Room for each layer's keys and values."""
+        return np.empty((len(self.layers), 2, self.shared, length, self.size), np.float32)
+
+    def forward(self, ids: list[int], cache: np.ndarray, start: int) -> np.ndarray:
+        """A vector for each token. They follow the `start` tokens that are in the cache, and join them."""
+        stop, heads, turned, rounds = start + len(ids), self.heads, self.heads + self.shared, self.quantize_input
+        angles = np.outer(np.arange(start, stop), self.steps)
+        x, cos, sin = self.words[ids], np.cos(angles).astype(np.float32), np.sin(angles).astype(np.float32)
+        for layer, (keys, values) in zip(self.layers, cache[..., :stop, :], strict=True):
+            qkv = pk.dense(pk.rms_norm(x, layer["norm"], eps=self.eps), layer["qkv"], quantize_input=rounds)
+            qkv = qkv.reshape(len(ids), -1, self.size).swapaxes(0, 1)
+            qk = pk.rope(qkv[:turned], cos, sin)
+            keys[:, start:], values[:, start:] = qk[heads:], qkv[turned:]
+            context = pk.attention(qk[:heads], keys, values, causal=True).swapaxes(0, 1).reshape(len(ids), -1)
+            x = pk.dense(context, layer["mix"], residual=x, quantize_input=rounds)
+            both = pk.dense(pk.rms_norm(x, layer["mlp_norm"], eps=self.eps), layer["gate_up"], quantize_input=rounds)
+            hidden = swiglu(*both.reshape(len(ids), 2, -1).swapaxes(0, 1))
+            x = pk.dense(hidden, layer["down"], residual=x, quantize_input=rounds)
+        return x
+
+    def logits(self, x: np.ndarray) -> np.ndarray:
+        return pk.dense(pk.rms_norm(x, self.last_norm, eps=self.eps), self.head, quantize_input=self.quantize_input)
+
+    def generate(
+        self, ids: list[int], count: int, top_k: int = 1, temperature: float = 1.0, seed: int | None = None
+    ) -> Iterator[int]:
+        """Up to `count` more tokens, each drawn from the `top_k` likeliest."""
+        if not 0 < len(ids) < self.context:
+            raise ValueError(f"the prompt has {len(ids)} tokens, but this model takes 1 to {self.context - 1}")
+        count = min(count, self.context - len(ids))
+        cache, start, rng = self.new_cache(len(ids) + count), 0, np.random.default_rng(seed)
+        for _ in range(count):
+            scores, tokens = pk.top_k(self.logits(self.forward(ids, cache, start)[-1]), top_k)
+            start, ids = start + len(ids), [int(tokens[np.argmax(scores + temperature * rng.gumbel(size=top_k))])]
+            yield ids[0]
+
+
+class Chat:
+    """From a user's message to tokens, and from tokens to text."""
+
+    def __init__(self, model: str = MODEL) -> None:
+        folder = fetch(model, "tokenizer.json", "tokenizer_config.json", "chat_template.jinja")
+        tokenizer = Tokenizer.from_file(str(folder / "tokenizer.json"))
+        self.tokenizer = tokenizer.compile() if hasattr(tokenizer, "compile") else tokenizer  # new in tokenizers 1.0
+        settings, file = json.loads((folder / "tokenizer_config.json").read_text()), folder / "chat_template.jinja"
+        self.template = file.read_text() if file.exists() else settings.get("chat_template")
+        special = {key: token for key, token in settings.items() if key.endswith("_token")}
+        self.special = {key: token["content"] if isinstance(token, dict) else token for key, token in special.items()}
+
+    def encode(self, message: str) -> list[int]:
+        if not self.template:  # a base model goes on with the text
+            return self.tokenizer.encode(message).ids
+        template = ImmutableSandboxedEnvironment(trim_blocks=True, lstrip_blocks=True).from_string(self.template)
+        text = template.render(messages=[{"role": "user", "content": message}], add_generation_prompt=True, **self.special)
+        return self.tokenizer.encode(text, add_special_tokens=False).ids
+
+    def decode(self, ids: list[int]) -> str:
+        """Without a last character whose bytes are not all there yet."""
+        return self.tokenizer.decode(ids).rstrip("\ufffd")
+
+
+def main(args: argparse.Namespace) -> None:
+    if min(args.tokens, args.top_k) < 1 or not args.temperature >= 0:
+        raise ValueError("--tokens and --top-k must be 1 or more, and --temperature 0 or more")
+    model, chat = Llama(args.model, args.storage, args.quantize_input), Chat(args.model)
+    prompt, reply, shown, times = chat.encode(args.prompt), [], 0, [time.perf_counter()]
+    for token in model.generate(prompt, args.tokens, args.top_k, args.temperature, args.seed):
+        times.append(time.perf_counter())
+        if token in model.ends:
+            break
+        reply.append(token)
+        text = chat.decode(reply)
+        print(text[shown:], end="", flush=True)
+        shown = len(text)
+    print(f"\nprompt: {len(prompt)} tokens, {len(prompt) / (times[1] - times[0]):.0f} tokens a second")
+    if later := len(times) - 2:
+        print(f"reply: {len(reply)} tokens, {later / (times[-1] - times[1]):.1f} tokens a second")
+
+
+if __name__ == "__main__":
+    parser = argparse.ArgumentParser(description="Print a model's reply to a message.")
+    parser.add_argument("prompt", nargs="?", default="Why is the sky blue?")
+    parser.add_argument("--model", default=MODEL, help="a name on Hugging Face, or a folder")
+    parser.add_argument("--storage", default="bfloat16", choices=["float32", "float16", "bfloat16", "int8", "int4"])
+    parser.add_argument(
+        "--quantize-input", action=argparse.BooleanOptionalAction, default=True, help="for int8 and int4: 8-bit products"
+    )
+    parser.add_argument("--tokens", type=int, default=200, help="the most in the reply")
+    parser.add_argument("--top-k", type=int, default=1, help="draw from this many tokens; 1 is greedy")
+    parser.add_argument("--temperature", type=float, default=0.8)
+    parser.add_argument("--seed", type=int)
+    try:
+        main(parser.parse_args())
+    except (OSError, ValueError) as error:
+        sys.exit(f"llama.py: {error}")

@@ -1,0 +1,3 @@
+import numpy as np
+
+def select(x: np.ndarray, values: np.ndarray, indices: np.ndarray, axis: int) -> None: ...
