@@ -20,7 +20,7 @@ GROUPS = ["minilm", "smollm"]
 def configure(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("groups", nargs="*", type=one_of(GROUPS), metavar="GROUP", help=" ".join(GROUPS))
     parser.add_argument("--threads", type=positive, default=1, metavar="N")
-    parser.add_argument("--rounds", type=positive, default=3, metavar="N", help="turns that each side gets at SmolLM2")
+    parser.add_argument("--rounds", type=positive, default=3, metavar="N", help="turns; MiniLM gets four for each")
     parser.add_argument("--match", default="", metavar="TEXT", help="only cases whose name contains this")
     parser.add_argument("--json", type=Path, metavar="FILE")
 
@@ -28,7 +28,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
 def run(args: argparse.Namespace) -> int:
     rivals, rows = race.set_conditions(args.threads, None), []
     if "minilm" in (args.groups or GROUPS) and (chosen := [c for c in embedding.CASES if args.match in c.name]):
-        rows += race.time_cases(chosen, embedding.RUNNERS, rivals, args.threads)[1]
+        rows += race.time_cases(chosen, embedding.RUNNERS, rivals, args.threads, 4 * args.rounds)[1]
     if "smollm" in (args.groups or GROUPS):
         if not llamacpp.is_installed():
             print("Left out, not installed: llama.cpp (LLAMA_BENCH names its llama-bench)")

@@ -57,7 +57,7 @@ def target() -> str:
 
 
 def time_case(
-    case: cases.Case, runners: dict[str, Runner], processes: dict[str, Executor], threads: int
+    case: cases.Case, runners: dict[str, Runner], processes: dict[str, Executor], threads: int, rounds: int
 ) -> dict[str, float]:
     """The best seconds of each library that gets the case right."""
     pending = {name: process.submit(prepare, name, runners[name], case, threads) for name, process in processes.items()}
@@ -73,7 +73,7 @@ def time_case(
             times[name] = float("inf")
         else:
             tqdm.write(f"  {name}: WRONG on {case.name}")
-    for _ in range(ROUNDS):
+    for _ in range(rounds):
         for name in times:
             time.sleep(SETTLE_SECONDS)  # the last library's idle threads stop spinning
             times[name] = min(times[name], processes[name].submit(time_prepared).result())
@@ -120,13 +120,14 @@ def add_arguments(parser: argparse.ArgumentParser, suite: list[cases.Case]) -> N
     groups = list(dict.fromkeys(case.group for case in suite))
     parser.add_argument("groups", nargs="*", type=one_of(groups), metavar="GROUP", help=" ".join(groups))
     parser.add_argument("--threads", type=positive, default=1, metavar="N")
+    parser.add_argument("--rounds", type=positive, default=ROUNDS, metavar="N", help="turns that each library gets")
     parser.add_argument("--match", default="", metavar="TEXT", help="only cases whose name contains this")
     parser.add_argument("--isa", choices=["avx2"], help="cap every library at this instruction set")
     parser.add_argument("--json", type=Path, metavar="FILE")
 
 
 def time_cases(
-    chosen: list[cases.Case], runners: dict[str, Runner], rivals: list[str], threads: int
+    chosen: list[cases.Case], runners: dict[str, Runner], rivals: list[str], threads: int, rounds: int
 ) -> tuple[str, list[dict[str, Any]]]:
     """Prints a table. Returns pykernels' target, and a row for each case."""
     names = [name for name in ("copy", *rivals, "pykernels") if name in runners]
@@ -138,7 +139,7 @@ def time_cases(
         headings = "".join(f"{heading:>8}" for heading in ("lead", *chosen[0].work()))
         print(f"{title:52}" + "".join(f"{name:>12}" for name in names) + headings)
         for case in tqdm(chosen, unit="case", leave=False, disable=None):
-            times = time_case(case, runners, processes, threads)
+            times = time_case(case, runners, processes, threads, rounds)
             ahead = lead(times)
             rates = {unit: n / times["pykernels"] / 1e9 for unit, n in case.work().items() if "pykernels" in times}
             rows.append({"group": case.group, "case": case.name, "seconds": times, "lead": ahead, **rates})
@@ -161,7 +162,7 @@ def compare(kind: str, suite: list[cases.Case], runners: dict[str, Runner], args
     chosen = [case for case in suite if case.group in (args.groups or [case.group]) and args.match in case.name]
     if not chosen:
         raise SystemExit(f"No chosen case has {args.match!r} in its name.")
-    used, rows = time_cases(chosen, runners, set_conditions(args.threads, args.isa), args.threads)
+    used, rows = time_cases(chosen, runners, set_conditions(args.threads, args.isa), args.threads, args.rounds)
     results.save(args.json, kind, target=used, threads=args.threads, cases=rows, summary=print_summary(rows))
     return int(any(row["lead"] == 0 for row in rows))
 

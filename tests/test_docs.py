@@ -32,7 +32,7 @@ def type_table():
 def result_type(name, x):
     function = getattr(pk, name)
     count = sum(p.default is p.empty for p in inspect.signature(function).parameters.values())
-    others = x[0] if name == "bias_add" else np.ones(x.shape, np.int8) if name == "dense" else x
+    others = {"bias_add": x[0], "dense": np.ones(x.shape, np.int8), "rope": x[:, :1]}.get(name, x)
     try:
         dtype = function(x, *[others] * (count - 1)).dtype
     except pk.UnsupportedError:
@@ -54,7 +54,7 @@ def test_reference_names_everything():
     assert [name for name in pk.__all__ if name[0] != "_" and not re.search(rf"`(pk\.)?{name}\b", text)] == []
 
 
-@pytest.mark.parametrize("page", ["README.md", "docs/quantization.md", "docs/layers.md"])
+@pytest.mark.parametrize("page", ["README.md", "docs/quantization.md", "docs/layers.md", "docs/attention.md"])
 def test_examples_run(page):
     blocks = re.findall(r"```python\n(.*?)```", (ROOT / page).read_text(), re.S)
     assert blocks

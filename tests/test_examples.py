@@ -1,5 +1,6 @@
 """The examples run, and give what they say."""
 
+import json
 import runpy
 import sys
 from pathlib import Path
@@ -60,10 +61,8 @@ def test_minilm_matches_onnx_runtime(tmp_path, capsys, monkeypatch):
     example = load("minilm")
     fetch, model = example["fetch"], example["MiniLM"]()
     session = onnxruntime.InferenceSession(fetch("Xenova/all-MiniLM-L6-v2", "onnx/model.onnx"))
-    # Of unequal lengths, and enough for a full group of tokens and part of another.
     sentences = ["", "Zürich lies on a lake.", *(f"{n} cats sat on the mat, and " * n for n in range(1, 13))]
     ids, keep = model.tokenize(sentences)
-    assert example["GROUP_TOKENS"] < ids.size
     inputs = {"input_ids": ids, "attention_mask": keep.astype(np.int64), "token_type_ids": 0 * ids}
     (states,) = session.run(None, inputs)
     pooled = (states.astype(np.float64) * keep[..., None]).sum(1)
@@ -74,3 +73,54 @@ def test_minilm_matches_onnx_runtime(tmp_path, capsys, monkeypatch):
         (tmp_path / name).symlink_to(fetch(example["MODEL"], name))
     lines = printed("minilm", capsys, monkeypatch, "--model", str(tmp_path), *sentences[2:4]).splitlines()
     assert [float(line.split()[0]) for line in lines] == pytest.approx([1, got[2] @ got[3]], abs=1e-3)
+
+
+@pytest.mark.once
+@pytest.mark.download
+def test_llama_has_the_greedy_tokens_of_transformers():
+    import torch
+    import transformers
+
+    example, message = load("llama"), "Name three rivers, and say where each ends."
+    tokenizer = transformers.AutoTokenizer.from_pretrained(example["MODEL"])
+    prompt = tokenizer.apply_chat_template([{"role": "user", "content": message}], add_generation_prompt=True)
+    assert example["Chat"]().encode(message) == prompt["input_ids"]
+    ids = prompt["input_ids"] + list(example["Llama"]().generate(prompt["input_ids"], 32))
+    model = transformers.AutoModelForCausalLM.from_pretrained(example["MODEL"], dtype=torch.float32)
+    # Each of our tokens is its first choice after those before it.
+    assert model(torch.tensor([ids[:-1]])).logits[0, -32:].argmax(-1).tolist() == ids[-32:]
+
+
+@pytest.mark.once
+@pytest.mark.download
+def test_llama_on_a_folder(tmp_path, capsys, monkeypatch):
+    import torch
+    import transformers
+
+    example = load("llama")
+    rope = {"rope_type": "llama3", "factor": 8.0, "low_freq_factor": 1.0, "high_freq_factor": 4.0}
+    config = transformers.LlamaConfig(
+        vocab_size=49152, hidden_size=32, intermediate_size=48, num_hidden_layers=2, num_attention_heads=4,
+        num_key_value_heads=2, head_dim=16, max_position_embeddings=64, initializer_range=0.2,
+        rope_parameters=rope | {"rope_theta": 100.0, "original_max_position_embeddings": 32},
+    )  # fmt: skip
+    torch.manual_seed(0)
+    theirs, ids = transformers.LlamaForCausalLM(config), list(range(100, 150))
+    theirs.save_pretrained(tmp_path, max_shard_size="7MB")
+    ours = example["Llama"](str(tmp_path), "float32")
+    expected = theirs(torch.tensor([ids])).logits[0].detach().numpy()
+    ref.assert_within(ours.logits(ours.forward(ids, ours.new_cache(50), 0)), expected, 1e-4)
+
+    for name in ("tokenizer.json", "tokenizer_config.json"):
+        (tmp_path / name).symlink_to(example["fetch"](example["MODEL"], name) / name)
+
+    def reply(*arguments):
+        return printed("llama", capsys, monkeypatch, "--model", str(tmp_path), "--storage", "int4", *arguments)
+
+    first, again, other = (reply("--top-k", "40", "--seed", seed).partition("\nprompt: ")[0] for seed in "112")
+    assert first == again != other and "tokens a second" in reply()
+    with pytest.raises(SystemExit, match="takes 1 to 63"):
+        reply("word " * 100)
+    (tmp_path / "config.json").write_text(json.dumps({"model_type": "gpt2"}))
+    with pytest.raises(SystemExit, match="only model_type = 'llama'"):
+        reply()

@@ -36,7 +36,7 @@ TYPES = {"number": "SupportsFloat", "flag": "bool", "keepdims": "bool", "axis": 
 
 def of_quantized(function: Function) -> set[str]:
     """The classes that a quantized first operand gives, found by planning."""
-    if function.__name__ == "dense":
+    if function.__name__ in ("dense", "attention", "rope"):
         return {"_Array"}
     found = set()
     required = [each for each in function.arguments if each.default is inspect.Parameter.empty]

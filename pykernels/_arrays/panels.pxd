@@ -28,6 +28,7 @@ cdef struct Panels:
     const uint8_t* data      # aligned to 64 bytes
     Py_ssize_t panel_bytes
     Py_ssize_t group         # inputs that share a group scale, a multiple of 32; 0 where there are no group scales
+    Py_ssize_t groups        # of an output
     const uint8_t* group_scales  # [panel][group][lane]: float32 for BYTES, bfloat16 for NIBBLES
     # Integer storages only: one for each output, padded to whole panels.
     const float* scale       # 1 where there are group scales

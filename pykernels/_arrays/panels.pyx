@@ -66,6 +66,7 @@ cdef class Packed:
         data += -<uintptr_t>data & (ALIGNMENT - 1)
         panels.storage, panels.outputs, panels.inputs, panels.group = LAYOUTS[storage], outputs, inputs, group
         panels.data, panels.panel_bytes, panels.has_zero_points = data, panel_size(panels.storage, inputs), False
+        panels.groups = (inputs + group - 1) // group if group else 0
         panels.group_scales = data + <Py_ssize_t>sizes[0]
         panels.scale = <const float*>(panels.group_scales + <Py_ssize_t>sizes[1])
         panels.zero = <const uint8_t*>panels.scale + <Py_ssize_t>sizes[2]

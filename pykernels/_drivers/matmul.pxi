@@ -90,21 +90,19 @@ cdef int run_strips(void* given, Py_ssize_t first, Py_ssize_t stop, uint8_t[::1]
     cdef Worker w
     cdef Tile tile
     cdef Py_ssize_t done
-    cdef int d, status = 0, result = job.staged.tiles.code.operands
+    cdef int d, status = 0
     cdef Ready* ready = <Ready*>&scratch[0]
     start_worker(&w, &job.staged.tiles, scratch[64:])
     share_out(job, &tile, <char*>&scratch[0])
     cdef char* sums = tile.sums
     tile.layer, tile.segment = job.layer, job.segment
     tile.ready_row, tile.ready_input = ready.rows_before - 1, ready.input
-    tile.result_pitch, tile.result_bytes = layout.plane[result].pitch, STRIP * w.code.slots[result].size
     seek(&w, layout.kept, first)
     for _ in range(stop - first):
         fetch_tile(&w)
         tile.first_row, tile.rows, done = 0, w.rows, 0
         for d in range(layout.cut):
             tile.first_row = tile.first_row * layout.shape[d] + w.index[d]
-        tile.result = w.plane[result].data if layout.direct[result] and w.rows > 1 else NULL
         want_mode(&w.mode, False)
         while done < w.width:
             tile.first_output, tile.outputs = w.index[layout.cut] + done, min(w.width - done, <Py_ssize_t>STRIP)

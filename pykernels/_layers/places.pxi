@@ -25,8 +25,7 @@ cdef inline uint8_t* lane_at(const Panels* panels, Py_ssize_t row, Py_ssize_t co
 
 
 cdef inline uint8_t* group_scale_at(const Panels* panels, Py_ssize_t row, Py_ssize_t column) noexcept nogil:
-    cdef Py_ssize_t groups = (panels.inputs + panels.group - 1) // panels.group
-    cdef Py_ssize_t lane = (row // PANEL * groups + column // panels.group) * PANEL + row % PANEL
+    cdef Py_ssize_t lane = (row // PANEL * panels.groups + column // panels.group) * PANEL + row % PANEL
     return <uint8_t*>panels.group_scales + lane * (4 if panels.storage == BYTES else 2)
 
 

@@ -27,7 +27,7 @@ cdef struct Block:
     int outputs
     int run_length
     bint has_groups           # then the sums are scaled floats, else 32-bit integers
-    const char* next[PANELS]  # what is prefetched
+    Ahead next
     Py_ssize_t ahead          # into that
     Py_ssize_t ahead_step
     Py_ssize_t group[8]       # of each run
@@ -103,13 +103,13 @@ cdef inline void dot_tile(const Block* block, int rows, bint nibbles, int output
     cdef real* sums
     while first < block.outputs:
         for_each(vectors, point_at, at, block.strip.panel, first, 4)
-        for_each(vectors, point_at, ahead, block.next, first, 0)
+        for_each(vectors, point_at, ahead, block.next.panel, first, 0)
         done, run, ahead_offset, sums = 0, 0, block.ahead, <real*>block.sums + first
         while done < block.inputs:
             for_each(rows, clear_totals, &totals[0], vectors)
             stop = min(done + block.run_length, block.inputs)
             while done < stop:
-                for_each(vectors, prefetch_panel, ahead, ahead_offset, 1 if nibbles else 2)
+                for_each(vectors, prefetch_panel, ahead, place_ahead(&block.next, ahead_offset), 1 if nibbles else 2)
                 for_each(
                     2, add_four_inputs, &totals[0], at, <Py_ssize_t>done * (8 if nibbles else 16),
                     block.x + done * input_bytes(nibbles), rows, vectors, nibbles,
@@ -164,22 +164,26 @@ cdef inline int run_length_of(const Panels* weights) noexcept nogil:
     return SHORTEST_RUN if weights.storage == NIBBLES and not HAS_DOT else both & -both
 
 
+cdef inline int whole_runs(unsigned count, unsigned length) noexcept nogil:
+    return (count + length - 1) // length
+
+
 cdef void dot_segment(Tile* tile, Py_ssize_t first, Py_ssize_t stop, char* sums) noexcept nogil:
     cdef const Panels* weights = tile.layer.weights
     cdef bint nibbles = weights.storage == NIBBLES
     cdef int rows, run, runs, most = most_rows(nibbles)
-    cdef Py_ssize_t row, done = 0, runs_done = 0, step = 64 if nibbles else 128, tiles = (tile.rows + most - 1) // most
+    cdef Py_ssize_t row, done = 0, runs_done = 0, step = 64 if nibbles else 128, tiles = whole_runs(tile.rows, most)
     cdef Strip strip
     cdef Block block
     open_strip(&strip, weights, tile.first_output, first, BYTE_BLOCK)
     block.strip, block.pitch, block.outputs = &strip, tile.rows, tile.outputs
     block.run_length, block.has_groups = run_length_of(weights), weights.group
-    block.ahead_step = (step + tiles - 1) // tiles  # the tiles share the prefetching
+    block.ahead_step = whole_runs(step, tiles)  # the tiles share the prefetching
     runs = BYTE_BLOCK // block.run_length
     while first + done < stop:
         block.inputs, block.ahead, row = (min(stop - first - done, <Py_ssize_t>BYTE_BLOCK) + 7) & ~7, 0, 0
-        aim_ahead(block.next, &strip, tile, first + done)
-        for run in range(runs if weights.group else 0):
+        aim_ahead(&block.next, &strip, weights, first + done)
+        for run in range(whole_runs(block.inputs, block.run_length) if weights.group else 0):
             block.group[run] = take_run(&strip, weights, block.run_length)
         while row < tile.rows:
             rows = tile_rows(tile.rows - row, most)
@@ -187,9 +191,6 @@ cdef void dot_segment(Tile* tile, Py_ssize_t first, Py_ssize_t stop, char* sums)
             block.x_scales = tile.x_scales + runs_done * tile.rows + row
             block.x_totals = tile.x_totals + runs_done * tile.rows + row
             block.sums = sums + row * STRIP * 4
-            prefetch_results(
-                tile, row, rows, blocks_after(weights, first + done, BYTE_BLOCK), blocks_after(weights, 0, BYTE_BLOCK) + 1
-            )
             dot_rows(&block, rows, nibbles)
             row, block.ahead = row + rows, block.ahead + block.ahead_step * (BYTE_BLOCK // INPUT_MULTIPLE)
         next_block(&strip)

@@ -92,3 +92,13 @@ PK_INLINE pk_quads pk_quad_inputs(const char *p, int nibbles) {
 #else
 #define pk_pin(x) (void)0
 #endif
+
+/* Left to choose, GCC lets a product's sums wander from register to register, which costs a tenth more instructions. */
+PK_INLINE pk_vec pk_accumulate(pk_vec sum, pk_vec w, pk_vec x) {
+#if defined(__FMA__) && !defined(PK_TARGET_generic) && !defined(PK_SIMDE)
+    __asm__("vfmadd231p" PK_BY_WIDTH("s", "d") " %2, %1, %0" : "+v"(sum) : "v"(w), "v"(x));
+    return sum;
+#else
+    return pk_fma(w, x, sum);
+#endif
+}

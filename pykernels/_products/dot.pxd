@@ -20,4 +20,5 @@ cdef extern from "dot.h" nogil:
     ivec dot "pk_dot"(ivec total, Quads w, Quads x, bint nibbles)
     ivec settle "pk_settle"(ivec total, bint nibbles)
     void pin "pk_pin"(ivec total)
-    void pin_real "pk_pin"(vec total)
+
+    vec accumulate "pk_accumulate"(vec total, vec w, vec x)  # fma(w, x, total)

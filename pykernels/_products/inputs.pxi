@@ -6,9 +6,20 @@ from libc.string cimport memcpy
 from pykernels._arrays.codes cimport (
     BFLOAT16_CODE, BOOL_CODE, FLOAT16_CODE, FLOAT32_CODE, FLOAT64_CODE, INT8_CODE, UINT8_CODE, size_of_code,
 )
-from pykernels._chunks.access cimport BFLOAT16, FLOAT16, load_as
+from pykernels._chunks.access cimport BFLOAT16, FLOAT16, NOTHING, REAL, UINT8, Kind, load_as
 from pykernels._products.source cimport Row, Source
 from pykernels._simd.simd cimport DOUBLE, LANES, real, store
+
+
+cdef inline Kind kind_in_place(const Source* x) noexcept nogil:
+    # NOTHING if its rows need `read_reals`.
+    if x.scales or x.swapped or not x.aligned or x.strides[x.ndim - 1] != size_of_code(x.code):
+        return NOTHING
+    if DOUBLE or x.code == FLOAT32_CODE:
+        return REAL if x.code == (FLOAT64_CODE if DOUBLE else FLOAT32_CODE) else NOTHING
+    if x.code == UINT8_CODE:
+        return UINT8
+    return FLOAT16 if x.code == FLOAT16_CODE else BFLOAT16 if x.code == BFLOAT16_CODE else NOTHING
 
 
 cdef double stored_value(const Source* x, const char* p) noexcept nogil:

@@ -1,7 +1,7 @@
 # The heart of every product of reals: a block of sums in registers, which gains one outer product at a time.
 from pykernels._chunks.access cimport for_each
-from pykernels._products.dot cimport pin_real
-from pykernels._simd.simd cimport fma, real, splat, vec
+from pykernels._products.dot cimport accumulate
+from pykernels._simd.simd cimport real, splat, vec
 
 
 cdef inline void clear_sum(int v, vec* sums) noexcept nogil:
@@ -13,9 +13,7 @@ cdef inline void clear_row(int r, vec* sums, int vectors) noexcept nogil:
 
 
 cdef inline void add_product(int v, vec* sums, const vec* w, vec x) noexcept nogil:
-    cdef vec total = fma(w[v], x, sums[v])
-    pin_real(total)
-    sums[v] = total
+    sums[v] = accumulate(sums[v], w[v], x)
 
 
 cdef inline void add_row(int r, vec* sums, const vec* w, const real* x, Py_ssize_t pitch, int vectors) noexcept nogil:

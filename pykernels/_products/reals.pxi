@@ -6,11 +6,13 @@ from pykernels._arrays.panels cimport (
     BRAIN, BYTES, DOUBLE as DOUBLES, HALF, INPUT_MULTIPLE, NIBBLES, PANEL, SINGLE, Panels, Storage, inputs_a_step,
     lane_bytes,
 )
-from pykernels._chunks.access cimport for_each
+from pykernels._chunks.access cimport REAL, for_each
 from pykernels._products.dot cimport REGISTERS
+from pykernels._products.source cimport Source
 from pykernels._products.tile cimport LONG_SUM, REAL_BLOCK, SHORTEST_RUN, STRIP, Tile, strip_panel
 from pykernels._simd.simd cimport (
-    BIAS, DOUBLE, FRACTION_BITS, LANES, bits, fma, from_bits, isplat, ivec, load, load_half, real, splat, store, vec,
+    BIAS, DOUBLE, FRACTION_BITS, LANES, bits, fma, from_bits, isplat, ivec, load, load_half, prefetch, real,
+    splat, store, vec,
 )
 
 include "outer.pxi"
@@ -56,61 +58,87 @@ cdef inline void add_input(
     for_each(rows, add_row, sums, &w[0], x + k, REAL_BLOCK, vectors)
 
 
-cdef inline void put_sum(int v, const vec* sums, real* to, const real* scales) noexcept nogil:
-    store(to + v * LANES, fma(sums[v], load(scales + v * LANES), load(to + v * LANES)))
+cdef enum Ending:
+    # What becomes of a run's sums.
+    STORED, ADDED, SCALED_AND_ADDED
 
 
-cdef inline void put_row(int r, const vec* sums, real* to, const real* scales, int vectors) noexcept nogil:
-    for_each(vectors, put_sum, sums + r * vectors, to + r * STRIP, scales)
+cdef inline void put_sum(int v, const vec* sums, real* to, const real* scales, Ending ending) noexcept nogil:
+    to += v * LANES
+    if ending == SCALED_AND_ADDED:
+        store(to, fma(sums[v], load(scales + v * LANES), load(to)))
+    else:
+        store(to, sums[v] + load(to) if ending == ADDED else sums[v])
+
+
+cdef inline void put_row(
+    int r, const vec* sums, real* to, const real* scales, int vectors, Ending ending
+) noexcept nogil:
+    for_each(vectors, put_sum, sums + r * vectors, to + r * STRIP, scales, ending)
 
 
 cdef struct Run:
     # Inputs that are added up in registers, for all the rows of a tile.
-    const Tile* tile
     const char* panel[PANELS]
-    const char* ahead[PANELS]
+    Ahead ahead
+    # The passes over a block share the prefetching of the next, as evenly as they can: a burst would stall.
     Py_ssize_t fetched, to_fetch  # bytes of each panel
-    int turn, turns               # for `prefetch_results`
-    int inputs
+    int fetch_bytes               # with each INPUT_MULTIPLE inputs
+    int inputs, outputs
+    Ending ending
     const real* scales
     const real* x
+    real* sums
 
 
-cdef inline int lines_ahead(int rows, Storage storage) noexcept nogil:
-    # Tiles of many rows come several to a block, and share the prefetching of the next.
-    return 2 if rows == REAL_ROWS else min(INPUT_MULTIPLE * lane_bytes(storage) // inputs_a_step(storage) // 4, 8)
+cdef inline void prefetch_panels(const Run* run, Py_ssize_t offset) noexcept nogil:
+    cdef int p
+    for p in range(PANELS):
+        prefetch(run.ahead.panel[p] + offset)
+
+
+cdef inline int vectors_at_once(int rows, int outputs) noexcept nogil:
+    return min(8 if rows == 1 else 4 if REGISTERS == 32 or rows == 2 else 2, outputs // LANES)
 
 
 cdef inline void multiply_tile(
     Run* run, Py_ssize_t row, Py_ssize_t stop, int rows, Storage storage, int outputs
 ) noexcept nogil:
     # The product kernel. `rows`, `storage` and `outputs`, the most at a time, are constants.
-    cdef int first, vectors = min(8 if rows == 1 else 4 if REGISTERS == 32 or rows == 2 else 2, outputs // LANES)
+    cdef int first, vectors = vectors_at_once(rows, outputs)
     cdef vec[REAL_ROWS * 4] sums
     cdef const char* at[MOST_VECTORS]
-    cdef const char* ahead[MOST_VECTORS]
-    cdef Py_ssize_t offset, ahead_offset, ahead_step
+    cdef Py_ssize_t offset, until, fetched = run.fetched
     cdef const real* x
     cdef const real* x_stop
+    cdef real* to
     while row < stop:
-        prefetch_results(run.tile, row, rows, run.turn, run.turns)
-        first, ahead_step = 0, 64 * lines_ahead(rows, storage) if run.fetched < run.to_fetch else 0
-        while first < run.tile.outputs:
+        first = 0
+        while first < run.outputs:
             for_each(vectors, point_at, at, run.panel, first, lane_bytes(storage))
-            for_each(vectors, point_at, ahead, run.ahead, first, 0)
             for_each(rows, clear_row, &sums[0], vectors)
-            x, offset, ahead_offset = run.x + row * REAL_BLOCK, 0, run.fetched if ahead_step else 0
+            x, offset, until = run.x + row * REAL_BLOCK, 0, fetched
             x_stop = x + run.inputs
             while True:
-                for_each(vectors, prefetch_panel, ahead, ahead_offset, lines_ahead(rows, storage))
+                until = min(until + run.fetch_bytes, run.to_fetch)
+                while fetched < until:
+                    prefetch_panels(run, place_ahead(&run.ahead, fetched))
+                    fetched += 64
                 for_each(INPUT_MULTIPLE, add_input, &sums[0], at, offset, x, rows, vectors, storage)
-                x, ahead_offset = x + INPUT_MULTIPLE, ahead_offset + ahead_step
+                x += INPUT_MULTIPLE
                 offset += INPUT_MULTIPLE // inputs_a_step(storage) * PANEL * lane_bytes(storage)
                 if x == x_stop:
                     break
-            for_each(rows, put_row, &sums[0], <real*>run.tile.sums + row * STRIP + first, run.scales + first, vectors)
+            to = run.sums + row * STRIP + first
+            if rows == REAL_ROWS and run.ending == ADDED:
+                for_each(rows, put_row, &sums[0], to, run.scales, vectors, ADDED)
+            elif run.ending == STORED:
+                for_each(rows, put_row, &sums[0], to, run.scales, vectors, STORED)
+            else:
+                for_each(rows, put_row, &sums[0], to, run.scales + first, vectors, SCALED_AND_ADDED)
             first += vectors * LANES
-        row, run.fetched = row + rows, run.fetched + ahead_step * (<unsigned>run.inputs // INPUT_MULTIPLE)
+        row += rows
+    run.fetched = fetched
 
 
 cdef inline void multiply_few(Run* run, Py_ssize_t row, int rows, Storage storage) noexcept nogil:
@@ -125,7 +153,7 @@ cdef inline void multiply_few(Run* run, Py_ssize_t row, int rows, Storage storag
 
 
 cdef void multiply_many(Run* run, Py_ssize_t rows) noexcept nogil:
-    if is_narrow(run.tile.outputs):
+    if is_narrow(run.outputs):
         multiply_tile(run, 0, rows, REAL_ROWS, native(), PANEL)
     else:
         multiply_tile(run, 0, rows, REAL_ROWS, native(), STRIP)
@@ -234,18 +262,21 @@ cdef void multiply_segment(Tile* tile, Py_ssize_t first, Py_ssize_t stop, real* 
     cdef Strip strip
     cdef Run run
     open_strip(&strip, weights, tile.first_output, first, REAL_BLOCK)
-    run.tile, run.scales, run.to_fetch = tile, scales, strip.block_bytes
-    run.turns = blocks_after(weights, 0, REAL_BLOCK) + 1
+    run.outputs, run.sums, run.scales, run.to_fetch = tile.outputs, <real*>tile.sums, scales, strip.block_bytes
+    cdef int passes = many // REAL_ROWS + (tile.rows - many + 3) // 4
+    passes *= STRIP // (LANES * vectors_at_once(tile.rows, STRIP))
+    run.fetch_bytes = (<int>strip.block_bytes - 1) // (passes * REAL_BLOCK // INPUT_MULTIPLE) + 1
     while block < stop:
         count, run.fetched, done = (min(stop - block, <Py_ssize_t>REAL_BLOCK) + 7) & ~7, 0, 0
         if block and not block % LONG_SUM:
             move_sums(tile, <real*>tile.totals, <real*>tile.sums, block > LONG_SUM)
-        aim_ahead(run.ahead, &strip, tile, block)
+        aim_ahead(&run.ahead, &strip, weights, block)
         if widens:
             widen_block(tile, block, count)
         while done < count:
             run.inputs, run.x = min(count - done, run_length), <const real*>tile.x + (block - first) * tile.rows + done
-            run.turn, row = REAL_ROWS if done else blocks_after(weights, block, REAL_BLOCK), many
+            run.ending = SCALED_AND_ADDED if weights.storage >= BYTES else ADDED if block + done else STORED
+            row = many
             if weights.group:
                 read_group_scales(&strip, weights, take_run(&strip, weights, run_length), scales)
             for p in range(PANELS):
@@ -264,14 +295,18 @@ cdef void multiply_segment(Tile* tile, Py_ssize_t first, Py_ssize_t stop, real* 
 
 
 cdef void arrange_reals(Tile* tile, Py_ssize_t first, Py_ssize_t stop) noexcept nogil:
+    cdef const Source* x = &tile.layer.x
+    cdef bint is_plain = kind_in_place(x) == REAL
     cdef Py_ssize_t r, block
+    cdef real* to
     for r in range(tile.rows):
         block = first
         while block < stop:
-            read_reals(
-                &tile.layer.x, &tile.row[r], block, min(stop - block, <Py_ssize_t>REAL_BLOCK), REAL_BLOCK,
-                <real*>tile.x + (block - first) * tile.rows + r * REAL_BLOCK,
-            )
+            to = <real*>tile.x + (block - first) * tile.rows + r * REAL_BLOCK
+            if is_plain and block + REAL_BLOCK <= stop:
+                memcpy(to, <const real*>tile.row[r].data + block, REAL_BLOCK * sizeof(real))
+            else:
+                read_reals(x, &tile.row[r], block, min(stop - block, <Py_ssize_t>REAL_BLOCK), REAL_BLOCK, to)
             block += REAL_BLOCK
 
 
@@ -284,7 +319,8 @@ cdef void sums_of_reals(Tile* tile) noexcept nogil:
         output = strip_panel(weights, tile.first_output, p) * PANEL
         for lane in range(PANEL):
             scales[p * PANEL + lane] = weights.scale[output + lane] if weights.storage >= BYTES else 1
-    memset(tile.sums, 0, tile.rows * STRIP * sizeof(real))
+    if weights.storage >= BYTES or not weights.inputs or tile.outputs < STRIP:
+        memset(tile.sums, 0, tile.rows * STRIP * sizeof(real))
     if tile.ready_row != tile.first_row:
         find_rows(tile)
     while first < weights.inputs:

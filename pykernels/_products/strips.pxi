@@ -8,13 +8,13 @@ from pykernels._simd.simd cimport LANES, prefetch
 
 cdef enum:
     PANELS = 4             # in a strip
-    PREFETCH_BYTES = 1024  # ahead in each panel, at least
-    SHORT_PANEL_BYTES = 12 << 10
+    PREFETCH_BYTES = 2048  # ahead in each panel, at least
 
 
 cdef struct Strip:
     const char* panel[PANELS]   # at the block in hand
     const char* scales[PANELS]  # its group scales
+    Py_ssize_t scales_ahead     # how far ahead those are prefetched
     Py_ssize_t block_bytes      # of a panel
     Py_ssize_t group            # the one that the next run lies in
     Py_ssize_t left_in_group
@@ -47,29 +47,34 @@ cdef inline int scale_bytes(const Panels* weights) noexcept nogil:
 cdef void open_strip(
     Strip* strip, const Panels* weights, Py_ssize_t first_output, Py_ssize_t first, int block
 ) noexcept nogil:
-    cdef Py_ssize_t panel, groups = (weights.inputs + weights.group - 1) // weights.group if weights.group else 0
+    cdef Py_ssize_t panel, pitch = weights.groups * PANEL * scale_bytes(weights)
     cdef int p
     strip.block_bytes = bytes_of(weights, block)
     for p in range(PANELS):
         panel = strip_panel(weights, first_output, p)
         strip.panel[p] = <const char*>weights.data + panel * weights.panel_bytes + bytes_of(weights, first)
-        strip.scales[p] = <const char*>weights.group_scales + panel * groups * PANEL * scale_bytes(weights)
+        strip.scales[p] = <const char*>weights.group_scales + panel * pitch
+    strip.scales_ahead = PANELS * pitch if pitch <= PREFETCH_BYTES else PREFETCH_BYTES // 4
     strip.group = first // weights.group if first and weights.group else 0
     strip.left_in_group = weights.group * (strip.group + 1) - first
 
 
-cdef inline void aim_ahead(const char** ahead, const Strip* strip, const Tile* tile, Py_ssize_t first) noexcept nogil:
-    # At the next block, which after the last is the next strip's first. Few rows pass a short strip so quickly that
-    # they need all of the next one on its way.
-    cdef const Panels* weights = tile.layer.weights
-    cdef Py_ssize_t done = bytes_of(weights, first), distance = max(strip.block_bytes, <Py_ssize_t>PREFETCH_BYTES)
+cdef struct Ahead:
+    # What is prefetched during a block. From the end of a panel it goes on in that of the next strip.
+    const char* panel[PANELS]
+    Py_ssize_t end, jump
+
+
+cdef inline void aim_ahead(Ahead* ahead, const Strip* strip, const Panels* weights, Py_ssize_t first) noexcept nogil:
+    cdef Py_ssize_t distance = max(strip.block_bytes, min(weights.panel_bytes, <Py_ssize_t>PREFETCH_BYTES))
     cdef int p
-    if tile.rows <= 4 and weights.panel_bytes <= SHORT_PANEL_BYTES:
-        distance = PANELS * weights.panel_bytes
-    elif done + strip.block_bytes >= weights.panel_bytes:
-        distance = PANELS * weights.panel_bytes - done
     for p in range(PANELS):
-        ahead[p] = strip.panel[p] + distance
+        ahead.panel[p] = strip.panel[p] + distance
+    ahead.end, ahead.jump = weights.panel_bytes - bytes_of(weights, first) - distance, (PANELS - 1) * weights.panel_bytes
+
+
+cdef inline Py_ssize_t place_ahead(const Ahead* ahead, Py_ssize_t offset) noexcept nogil:
+    return offset + ahead.jump if offset >= ahead.end else offset
 
 
 cdef inline void next_block(Strip* strip) noexcept nogil:
@@ -80,9 +85,12 @@ cdef inline void next_block(Strip* strip) noexcept nogil:
 
 cdef inline Py_ssize_t take_run(Strip* strip, const Panels* weights, int inputs) noexcept nogil:
     # The group of the next run, without a division.
+    cdef int p
     if strip.left_in_group <= 0:
         strip.group, strip.left_in_group = strip.group + 1, weights.group
     strip.left_in_group -= inputs
+    for p in range(PANELS):
+        prefetch(strip.scales[p] + strip.group * PANEL * scale_bytes(weights) + strip.scales_ahead)
     return strip.group
 
 
@@ -98,20 +106,6 @@ cdef inline void prefetch_line(int line, const char* p) noexcept nogil:
 cdef inline void prefetch_panel(int v, const char** ahead, Py_ssize_t offset, int lines) noexcept nogil:
     if v * LANES % PANEL == 0:
         for_each(lines, prefetch_line, ahead[v] + offset)
-
-
-cdef inline void prefetch_results(const Tile* tile, Py_ssize_t row, int rows, int turn, int turns) noexcept nogil:
-    # The rows lie far apart, so the CPU would not foresee them. The last blocks take turns: a burst would stall.
-    cdef int line
-    while turn < rows and tile.result:
-        for line in range(<unsigned>tile.result_bytes // 64 + 1):
-            prefetch(tile.result + (row + turn) * tile.result_pitch + 64 * line)
-        turn += turns
-
-
-cdef inline int blocks_after(const Panels* weights, Py_ssize_t first, int block) noexcept nogil:
-    # No more than matter to `prefetch_results`.
-    return min(max(weights.inputs - 1 - first, 0) // block, 8)
 
 
 cdef inline bint is_narrow(int outputs) noexcept nogil:

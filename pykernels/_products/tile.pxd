@@ -36,9 +36,6 @@ cdef struct Tile:
     Py_ssize_t segment        # inputs of x that the scratch has room for
     Py_ssize_t ready_row      # what it holds now
     Py_ssize_t ready_input
-    const char* result        # where the output stage will write the first row, or NULL
-    Py_ssize_t result_pitch
-    int result_bytes          # of a row
     # Scratch.
     Row* row
     char* x                   # [block][row][input]

@@ -1,6 +1,5 @@
 # Part of a row as one vector. Common types are read where they lie.
-from pykernels._arrays.codes cimport BFLOAT16_CODE, FLOAT16_CODE, FLOAT32_CODE, FLOAT64_CODE, UINT8_CODE
-from pykernels._chunks.access cimport BFLOAT16, FLOAT16, NOTHING, REAL, UINT8, Kind, likely, load_some
+from pykernels._chunks.access cimport BFLOAT16, FLOAT16, REAL, UINT8, Kind, likely, load_some
 from pykernels._products.source cimport Row, Source
 from pykernels._simd.simd cimport DOUBLE, LANES, load, real, vec
 
@@ -8,17 +7,6 @@ include "inputs.pxi"
 
 cdef enum:
     MOST_LANES = 16
-
-
-cdef inline Kind kind_in_place(const Source* x) noexcept nogil:
-    # NOTHING if its rows need `read_reals`.
-    if x.scales or x.swapped or not x.aligned or x.strides[x.ndim - 1] != size_of_code(x.code):
-        return NOTHING
-    if DOUBLE or x.code == FLOAT32_CODE:
-        return REAL if x.code == (FLOAT64_CODE if DOUBLE else FLOAT32_CODE) else NOTHING
-    if x.code == UINT8_CODE:
-        return UINT8
-    return FLOAT16 if x.code == FLOAT16_CODE else BFLOAT16 if x.code == BFLOAT16_CODE else NOTHING
 
 
 cdef vec load_converted(const Source* x, Kind kind, const Row* row, Py_ssize_t first, int count) noexcept nogil:
