@@ -11,6 +11,7 @@ COMMANDS = {
     "layers": "time dense layers and attention beside the installed peers",
     "models": "MiniLM and SmolLM2, beside ONNX Runtime, OpenVINO and llama.cpp",
     "perplexity": "what each storage of weights costs SmolLM2",
+    "formulas": "time everyday NumPy formulas under fuse, beside the installed compilers",
     "sizes": "throughput against size, from L1 to DRAM",
     "cliffs": "find the lengths, layouts and values that are slow",
     "chain": "a five-step chain: fused, unfused and in numexpr",

@@ -93,7 +93,7 @@ def run(args: argparse.Namespace) -> int:
     with ExitStack() as stack:
         pool = ProcessPoolExecutor(args.jobs, get_context("spawn"))
         stack.callback(pool.shutdown, cancel_futures=True)
-        names = peers.installed() if args.peers else []
+        names = peers.installed(peers.PEERS) if args.peers else []
         rivals: dict[str, Executor] = {peer: stack.enter_context(peers.process(peer)) for peer in names}
         print(f"{'function':14}{'on':12}{'worst':>10}  {'at':>24}  bound")
         for name in args.functions or ACTIVATIONS:

@@ -21,7 +21,7 @@ from tqdm import tqdm
 import pykernels as pk
 
 from .arguments import positive
-from .formulas import numpy_call
+from .in_numpy import numpy_call
 from .timing import Call, in_turns
 
 NOISE = 1.15

@@ -50,7 +50,9 @@ def compare(threads: int, rounds: int, match: str) -> list[dict[str, Any]]:
         for phase in ("prompt", "reply"):
             best = {name: max(run[phase] for run in each) for name, each in runs.items()}
             lead = best["pykernels"] / best["llama.cpp"] if "llama.cpp" in best else None
-            rows.append({"group": "smollm", "case": f"SmolLM2 {storage} {phase}", "tokens a second": best, "lead": lead})
+            rows.append(
+                {"group": "smollm", "case": f"SmolLM2 {storage} {phase}", "tokens a second": best, "lead": lead}
+            )
             cells = f"{best.get('llama.cpp', np.nan):12.1f}{best['pykernels']:12.1f}{lead or np.nan:8.2f}"
             print(f"{rows[-1]['case']:52}{cells}", flush=True)
     return rows

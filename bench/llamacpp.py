@@ -1,4 +1,4 @@
-"""llama.cpp's tokens a second. The weights go into a GGUF file without a vocabulary, which llama-bench needs none of."""
+"""llama.cpp's tokens a second. The weights go into a GGUF file without a vocabulary, as llama-bench needs none."""
 
 from __future__ import annotations
 

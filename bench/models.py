@@ -26,7 +26,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> int:
-    rivals, rows = race.set_conditions(args.threads, None), []
+    rivals, rows = race.set_conditions(embedding.RUNNERS, args.threads, None), []
     if "minilm" in (args.groups or GROUPS) and (chosen := [c for c in embedding.CASES if args.match in c.name]):
         rows += race.time_cases(chosen, embedding.RUNNERS, rivals, args.threads, 4 * args.rounds)[1]
     if "smollm" in (args.groups or GROUPS):

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+from collections.abc import Container
 from concurrent.futures import ProcessPoolExecutor
 from importlib.util import find_spec
 from multiprocessing import get_context
@@ -19,8 +20,11 @@ PEERS = {
     "onednn": [],
     "xnnpack": ["ai_edge_litert"],
     "openvino": ["openvino"],
+    "numexpr": ["numexpr"],
+    "numba": ["numba"],
+    "inductor": ["torch"],
 }
-UNCAPPED = ("onnxruntime", "jax", "xnnpack")
+UNCAPPED = ("onnxruntime", "jax", "xnnpack", "numba")
 HAS_AVX2, HAS_AVX512 = (numpy_cpu.__cpu_features__.get(name, False) for name in ("AVX2", "AVX512F"))
 AVX2_CAP = {
     "PYKERNELS_TARGET": "avx2",
@@ -35,10 +39,10 @@ def is_installed(name: str) -> bool:
     return bool(os.environ.get("ONEDNN_LIB")) if name == "onednn" else all(map(find_spec, PEERS[name]))
 
 
-def installed() -> list[str]:
-    """The peers that can run. Says which cannot."""
-    found = list(filter(is_installed, PEERS))
-    if missing := [name for name in PEERS if name not in found]:
+def installed(wanted: Container[str]) -> list[str]:
+    """Those of the wanted peers that can run. Says which cannot."""
+    found = [name for name in PEERS if name in wanted and is_installed(name)]
+    if missing := [name for name in PEERS if name in wanted and name not in found]:
         hint = " (ONEDNN_LIB names its libdnnl.so)" * ("onednn" in missing)
         print(f"Left out, not installed: {', '.join(missing)}{hint}")
     return found

@@ -13,6 +13,7 @@ import os
 import time
 from concurrent.futures import Executor
 from contextlib import ExitStack
+from importlib import import_module
 from pathlib import Path
 from statistics import geometric_mean
 from typing import Any
@@ -23,27 +24,39 @@ from tqdm import tqdm
 
 from . import cases, peers, results
 from .arguments import one_of, positive
-from .runners import RUNNERS, Runner
+from .runners import RUNNERS, Runner, import_openvino
 from .timing import Call, best_seconds
 
 ROUNDS, SETTLE_SECONDS, SAMPLE = 5, 0.02, 4096
 
 _prepared: Call  # in a library's process, the current case
+_first_seconds: float  # and the time to its first result
 
 
 def prepare(name: str, runner: Runner, case: cases.Case, threads: int) -> np.ndarray | str:
     """In a library's process: set the case up. Returns a sample of its result, or why there is none."""
-    global _prepared
+    global _prepared, _first_seconds
     np.seterr(all="ignore")
     try:
-        out = case.output()
-        _prepared = runner(case, case.inputs(), out, threads)
+        out, inputs = case.output(), case.inputs()
+        for module in peers.PEERS.get(name, [name] * (name == "pykernels")):
+            import_openvino() if module == "openvino" else import_module(module)
+        start = time.perf_counter()
+        _prepared = runner(case, inputs, out, threads)
+        _first_seconds = time.perf_counter() - start
         threadpool_limits(threads)  # only now is the library's pool loaded
+        start = time.perf_counter()
         result = _prepared()
+        _first_seconds += time.perf_counter() - start
     except Exception as error:
         return "" if name != "pykernels" and peers.lacks(error) else f"{type(error).__name__}: {error}"[:200]
-    flat = np.asarray(out if result is None or name == "pykernels" and out is not None else result).reshape(-1)
-    return flat[np.linspace(0, flat.size - 1, SAMPLE).astype(int)].astype(np.float64)
+    result = out if result is None or name == "pykernels" and out is not None else result
+    flats = [np.asarray(each).reshape(-1) for each in (result if type(result) is tuple else [result])]
+    return np.concatenate([flat[np.linspace(0, flat.size - 1, SAMPLE).astype(int)] for flat in flats], dtype=np.float64)
+
+
+def first_seconds() -> float:
+    return _first_seconds
 
 
 def time_prepared() -> float:
@@ -99,9 +112,9 @@ def summarize(rows: list[dict[str, Any]]) -> dict[str, dict[str, Any]]:
     return summary
 
 
-def set_conditions(threads: int, isa: str | None) -> list[str]:
+def set_conditions(runners: dict[str, Runner], threads: int, isa: str | None) -> list[str]:
     """Set what the libraries' processes inherit. Returns the peers that can race on those terms."""
-    rivals = peers.installed()
+    rivals = peers.installed(runners)
     # threadpoolctl does not reach XLA's pool, which follows the affinity mask.
     if hasattr(os, "sched_setaffinity"):
         os.sched_setaffinity(0, sorted(os.sched_getaffinity(0))[:threads])
@@ -143,6 +156,7 @@ def time_cases(
             ahead = lead(times)
             rates = {unit: n / times["pykernels"] / 1e9 for unit, n in case.work().items() if "pykernels" in times}
             rows.append({"group": case.group, "case": case.name, "seconds": times, "lead": ahead, **rates})
+            rows[-1]["first seconds"] = {name: processes[name].submit(first_seconds).result() for name in times}
             cells = "".join(f"{times[name] * 1e6:12.2f}" if name in times else f"{'-':>12}" for name in names)
             cells += f"{'-':>8}" if ahead is None else f"{ahead:8.2f}"
             tqdm.write(f"{case.name:52}{cells}" + "".join(f"{rate:8.1f}" for rate in rates.values()))
@@ -157,12 +171,23 @@ def print_summary(rows: list[dict[str, Any]]) -> dict[str, dict[str, Any]]:
     return summary
 
 
-def compare(kind: str, suite: list[cases.Case], runners: dict[str, Runner], args: argparse.Namespace) -> int:
+def print_first_results(rows: list[dict[str, Any]]) -> None:
+    names = list(dict.fromkeys(name for row in rows for name in row["first seconds"]))
+    print(f"\n{'milliseconds to the first result':52}" + "".join(f"{name:>12}" for name in names))
+    for row in rows:
+        print(f"{row['case']:52}" + "".join(f"{1e3 * row['first seconds'].get(name, np.nan):12.1f}" for name in names))
+
+
+def compare(
+    kind: str, suite: list[cases.Case], runners: dict[str, Runner], args: argparse.Namespace, shows_first: bool = False
+) -> int:
     """Time, print and save the cases that `args` chooses. Returns the exit status."""
     chosen = [case for case in suite if case.group in (args.groups or [case.group]) and args.match in case.name]
     if not chosen:
         raise SystemExit(f"No chosen case has {args.match!r} in its name.")
-    used, rows = time_cases(chosen, runners, set_conditions(args.threads, args.isa), args.threads, args.rounds)
+    used, rows = time_cases(chosen, runners, set_conditions(runners, args.threads, args.isa), args.threads, args.rounds)
+    if shows_first:
+        print_first_results(rows)
     results.save(args.json, kind, target=used, threads=args.threads, cases=rows, summary=print_summary(rows))
     return int(any(row["lead"] == 0 for row in rows))
 

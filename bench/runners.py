@@ -16,7 +16,7 @@ from typing import Any
 import numpy as np
 
 from .cases import Q_IN, Q_OTHER, Q_OUT, Q_PROB, Case
-from .formulas import numpy_call
+from .in_numpy import numpy_call
 from .onednn import OneDNN
 from .timing import Call
 

@@ -15,14 +15,19 @@ from typing import Any
 import ml_dtypes  # noqa: F401  (with it, safetensors reads bfloat16)
 import numpy as np
 from huggingface_hub import snapshot_download
+from jinja2 import TemplateError
 from jinja2.sandbox import ImmutableSandboxedEnvironment
+from safetensors import SafetensorError
 from safetensors.numpy import load_file
 from tokenizers import Tokenizer
 
 import pykernels as pk
 
 MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
-HANDLED = {"model_type": "llama", "hidden_act": "silu", "attention_bias": False, "mlp_bias": False}
+HANDLED = {
+    "model_type": "llama", "hidden_act": "silu", "attention_bias": False, "mlp_bias": False,
+    "quantization_config": None,
+}  # fmt: skip
 
 swiglu = pk.fuse(lambda gate, up: pk.silu(gate) * up)
 
@@ -48,8 +53,8 @@ class Llama:
     def __init__(self, model: str = MODEL, storage: str = "bfloat16", quantize_input: bool = True) -> None:
         config = json.loads((fetch(model, "config.json") / "config.json").read_text())
         for key, handled in HANDLED.items():
-            if config.get(key, handled) != handled:
-                raise ValueError(f"this example handles only {key} = {handled!r}, but {model} has {config[key]!r}")
+            if (given := config.get(key, None if key == "model_type" else handled)) != handled:
+                raise ValueError(f"this example handles only {key} = {handled!r}, but {model} has {given!r}")
         self.heads, self.eps, self.context = (
             config[key] for key in ("num_attention_heads", "rms_norm_eps", "max_position_embeddings")
         )
@@ -70,7 +75,7 @@ class Llama:
 
         of_tables = "int8" if storage == "int4" else storage  # four bits cost the most here
         self.words, self.last_norm = dense("model.embed_tokens", storage=of_tables), norm("model.norm")
-        self.head = dense("lm_head", storage=of_tables) if "lm_head.weight" in tensors else self.words
+        self.head = self.words if config.get("tie_word_embeddings") else dense("lm_head", storage=of_tables)
         self.layers: list[dict[str, Any]] = [
             {
                 "norm": norm(f"{layer}.input_layernorm"),
@@ -130,6 +135,8 @@ class Chat:
         self.tokenizer = tokenizer.compile() if hasattr(tokenizer, "compile") else tokenizer  # new in tokenizers 1.0
         settings, file = json.loads((folder / "tokenizer_config.json").read_text()), folder / "chat_template.jinja"
         self.template = file.read_text() if file.exists() else settings.get("chat_template")
+        if isinstance(self.template, list):
+            self.template = {each["name"]: each["template"] for each in self.template}["default"]
         special = {key: token for key, token in settings.items() if key.endswith("_token")}
         self.special = {key: token["content"] if isinstance(token, dict) else token for key, token in special.items()}
 
@@ -137,7 +144,10 @@ class Chat:
         if not self.template:  # a base model goes on with the text
             return self.tokenizer.encode(message).ids
         template = ImmutableSandboxedEnvironment(trim_blocks=True, lstrip_blocks=True).from_string(self.template)
-        text = template.render(messages=[{"role": "user", "content": message}], add_generation_prompt=True, **self.special)
+        messages = [{"role": "user", "content": message}]
+        text = template.render(
+            messages=messages, add_generation_prompt=True, strftime_now=time.strftime, **self.special
+        )
         return self.tokenizer.encode(text, add_special_tokens=False).ids
 
     def decode(self, ids: list[int]) -> str:
@@ -169,7 +179,10 @@ if __name__ == "__main__":
     parser.add_argument("--model", default=MODEL, help="a name on Hugging Face, or a folder")
     parser.add_argument("--storage", default="bfloat16", choices=["float32", "float16", "bfloat16", "int8", "int4"])
     parser.add_argument(
-        "--quantize-input", action=argparse.BooleanOptionalAction, default=True, help="for int8 and int4: 8-bit products"
+        "--quantize-input",
+        action=argparse.BooleanOptionalAction,
+        default=True,
+        help="for int8 and int4: 8-bit products",
     )
     parser.add_argument("--tokens", type=int, default=200, help="the most in the reply")
     parser.add_argument("--top-k", type=int, default=1, help="draw from this many tokens; 1 is greedy")
@@ -177,5 +190,7 @@ if __name__ == "__main__":
     parser.add_argument("--seed", type=int)
     try:
         main(parser.parse_args())
-    except (OSError, ValueError) as error:
+    except KeyError as error:
+        sys.exit(f"llama.py: this checkpoint lacks {error}, so its architecture is not one that this example handles")
+    except (OSError, ValueError, SafetensorError, TemplateError) as error:
         sys.exit(f"llama.py: {error}")

@@ -170,6 +170,24 @@ def test_sums_of_huge_values_do_not_overflow(sizes):
     check(q, k, 1e38 * (2 + np.tanh(v)))
 
 
+@pytest.mark.parametrize("rows", [2, 20])
+def test_care_for_one_row_changes_no_other(rows):
+    q, k, v = np.ones((rows, 1), np.float32), np.zeros((300, 1), np.float32), np.full((300, 2), 1e-36, np.float32)
+    mask = np.ones((rows, 300), bool)
+    mask[0, 5:8] = False
+    expected = pk.attention(q, k, v, mask=mask)[0]
+    for q[1], v[5:8] in [(np.nan, 1), (1, np.nan), (1, 3e38)]:  # noqa: B020
+        ref.assert_same_bits(pk.attention(q, k, v, mask=mask)[0], expected)
+
+
+@pytest.mark.big
+def test_error_of_one_query_on_values_with_a_large_mean():
+    q, k, v = operands((512, 512, 1, 64, 64, 64))
+    q, v = q / 10, v + 100
+    exact = formula(q, k, v)
+    assert np.linalg.norm(pk.attention(q, k, v) - exact) <= 2 * np.linalg.norm(formula(q, k, v, dtype="f4") - exact)
+
+
 def test_scores_that_keep_rising():
     k = np.linspace(-3000, 3000, 1500, dtype=np.float32)[:, None]
     for rows in (2, 20):
@@ -250,6 +268,16 @@ def test_memory_is_bounded_at_many_keys(rows):
     assert peak < 1e6 * pk.get_num_threads()
 
 
+@pytest.mark.once
+def test_out_between_the_rows_of_an_operand_makes_no_copy():
+    cache = np.zeros((4, 2000, 64), np.float32)
+    tracemalloc.start()
+    pk.attention(normal((4, 1, 64)), cache[:, :-1], cache[:, :-1], out=cache[:, -1:])
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    assert peak < cache.nbytes / 2
+
+
 def test_plan():
     q, k, v = operands(MANY, ("float16", "float32", "float32"))
     mask = normal(70) > 0
@@ -264,13 +292,13 @@ def test_plan():
 
 
 @pytest.mark.once
-@pytest.mark.parametrize("shared", [2, 4])
-def test_dask(shared):
+@pytest.mark.parametrize("shared, rows", [(2, 21), (4, 1)])
+def test_dask(shared, rows):
     da = pytest.importorskip("dask.array")
-    q, k, v = operands((4, shared, *MANY[2:]), leading=(6,))
-    options = {"mask": normal((6, 1, 1, 70)) > 0, "scale": normal((6, 4, 21)), "causal": True}
+    q, k, v = operands((4, shared, rows, *MANY[3:]), leading=(6,))
+    options = {"mask": normal((6, 1, 1, 70)) > 0, "scale": normal((6, 4, rows)), "causal": True}
     lazy = pk.attention(da.from_array(q, (2, 2, 9, 9)), da.from_array(k, (3, 2, 30, 20)), v[0], **options)
-    assert lazy.numblocks[0] > 1 and (lazy.shape, lazy.dtype) == ((6, 4, 21, 13), np.float32)
+    assert lazy.numblocks[0] > 1 and (lazy.shape, lazy.dtype) == ((6, 4, rows, 13), np.float32)
     ref.assert_same_bits(lazy.compute(), pk.attention(q, k, v[0], **options))
 
 

@@ -54,7 +54,9 @@ def test_reference_names_everything():
     assert [name for name in pk.__all__ if name[0] != "_" and not re.search(rf"`(pk\.)?{name}\b", text)] == []
 
 
-@pytest.mark.parametrize("page", ["README.md", "docs/quantization.md", "docs/layers.md", "docs/attention.md"])
+@pytest.mark.parametrize(
+    "page", ["README.md", "docs/quantization.md", "docs/layers.md", "docs/attention.md", "docs/fusion.md"]
+)
 def test_examples_run(page):
     blocks = re.findall(r"```python\n(.*?)```", (ROOT / page).read_text(), re.S)
     assert blocks

@@ -44,6 +44,12 @@ def test_normalize_image():
     ref.assert_equal(planes, got.astype(np.float16).transpose(0, 3, 1, 2))
 
 
+@pytest.mark.once
+@pytest.mark.big
+def test_train_mlp():
+    assert load("train_mlp")["train"]() > 0.98
+
+
 def test_int8_head():
     weight, bias = random((10, 64), spread=0.2), random(10, seed=1, spread=1)
     features = np.abs(random((50, 64), seed=2, spread=1))

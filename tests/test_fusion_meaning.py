@@ -401,9 +401,9 @@ def test_corners_of_numbers():
     with pytest.raises(ZeroDivisionError):
         pk.fuse(lambda x, n: x * (1 // n))(X, 0)
     for function in (lambda x: x // 2, lambda x: 2 % x):
-        with pytest.raises(pk.UnsupportedError, match="on an array"):
-            pk.fuse(function)(X)
-    assert "n % 2" in repr(pk.fuse(lambda x, n: x * (n % 2)))
+        with np.errstate(all="ignore"):
+            assert_array_equal(pk.fuse(function)(X), function(X))
+    assert "remainder(n, 2)" in repr(pk.fuse(lambda x, n: x * (n % 2)))
 
 
 def test_comparisons_are_exact():

@@ -13,7 +13,9 @@ both_pairings = pytest.mark.parametrize("interleaved", [False, True])
 
 def formula(x, cos, sin, interleaved=False):
     n, turned = cos.shape[-1], x.copy()
-    first, second = ((..., part) for part in (np.s_[: 2 * n : 2, 1 : 2 * n : 2] if interleaved else np.s_[:n, n : 2 * n]))
+    first, second = (
+        (..., part) for part in (np.s_[: 2 * n : 2, 1 : 2 * n : 2] if interleaved else np.s_[:n, n : 2 * n])
+    )
     turned[first], turned[second] = x[first] * cos - x[second] * sin, x[second] * cos + x[first] * sin
     return turned
 

@@ -25,6 +25,8 @@ echo "== Instructions"
 echo "== Haswell"
 check $haswell avx2
 echo "== Haswell without F16C"
+# These need only show that generic is chosen and runs: the checks above and the native tests do the rest.
+[ $# -gt 0 ] || selection=(tests/test_cast.py tests/test_rope.py::test_broadcasting tests/test_dense.py::test_lists)
 check $haswell,-f16c generic
 echo "== Nehalem"
 # OPENBLAS_CORETYPE can force AVX on NumPy's BLAS. Its trap is expected then, so it leaves no message or core file.

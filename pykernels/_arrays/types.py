@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import cache
 from typing import NamedTuple
 
 import numpy as np
@@ -86,6 +87,7 @@ def unsigned(dtype: str) -> str:
     return "wide" if dtype == "wide" else f"uint{8 * SIZES[dtype]}"
 
 
+@cache
 def promote_pair(a: str, b: str) -> str:
     """NumPy's rule; bfloat16 promotes as float16 does, and the two together give float32."""
     if "bfloat16" not in (a, b):

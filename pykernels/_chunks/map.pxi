@@ -2,8 +2,8 @@
 from libc.stdint cimport uint64_t, uintptr_t
 
 from pykernels._chunks.access cimport (
-    CHECK, INT8, REAL, UINT8, UNIFORM, Formula, Kind, for_each, kind_of, likely, load_some, prefetch_ahead, size_of,
-    store_as, store_some, unlikely,
+    CHECK, INT8, REAL, UINT8, UNIFORM, Formula, Kind, for_each, kind_of, likely, load_some, prefetch_ahead,
+    prefetch_next, size_of, store_as, store_some, unlikely,
 )
 from pykernels._chunks.call cimport ALARM, MAX_ARGUMENTS, Call
 from pykernels._simd.simd cimport (
@@ -84,6 +84,8 @@ cdef inline int map_rows(
     cdef Py_ssize_t row, done, count, singly_until, rows = call.rows, width = call.width, pitch = call.out.pitch
     cdef bint aligns = result == REAL and width >= ALIGN_FROM * LANES, streaming = aligns and call.stream
     cdef uintptr_t misaligned = 63 if streaming else sizeof(vec) - 1 if aligns else 0
+    cdef Py_ssize_t fetched = 0
+    cdef bint spreads = call.next_step
     cdef int status = 0
     for_each(arity, open_source, &s, call)
     for row in range(rows):
@@ -108,7 +110,9 @@ cdef inline int map_rows(
                 for_each(arity, take, &s, kinds, &d[0], done, 3, LANES)
                 if guard != NULL and unlikely(any_lane(either(either(guard(a), guard(b)), either(guard(c), guard(d))))):
                     break
-                if costly:
+                if spreads:
+                    fetched = prefetch_next(call, fetched)
+                elif costly:
                     prefetch_ahead(ahead, done * sizeof(real))
                 put_four(
                     out + done * size_of(result), shortcut(a), shortcut(b), shortcut(c), shortcut(d), result, streaming

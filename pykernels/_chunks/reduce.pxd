@@ -2,7 +2,7 @@
 # LANES at once, and need no folding. All arguments but `call` are constants.
 from libc.math cimport INFINITY
 
-from pykernels._chunks.access cimport REAL, Formula, load_some, prefetch_ahead, store_some
+from pykernels._chunks.access cimport REAL, Formula, load_some, prefetch_ahead, prefetch_next, store_some
 from pykernels._chunks.call cimport MAX_ARGUMENTS, Call
 from pykernels._math.axis cimport Pair, pair
 from pykernels._simd.simd cimport (
@@ -48,7 +48,7 @@ cdef inline const vec* gather(
 
 
 cdef inline void reduce_one(
-    const Call* call, Py_ssize_t line, bint columns,
+    const Call* call, Py_ssize_t line, Py_ssize_t* fetched, bint columns,
     Terms terms, Formula then, int streams, int arity, bint is_max, int sums, bint stores, bint costly,
 ) noexcept nogil:
     # One row, or up to LANES columns. The first `streams` arguments run along the line; the rest have a value a line.
@@ -86,7 +86,9 @@ cdef inline void reduce_one(
             b = terms(gather(x, source, stride, at + 1, streams, LANES))
             c = terms(gather(x, source, stride, at + 2, streams, LANES))
             d = terms(gather(x, source, stride, at + 3, streams, LANES))
-            if costly and not columns:
+            if not costly and call.next_step:
+                fetched[0] = prefetch_next(call, fetched[0])
+            elif costly and not columns:
                 prefetch_ahead(ahead, at * sizeof(vec))
             elif costly:
                 for k in range(4):
@@ -149,12 +151,12 @@ cdef inline int reduce_lines(
     const Call* call,
     Terms terms, Formula then, int streams, int arity, bint is_max, int sums, bint stores, bint costly
 ) noexcept nogil:
-    cdef Py_ssize_t line = 0
+    cdef Py_ssize_t line = 0, fetched = 0
     if call.columns:
         while line < call.width:
-            reduce_one(call, line, True, terms, then, streams, arity, is_max, sums, stores, costly)
+            reduce_one(call, line, &fetched, True, terms, then, streams, arity, is_max, sums, stores, costly)
             line += LANES
     else:
         for line in range(call.rows):
-            reduce_one(call, line, False, terms, then, streams, arity, is_max, sums, stores, costly)
+            reduce_one(call, line, &fetched, False, terms, then, streams, arity, is_max, sums, stores, costly)
     return 0

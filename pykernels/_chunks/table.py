@@ -29,7 +29,7 @@ class Row(NamedTuple):
     cost: int = 2  # vector operations, roughly: it decides when to use threads and tables
     flush: bool = False  # runs with subnormals as zero, which the error bound allows and which is never slow
     shortcut: str = ""  # "formula guard": a cheaper formula with the same bits, for where the guard is clear
-    reduces: str = ""  # "max", "sum" or "sums" (two at once); the result is "v" if the terms are stored too
+    reduces: str = ""  # "max", "sum", "sums" (two at once) or "across"; the result is "v" if the terms are stored too
     then: str = ""  # a formula of the arguments and their total; it names the kernel, which needs whole lines
     prefetches: bool = False  # the next tile, as costly kernels do
     loop: str = ""  # a loop of its own, in place of a formula
@@ -86,6 +86,8 @@ def real_rows(single: bool) -> list[Row]:
         row("identity", "v", 1, "", reduces="max"),
         row("identity", "v", 1, "v", reduces="max"),
         row("identity", "v", 1, "", reduces="sum"),
+        row("nan_or_zero", "v", 2, "", reduces="sum"),
+        row("identity", "vu", 3, "", reduces="across", loop="sum_across"),
         row("multiply", "vv", 2, "", reduces="sum"),
         row("multiply", "vv", 4, reduces="sum", then="softmax_gradient"),
         row("square", "v", 2, "", reduces="sum"),
@@ -144,6 +146,7 @@ def scalar_rows() -> list[Row]:
         rows += [Row("prelu", (t, t), t, 3), Row("absolute", (t,), t)]
     rows += [Row("multiply_far", ("wide", "wide"), "wide", 60), Row("keep_above", ("int16", "int16"), "int16")]
     rows += [Row("choose", (t, t, "uint8"), t) for t in UNSIGNED]
+    rows += [Row(f"bitwise_{name}", ("uint64", "uint64"), "uint64") for name in ("and", "or", "xor")]
     rows += [Row("swap_bytes", (t,), t) for t in UNSIGNED[1:]]
     rows += [Row("identity", (t,), word) for t in integers for word in (*words, "float32", "float64")]
     rows += [Row("round_double", ("float64",), t, 6) for t in integers]

@@ -57,7 +57,9 @@ cdef void plan_attention(AttentionJob* job, Attention* call, const Py_ssize_t* s
     )
 
 
-cdef void open_queries(Queries* queries, Worker* w, const AttentionJob* job, Py_ssize_t tile, char* scratch) noexcept nogil:
+cdef void open_queries(
+    Queries* queries, Worker* w, const AttentionJob* job, Py_ssize_t tile, char* scratch
+) noexcept nogil:
     cdef const Layout* layout = w.layout
     cdef int rows = layout.ndim - 3
     cdef Py_ssize_t place

@@ -32,6 +32,8 @@ cdef struct Step:
     int limits
     bint flush
     bint may_shrink     # where every argument is broadcast, the result may stay broadcast too
+    float share         # of a tile's time, if the program spreads its prefetching; else 0
+    bint shares_pass    # a reduction that need not wait for the one before
 
 
 cdef struct Slot:
@@ -58,9 +60,12 @@ cdef struct Code:
     int tile_items
     bint along_axis
     bint writes_tiles   # some result has one value an element
-    bint rows_only      # a step has limits
+    bint rows_only      # a step has limits, or sums across the lines
+    bint needs_one_pass  # it gives only totals, and none waits for another
+    int line_parts      # 0, or the runs of lines that each have their own sums across
     bint single         # one step, so nothing needs to stay in the cache
     bint single_line    # one step, which makes the result of each whole line
+    bint spreads
     bint bound_by_memory
     int lanes
     double nanoseconds  # an element, roughly

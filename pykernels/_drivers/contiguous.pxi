@@ -57,7 +57,7 @@ cdef int run_contiguous(void* given, Py_ssize_t first, Py_ssize_t stop, uint8_t[
     cdef int k, slot
     cdef Py_ssize_t pitch = job.width * code.slots[step.out].size if code.along_axis else 0
     call.rows, call.width, call.stream, call.columns, call.limits = stop - first, job.width, job.stream, False, NULL
-    first *= job.width
+    first, call.next_step = first * job.width, 0
     if not code.along_axis:
         call.rows, call.width = 1, min(stop * job.width, job.work.size) - first
     call.out = Plane(views[step.out].data + first * code.slots[step.out].size, pitch, 1)

@@ -57,15 +57,19 @@ cdef class Routine:
             if listed.reduction:
                 step.reduction = &MAXIMUM if listed.reduction == "max" else &SUM
             step.arity, step.out, step.totals, step.limits = len(listed.args), listed.out, listed.totals, listed.limits
-            step.flush, step.may_shrink = listed.flush, listed.may_shrink
+            step.flush, step.may_shrink, step.shares_pass = listed.flush, listed.may_shrink, listed.shares_pass
             for k in range(step.arity):
                 step.arg[k] = listed.args[k]
+            step.share, code.spreads = listed.share, code.spreads or listed.share > 0
             code.rows_only |= step.limits >= 0
         for i, start in enumerate(listing.stage_starts):
             code.stage_start[i] = start
         code.slot_count, code.stage_count = len(listing.slots), len(listing.stage_starts) - 1
         code.split_stage, code.early, code.length = listing.split_stage, listing.early, listing.length
         code.tile_items, code.lanes, code.nanoseconds = listing.tile_items, listing.lanes, listing.nanoseconds
+        code.line_parts, code.rows_only = listing.line_parts, code.rows_only or listing.line_parts
+        passes = sum([bool(listed.reduction) and not listed.shares_pass for listed in listing.steps])
+        code.needs_one_pass = passes == 1 and not (code.writes_tiles or code.rows_only)
         code.bound_by_memory = listing.bound_by_memory
         code.single = len(listing.steps) == code.stage_start[0] + 1 and not code.along_axis
         code.single_line = code.split_stage == 1 and code.stage_start[1] == code.stage_start[0] + 1
@@ -142,7 +146,7 @@ cdef int run_prologue(const Code* code, const Work* work, Scalar* scalars) noexc
         memcpy(scalars[code.length], &length, 8)
     if code.stage_start[0]:
         mode = before = get_mode()
-        call.rows, call.width, call.stream = 1, 1, False
+        call.rows, call.width, call.stream, call.next_step = 1, 1, False, 0
         for i in range(code.stage_start[0]):
             step = &code.steps[i]
             for k in range(step.arity):
@@ -175,7 +179,7 @@ cdef int drive_tiles(const Code* code, const Work* work, Scalar* scalars) except
     cdef TileJob job = TileJob(code, &layout, scalars)
     cdef double nanoseconds = work.size * code.nanoseconds
     lay_out(&layout, code, work)
-    cdef Py_ssize_t tasks = count_tasks(&layout)
+    cdef Py_ssize_t tasks = code.line_parts or count_tasks(&layout)
     parallel.begin(&threads, nanoseconds, tasks)
     place_scratch(&layout, code, should_stream(code, work, threads.team.threads))
     try:
@@ -184,6 +188,8 @@ cdef int drive_tiles(const Code* code, const Work* work, Scalar* scalars) except
             with nogil:
                 return run_passes(&passes, &job, &threads, nanoseconds)
         parallel.reserve(&threads, layout.scratch_bytes, 0)
+        if code.line_parts:
+            return run_releasing(&threads, run_line_parts, &job, tasks, nanoseconds)
         return run_releasing(&threads, run_whole_tiles, &job, tasks, nanoseconds)
     finally:
         parallel.end(&threads)

@@ -41,6 +41,7 @@ cdef struct Layout:
     bint split    # a line spans several tiles
     bint empty    # lines have no elements; `shape` has 1 for their axes
     bint stream
+    bint spreads  # its prefetching
     Py_ssize_t shape[MAX_DIMS]
     Py_ssize_t box[MAX_DIMS]
     char* data[MAX_ARRAYS]
@@ -181,6 +182,7 @@ cdef void cut_along_axis(Layout* layout, const Code* code, const Work* work, Py_
         lines = 256 if layout.split else max(code.tile_items // length, 64 if side_by_side > 1 else 16)
     else:
         layout.split = length * side_by_side > (WHOLE_ROW_ITEMS if side_by_side == 1 else 4 * SPLIT_ITEMS)
+        layout.split |= code.needs_one_pass and length > 2 * SPLIT_ITEMS  # it loses nothing, and its tiles stay small
         lines = max(min(code.tile_items // length, 64), side_by_side)
     layout.split |= layout.empty
     lines = fill_box(layout, kept.first, kept.stop, lines)
@@ -244,7 +246,7 @@ cdef Py_ssize_t* open_layout(Layout* layout, const Code* code, const Work* work)
     for m in range(code.moving_count):
         k = code.moving[m]
         broadcast_strides(&work.view[k], work, strides + k * work.ndim)
-    layout.empty = work.size == 0
+    layout.empty, layout.spreads = work.size == 0, False
     return strides
 
 
@@ -277,6 +279,7 @@ cdef int lay_out(Layout* layout, const Code* code, const Work* work) except -1:
 
     layout.ndim = 0
     layout.columns = layout.split = False
+    layout.spreads = code.spreads and work.size * 4 * code.moving_count > SPREAD_FROM_BYTES
     if code.along_axis:
         d = ndim - 1
         while d >= 0 and not has_axis(work.reduced, axes[d], work.ndim) and side_by_side < 16:

@@ -7,6 +7,7 @@ from pykernels._drivers.work cimport MAX_ARRAYS, MAX_DIMS, product
 from pykernels._runtime.machine cimport get_mode, restore_mode
 from pykernels._simd.simd cimport fence
 
+include "spread.pxi"
 include "layout.pxi"
 include "copy.pxi"
 
@@ -36,6 +37,8 @@ cdef struct Worker:
     Py_ssize_t width
     Py_ssize_t lines
     Call call
+    Spread spread
+    bint writes                  # the tiles that it runs are put
     uint64_t mode
     uint64_t mode_before
 
@@ -47,7 +50,7 @@ cdef void start_worker(Worker* w, const TileJob* job, uint8_t[::1] memory) noexc
     cdef int k
     w.code, w.layout = code, layout
     w.mode = w.mode_before = get_mode()
-    w.call.columns = layout.columns
+    w.call.columns, w.writes, w.spread.haste = layout.columns, True, 1
     for k in range(code.slot_count):
         if code.slots[k].level == SCALAR:
             w.plane[k] = Plane(<char*>job.scalars[k], 0, 0)
@@ -93,7 +96,7 @@ cdef void fetch_tile(Worker* w) noexcept nogil:
     cdef Slot slot
     cdef char* source
     cdef Py_ssize_t jump
-    cdef bint transposed
+    cdef bint transposed, is_wanted
     cdef int m, d, k, onward = moving.first, upcoming = 0
     for d in range(layout.ndim):
         w.extent[d] = min(layout.box[d], layout.shape[d] - w.index[d])
@@ -103,6 +106,7 @@ cdef void fetch_tile(Worker* w) noexcept nogil:
     w.rows, w.width = product(w.extent, 0, layout.cut), product(w.extent, layout.cut, layout.ndim)
     w.lines = w.width if layout.columns else w.rows
     w.call.ahead[0] = w.call.ahead[1] = Plane(<char*>w, 0, 0)
+    w.spread.count = w.spread.item_bytes = 0
     for m in range(code.moving_count):
         k = code.moving[m]
         slot = code.slots[k]
@@ -112,7 +116,10 @@ cdef void fetch_tile(Worker* w) noexcept nogil:
         for d in range(layout.ndim):
             source += w.index[d] * layout.strides[k][d]
         jump = layout.box[onward] * layout.strides[k][onward]
-        if upcoming < 2 and slot.level == TILE and jump and not (k >= code.operands and layout.stream):
+        is_wanted = slot.level == TILE and jump and (k < code.operands or w.writes and not layout.stream)
+        if is_wanted and layout.spreads and jump == w.rows * w.width * slot.size:  # the tiles are one run
+            add_array(&w.spread, source + jump, slot.size)
+        elif is_wanted and upcoming < 2:
             transposed = layout.strides[k][layout.ndim - 1] > 16  # its next tile is then fetched as one run
             w.call.ahead[1] = Plane(source + jump, w.width * slot.size if transposed else layout.plane[k].pitch, 1)
             w.call.ahead[upcoming] = w.call.ahead[1]
@@ -127,6 +134,8 @@ cdef void fetch_tile(Worker* w) noexcept nogil:
         elif w.fetched[k].source != source or w.fetched[k].rows != w.rows or w.fetched[k].width != w.width:
             w.fetched[k] = Fetched(source, w.rows, w.width)
             copy_slot(w, k)
+    if w.spread.count:
+        start_spread(&w.spread, w.rows * w.width)
 
 
 cdef inline void copy_slot(Worker* w, int k) noexcept nogil:
@@ -172,6 +181,9 @@ cdef int run_step(Worker* w, const Step* step) noexcept nogil:
             call.rows, call.width = 1, call.rows * call.width
     else:
         call.out = call.arg[0]
+    call.next_step = 0
+    if w.spread.count and step.share:
+        take_share(&w.spread, call, step.share, 4 * code.lanes)
     if step.reduction:
         for k in range(2):
             call.totals[k] = w.plane[step.totals[k]].data if step.totals[k] >= 0 else NULL

@@ -12,8 +12,9 @@ import numpy as np
 from .._arrays.foreign import as_array, is_instance
 from .._arrays.quantized import QuantizedArray
 from .._errors import UnsupportedError
+from .nodes import refuse
 from .reach import Link, Reach, read_global
-from .tracing import Trace, Tracer, refuse
+from .tracing import Shapes, Trace, Tracer
 
 SMALL = 2**18  # comparing this many bytes costs less than tracing again
 # With these, an array's values can get into a Python number, where the trace cannot see their source.
@@ -101,13 +102,18 @@ def _take_symbols_back(reach: Reach, made: Trace) -> bool:
     return were_updates
 
 
-def trace(function: Callable[..., object], count: int, scalars: int, is_first: bool) -> tuple[Trace, Guard | None]:
-    """What `function` does with `count` arguments, of which `scalars`, as bits, cannot be updated."""
+def trace(
+    function: Callable[..., object], count: int, scalars: int, shapes: Shapes | None, is_first: bool
+) -> tuple[Trace, Guard | None]:
+    """What `function` does with `count` arguments, of which `scalars`, as bits, cannot be updated.
+
+    It needs their `shapes` only if it reads one.
+    """
     reach, saved = Reach(function), []
     if reach.uses.writes or not WRITERS.isdisjoint(reach.uses.names):
         memories = [each for each in map(_memory, reach.arrays.values()) if each is not None and each.flags.writeable]
         saved = [(each, each.copy()) for each in memories if is_first or each.nbytes <= SMALL]
-    made = Trace(list(reach.arrays.values()), scalars)
+    made = Trace(list(reach.arrays.values()), scalars, shapes)
     try:
         made.record(function, count)
     finally:

@@ -14,11 +14,11 @@ from .._call.arguments import Argument
 from .._call.call import Call
 from .._call.execute import TileOperation
 from .._errors import UnsupportedError
-from .._ops.comparisons import Comparison
 from .._ops.formula import allowed_type, number_operand
 from .._programs.conversions import convert, load, store
 from .._programs.graph import SCALAR, Graph, Operand, Value
-from .tracing import Node, Trace, reached, refuse
+from .nodes import Node, reached, refuse
+from .tracing import Trace
 
 PLAIN = Argument("operand", "")
 
@@ -27,24 +27,52 @@ def _kind_of(result: Type) -> str:
     return result.dtype if result.is_integer else "float64"
 
 
+def counts_for_types(argument: Argument) -> bool:
+    """What serves only as a parameter or a mask has no say in them."""
+    return argument.typed or argument.takes == "array" and argument.default is not None
+
+
+def _promised_type(typed: Sequence[Type]) -> str:
+    strong = [each for each in typed if not each.weak]
+    wide = any(fractional(each.dtype) == "float64" for each in strong if not each.quant)
+    return "float64" if wide or not strong else "float32"
+
+
+def default_float(typed: Sequence[Type]) -> Type:
+    floats = [each for each in typed if each.dtype in FLOATS and not each.weak]
+    return Type(promote(floats) if floats else _promised_type(typed))
+
+
+def real_type(typed: Sequence[Type], results: Sequence[Type]) -> str:
+    """What a function of these operands computes in."""
+    wide = any(each.dtype == "float64" for each in results)
+    wide |= any(each.quant and SIZES[each.dtype] > 2 for each in (*typed, *results))
+    return "float64" if wide else _promised_type(typed)
+
+
 class Chain(TileOperation):
     """Its operands are the nodes at `sources`: arguments, captured arrays, and the steps that Python has `worked_out`.
 
     Numbers are built in. A source of None is an operand that resolving makes. `updates` pairs each step that
     updates an array in place with that array's node.
+
+    As a pass of a schedule it is told the `real` type to compute in, and into how many `parts` to cut its lines.
     """
 
     name = "fuse"
 
     def __init__(
         self, nodes: Sequence[Node], results: Sequence[int], worked_out: frozenset[int],
-        updates: Sequence[tuple[int, int]] = (),
+        updates: Sequence[tuple[int, int]] = (), real: str = "", parts: int = 0,
     ) -> None:  # fmt: skip
         self.nodes, self.results, self.worked_out, self.updates = nodes, results, worked_out, dict(updates)
+        self.real, self.parts = real, parts
         self.steps = [p for p in reached(nodes, results, worked_out) if nodes[p].kind == "step" and p not in worked_out]
         self._index: dict[tuple[int | None, Argument], int] = {}
         self._anchors: dict[int | None, int] = {}  # the operands that each node's shape comes from
-        self._typed: set[int] = set()  # what serves only as a parameter or a mask has no say in the types
+        self._typed: set[int] = set()
+        if real and nodes[0].kind == "argument":  # the driver follows the first operand's order in memory
+            self._operand(0, PLAIN)
         self._inputs = {place: self._connect(place) for place in self.steps}
         self._outputs = [self._operand(place, PLAIN, typed=True) for place in results]
         self.sources = [place for place, _ in self._index]
@@ -55,10 +83,12 @@ class Chain(TileOperation):
         ]
         self.precedence = sorted(range(len(self.sources)), key=lambda i: self.sources[i] or 0)
         spans = [self._anchors[place] for place in self.steps if nodes[place].what.reduces]
-        super().__init__([argument for _, argument in self._index], [False] * len(results), bool(spans), spans)
+        per_line = [place in self.steps and nodes[place].what.gives_one_value_a_line for place in results]
+        self.merges_by = nodes[results[0]].what.merges_by if per_line == [True] else ""
+        super().__init__([argument for _, argument in self._index], per_line, bool(spans), spans)
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return Chain, (self.nodes, self.results, self.worked_out, tuple(self.updates.items()))
+        return Chain, (self.nodes, self.results, self.worked_out, tuple(self.updates.items()), self.real, self.parts)
 
     def _operand(self, place: int | None, argument: Argument, typed: bool = False) -> int | None:
         """The operand that holds this node, if it is one."""
@@ -70,9 +100,10 @@ class Chain(TileOperation):
 
     def _connect(self, place: int) -> list[int | None]:
         node, inputs, anchor = self.nodes[place], [], 0
+        must_line_up = node.axis != -1 and not self.real  # a schedule has done so
         for argument, arg in zip(node.what.operands, node.args, strict=True):
             # Only what cannot simply broadcast keeps its rule.
-            keeps_rule = argument.maker or argument.fits == "per line" or argument.fits == "along" and node.axis != -1
+            keeps_rule = argument.maker or argument.fits == "per line" or argument.fits == "along" and must_line_up
             if (
                 keeps_rule
                 and argument.fits == "along"
@@ -80,12 +111,11 @@ class Chain(TileOperation):
             ):
                 raise refuse("compute a bias that it must reshape", "pass it as an argument, or use +")
             used = (
-                replace(argument, anchor=anchor, axis=node.axis)
+                replace(argument, anchor=anchor, axis=None if self.real else node.axis)
                 if keeps_rule
                 else replace(PLAIN, special=argument.special, name=argument.name if argument.selects else PLAIN.name)
             )
-            typed = argument.typed or argument.takes == "array" and argument.default is not None
-            index = None if arg is None and not argument.maker else self._operand(arg, used, typed)
+            index = None if arg is None and not argument.maker else self._operand(arg, used, counts_for_types(argument))
             inputs.append(index)
             if len(inputs) == 1 or not node.what.reduces:
                 anchor |= self._anchors.get(arg, 0) if index is None else 1 << index
@@ -95,17 +125,20 @@ class Chain(TileOperation):
     def _typed_of(self, types: Sequence[Type | None]) -> list[Type]:
         return [each for i in sorted(self._typed) if (each := types[i])]
 
-    @staticmethod
-    def _promised_type(typed: list[Type]) -> str:
-        strong = [each for each in typed if not each.weak]
-        wide = any(fractional(each.dtype) == "float64" for each in strong if not each.quant)
-        return "float64" if wide or not strong else "float32"
-
-    def _natural_type(self, place: int, typed: list[Type]) -> Type:
-        if place in self.steps and isinstance(self.nodes[place].what, Comparison):
-            return self.nodes[place].what.natural_type(())
-        floats = [each for each in typed if each.dtype in FLOATS and not each.weak]
-        return Type(promote(floats) if floats else self._promised_type(typed))
+    def _natural_type(self, place: int, types: Sequence[Type | None]) -> Type:
+        if place in self.steps and self.nodes[place].what.gives_flags:
+            unfused: dict[int | None, Type | None] = {None: None}
+            for step in self.steps:
+                _, formula, args, *_ = self.nodes[step]
+                given = [
+                    types[index] if index is not None else unfused[arg] if arg in unfused
+                    else number_operand(self.nodes[arg or 0].what)
+                    for arg, index in zip(args, self._inputs[step], strict=True)
+                ]  # fmt: skip
+                unfused[step] = formula.natural_type(given)
+            if unfused[place] == (flags := Type(self.nodes[place].what.flag_type)):
+                return flags
+        return default_float(self._typed_of(types))
 
     def _integer_targets(self, types: Sequence[Type | None]) -> dict[int, Type]:
         """The steps that update an array of integers, and its type."""
@@ -115,16 +148,17 @@ class Chain(TileOperation):
     def result_types(
         self, call: Call, types: Sequence[Type | None], asked: Sequence[Type | None], explicit: Sequence[bool]
     ) -> list[Type]:
-        targets, typed = self._integer_targets(types), self._typed_of(types)
-        natural = [targets.get(place) or self._natural_type(place, typed) for place in self.results]
+        if self.real:  # the schedule has applied the rules
+            return [each or Type(self.real) for each in asked]
+        targets = self._integer_targets(types)
+        natural = [targets.get(place) or self._natural_type(place, types) for place in self.results]
         return [allowed_type(self.name, *parts) for parts in zip(natural, asked, explicit, strict=True)]
 
     def build(self, graph: Graph, results: Sequence[Type]) -> list[Value]:
-        operands, typed = graph.operands(), self._typed_of(graph.types)
-        wide = any(each.dtype == "float64" for each in results) or any(
-            e.quant and SIZES[e.dtype] > 2 for e in (*typed, *results)
-        )
-        real = Type("float64" if wide else self._promised_type(typed))
+        operands, graph.line_parts = graph.operands(), self.parts
+        # The row operations' kernels have their own ways.
+        graph.spreads = all(not self.nodes[p].what.reduces or self.nodes[p].what.is_plain_total for p in self.steps)
+        real = Type(self.real or real_type(self._typed_of(graph.types), results))
         made: dict[int | None, Operand] = {}
         targets = self._integer_targets(graph.types)
         # Integers that go into an array of integers stay exact, and wrap, as in NumPy.
@@ -147,7 +181,7 @@ class Chain(TileOperation):
                     f"an array of {targets[place].dtype} cannot be updated in place with {unfused.dtype} values: "
                     f"pass a float array, or write a = a + b for a += b"
                 )
-            if place in exact and unfused.is_integer:
+            if place in exact and unfused.is_integer and not formula.reduces:
                 value = formula.stored_result(graph, given, Type(unfused.dtype))
                 dtype = targets.get(place, unfused).dtype
                 made[place] = Operand(dtype, value.level == SCALAR, stored=convert(graph, value, dtype))
@@ -157,18 +191,25 @@ class Chain(TileOperation):
             made[place] = Operand(unfused.dtype, value.level == SCALAR, quant=unfused.quant, stored=value, is_real=True)
         finals = [each for each in map(operand, self.results, self._outputs) if each]
         values = [
-            each.stored if each.is_real or place in targets else load(graph, each, real.dtype)
-            for place, each in zip(self.results, finals, strict=True)
+            each.stored if each.is_real or each.is_integer and result.is_integer else load(graph, each, real.dtype)
+            for each, result in zip(finals, results, strict=True)
         ]
-        return [store(graph, graph.tile(value), result) for value, result in zip(values, results, strict=True)]
+        return [
+            store(graph, value if is_line else graph.tile(value), result)
+            for value, result, is_line in zip(values, results, self.per_line, strict=True)
+        ]
 
 
 @lru_cache(maxsize=256)
-def _shared_chain(spelling: tuple[str, ...], *parts: Any) -> Chain:
+def _chain_spelled(spelling: tuple[str, ...], *parts: Any) -> Chain:
     return Chain(*parts)
 
 
+def shared_chain(nodes: Sequence[Node], *parts: Any) -> Chain:
+    """Equal nodes share a chain, and so its programs."""
+    spelling = tuple(repr(node.what) for node in nodes if node.kind == "number")  # 0, 0.0 and -0.0 are equal
+    return _chain_spelled(spelling, tuple(nodes), *parts)
+
+
 def chain_of(trace: Trace, results: Sequence[int], worked_out: frozenset[int]) -> Chain:
-    """Traces with the same nodes share a chain, and so its programs."""
-    spelling = tuple(repr(node.what) for node in trace.nodes if node.kind == "number")  # 0, 0.0 and -0.0 are equal
-    return _shared_chain(spelling, tuple(trace.nodes), tuple(results), worked_out, tuple(trace.updates.items()))
+    return shared_chain(trace.nodes, tuple(results), worked_out, tuple(trace.updates.items()))

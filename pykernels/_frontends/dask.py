@@ -95,10 +95,10 @@ def _along_axes(call: Call, shape: tuple[int, ...], dtype: np.dtype) -> Any:
     split = [x for x in arrays if any(x.numblocks[d - ndim] > 1 for d in axes if ndim - d <= x.ndim)]
     if not split:
         return _blockwise(call, dtype, dropped)
-    if getattr(call.operation, "merges_itself", False):
+    if kind := getattr(call.operation, "merges_by", ""):
         wide = "float64" in (dtype.name, _described(call.replace(dtype=None)).dtypes[0]) or dtype.kind in "iu"
         part_type = np.float64 if wide else np.float32
-        merged = _tree(call.operation.name, _blockwise(call.replace(dtype=part_type), part_type, axes), axes)
+        merged = _tree(kind, _blockwise(call.replace(dtype=part_type), part_type, axes), axes)
         return FUNCTIONS["cast"](merged, dtype)
     _require_known_sizes(call, "an operation along an axis")
     sizes = [math.prod(x.chunksize) for x in split]

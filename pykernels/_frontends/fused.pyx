@@ -1,5 +1,6 @@
 """`fuse`: one pass over memory for a whole function."""
 cimport cython
+cimport numpy as cnp
 from cpython.float cimport PyFloat_CheckExact
 from cpython.long cimport PyLong_CheckExact
 from cpython.object cimport PyObject
@@ -18,17 +19,22 @@ import numpy as np
 
 from .._arrays.spec import Placeholder
 from .._errors import UnsupportedError
-from .._ops.comparisons import Comparison
 from .._stored import pickled, restores
 from .captures import trace
 from .chain import chain_of
-from .listing import Replay, lines_of, steps_of
+from .listing import Replay, lines_of, passes_of, steps_of
 from .methods import Instances, is_method
-from .tracing import AMONG_NUMBERS, Tracer, is_array, reached, refuse
+from .nodes import reached, refuse
+from .passes import HOIST_FROM, may_hoist
+from .scheduled import Scheduled
+from .tracing import NeedsShapes, Tracer, is_array
 from .updates import Updates
+
+cnp.import_array()
 
 cdef type ndarray = np.ndarray, numpy_scalar = np.generic
 cdef Py_ssize_t MAX_KEPT = 64  # traces, and kernels, of one function
+cdef double hoist_from = HOIST_FROM
 
 
 cdef int keep(dict cache, key, value) except -1:
@@ -65,12 +71,42 @@ cdef bint holds(guard, function) except -1:
     return True
 
 
+cdef bint is_large_and_uneven(tuple operands, out) except -1:
+    # Whether they are plain arrays and numbers, of which some broadcast to what may be a large result.
+    cdef double bound = 1
+    first = None
+    cdef bint is_uneven = False
+    for operand in operands:
+        if type(operand) is ndarray and cnp.PyArray_SIZE(operand) > 1:
+            first = operand if first is None else first
+            is_uneven |= not cnp.PyArray_SAMESHAPE(<cnp.ndarray>operand, <cnp.ndarray>first)
+            bound *= cnp.PyArray_SIZE(operand)
+        elif not (operand is None or type(operand) in (ndarray, int, float) or isinstance(operand, numpy_scalar)):
+            return False
+    if not is_uneven or bound < hoist_from or out is not None and type(out) is not ndarray:
+        return False
+    return size_together(operands) >= hoist_from
+
+
+cdef object size_together(tuple operands):
+    try:
+        return np.broadcast(*[operand for operand in operands if operand is not None]).size
+    except ValueError:
+        return 0  # a scale for each row, or a fault that resolving names
+
+
+cdef tuple shapes_of(PyObject** values, Py_ssize_t count):
+    cdef list shapes = [getattr(<object>values[i], "shape", None) for i in range(count)]
+    return tuple([np.shape(<object>values[i]) if shapes[i] is None else tuple(shapes[i]) for i in range(count)])
+
+
 @cython.final
 cdef class Kernel:
     """A trace, for one choice of which arguments are Python numbers."""
 
-    cdef Operation chain
-    cdef object guard, updates  # each may be None
+    cdef object trace, guard  # the guard may be None
+    cdef Operation chain      # for a call in one pass; None if every call needs the runner
+    cdef object runner        # `Updates`, `Scheduled` or None
     cdef list values      # one for each node, and a last None
     cdef list sources     # the operands' places in it
     cdef list in_python   # (place, operator, places of its operands)
@@ -78,31 +114,35 @@ cdef class Kernel:
 
     def __init__(self, traced, guard, numbers):
         nodes, known, self.in_python, self.parameters, self.guard = traced.nodes, set(), [], [], guard
+        self.trace = traced
         for place in reached(nodes, traced.outputs):
             kind, what, args, _, name = nodes[place]
             if kind == "number" or kind == "argument" and numbers >> what & 1:
                 known.add(place)
-            elif name and known.issuperset(args) and not (place in traced.results and isinstance(what, Comparison)):
+            elif name and known.issuperset(args) and not (place in traced.results and what.gives_flags):
                 known.add(place)
                 self.in_python.append((place, getattr(operator, name), args))
-            elif name in AMONG_NUMBERS:
-                raise refuse(f"use {AMONG_NUMBERS[name]} on an array", "use pykernels functions, or do it outside")
             elif kind == "step":
                 for argument, arg in zip(what.operands, args):
                     if argument.takes != "array" and arg in known and nodes[arg].kind != "number":
                         self.parameters.append((arg, argument, 0 if argument.nonzero else argument.least))
         worked_out = frozenset([place for place, _, _ in self.in_python])
-        self.updates = Updates(traced, worked_out) if traced.targets else None
-        self.chain = chain_of(traced, traced.outputs, worked_out)
+        if traced.needs_schedule():
+            self.runner = Scheduled(traced, worked_out)
+        elif traced.targets:
+            self.runner = Updates(traced, worked_out)
+        else:
+            self.chain = chain_of(traced, traced.outputs, worked_out)
+            self.sources = [len(nodes) if place is None else place for place in self.chain.sources]
+            self.runner = Scheduled(traced, worked_out) if may_hoist(nodes, traced.results[0], known) else None
         self.values = [traced.captured[node.what] if node.kind == "captured" else node.what for node in nodes] + [None]
-        self.sources = [len(nodes) if place is None else place for place in self.chain.sources]
 
-    cdef object bound(self, PyObject** arguments, Py_ssize_t count, out, dtype):
-        # A `Call`, or the arguments of `Updates.run`. The arguments are the first nodes.
+    cdef object bound(self, PyObject** arguments, Py_ssize_t count, out, dtype, bint hoists):
+        # A `Call`, or the runner and the arguments of its `run`. The arguments are the first nodes.
         cdef list values = self.values
         cdef Py_ssize_t i, place
         cdef double least
-        if self.in_python or self.updates is not None:
+        if self.in_python or self.chain is None:
             values = [<object>arguments[i] for i in range(count)] + values[count:]
             for place, function, args in self.in_python:
                 value = function(*[values[arg] for arg in args])
@@ -113,12 +153,16 @@ cdef class Kernel:
                 value = float(value)
             if not (PyFloat_CheckExact(value) and isfinite(<double>value) and <double>value > least):
                 argument.checked(value)
-        if self.updates is not None:
-            return self.updates, values, out, dtype
+        if self.chain is None:
+            return self.runner, values, out, dtype
         cdef tuple operands = PyTuple_New(len(self.sources))
         for i in range(len(self.sources)):
             place = self.sources[i]
             fill(operands, i, <object>arguments[place] if place < count else values[place])
+        if hoists and self.runner is not None and is_large_and_uneven(operands, out):
+            values = [<object>arguments[i] for i in range(count)] + values[count:]
+            if self.runner.saves_work(values, out, dtype):
+                return self.runner, values, out, dtype
         return new_call(self.chain, operands, out, dtype)
 
 
@@ -128,6 +172,7 @@ cdef class Fused(Binder):
     cdef object function, signature
     cdef dict traces, kernels
     cdef Py_ssize_t shown  # the number of arguments of the last call
+    cdef Kernel last       # and its kernel
     cdef object instances, bound_signature  # None, unless this is a method that is not bound yet
 
     def __init__(self, function, signature):
@@ -154,20 +199,20 @@ cdef class Fused(Binder):
     def _function(self):
         return self.function
 
-    cdef tuple guarded(self, Py_ssize_t count, scalars):
+    cdef tuple guarded(self, Py_ssize_t count, scalars, shapes):
         # The trace and its guard. Only one that has += or its kin depends on which arguments are scalars.
-        cdef tuple found = self.traces.get(count) or self.traces.get((count, scalars))
+        cdef tuple keys = (count, (count, scalars), (count, scalars, shapes))
+        cdef tuple found = self.traces.get(keys[0]) or self.traces.get(keys[1]) or self.traces.get(keys[2])
         if found is None:
             self.signature.bind(*range(count))
         if found is None or found[1] is not None and not holds(found[1], self.function):
-            is_first = found is None
-            found = trace(self.function, count, scalars, is_first)
+            found = trace(self.function, count, scalars, shapes, found is None)
             self.traces.pop(count, None)
-            keep(self.traces, (count, scalars) if found[0].depends_on_scalars else count, found)
+            keep(self.traces, keys[2 if found[0].shapes_read is not None else found[0].depends_on_scalars], found)
         return found
 
     cdef object traced(self, Py_ssize_t count):
-        return self.guarded(count, 0)[0]
+        return self.guarded(count, 0, None)[0]
 
     cdef tuple positional(self, list arguments, dict named):
         bound = self.signature.bind(*arguments, **named)
@@ -180,14 +225,14 @@ cdef class Fused(Binder):
             return bound.args[:count]
         return bound.args
 
-    cdef object enter(self, PyObject** values, Py_ssize_t count, tuple names):
+    cdef object enter(self, PyObject** values, Py_ssize_t count, tuple names, bint hoists):
         # What `Kernel.bound` gives, or inside another fused function a list of the result of its steps.
         cdef Py_ssize_t i
         cdef tuple found
         if self.instances is not None and count:
             argument = <object>values[0]
             if not (is_array(argument) or isinstance(argument, (int, float, Placeholder))):  # Layer.forward(layer, x)
-                return self.bound_to(argument).enter(values + 1, count - 1, names)
+                return self.bound_to(argument).enter(values + 1, count - 1, names, hoists)
         out = dtype = named = None
         for i in range(0 if names is None else len(names)):
             if names[i] == "out":
@@ -216,27 +261,31 @@ cdef class Fused(Binder):
                 raise UnsupportedError("a fused function takes arrays and numbers, not None")
         key = (count, numbers, scalars) if numbers or scalars else count
         cdef Kernel kernel = <Kernel>self.kernels.get(key)
+        if kernel is None:  # it may be one that reads shapes
+            kernel = <Kernel>self.kernels.get((key, shapes_of(values, count)))
         if kernel is None or kernel.guard is not None and not holds(kernel.guard, self.function):
-            found = self.guarded(count, numbers | scalars)
+            found = self.guarded(count, numbers | scalars, shapes_of(values, count))
             kernel = Kernel(found[0], found[1], numbers)
-            keep(self.kernels, key, kernel)
-        self.shown = count
-        return kernel.bound(values, count, out, dtype)
+            keep(self.kernels, key if found[0].shapes_read is None else (key, found[0].shapes_read), kernel)
+        self.shown, self.last = count, kernel
+        return kernel.bound(values, count, out, dtype, hoists)
 
     cdef Call bind(self, PyObject** values, Py_ssize_t count, tuple names):
-        call = self.enter(values, count, names)
+        call = self.enter(values, count, names, False)
         if type(call) is not Call:
-            raise UnsupportedError("an activation cannot update an array in place: write a = a + b for a += b")
+            if self.last.trace.targets:
+                raise UnsupportedError("an activation cannot update an array in place: write a = a + b for a += b")
+            raise UnsupportedError("activation must be elementwise, with one result: call it on the layer's result")
         return <Call>call
 
     def _describe(self, tuple values, Py_ssize_t count, tuple names):
-        call = self.enter(items_of(values), count, names)
+        call = self.enter(items_of(values), count, names, True)
         if type(call) is list:
             raise refuse("make a plan", "plan the fused function itself")
         return call.describe() if type(call) is Call else call[0].describe(*call[1:])
 
     cdef object call(self, PyObject** values, Py_ssize_t count, tuple names):
-        call = self.enter(values, count, names)
+        call = self.enter(values, count, names, True)
         if type(call) is Call:
             return (<Call>call).run()
         return call[0] if type(call) is list else call[0].run(*call[1:])
@@ -251,42 +300,74 @@ cdef class Fused(Binder):
     def __signature__(self):
         return self.signature
 
+    cdef tuple last_trace(self):
+        # That of the last call, or else for the arguments that have no default; and the arguments' names.
+        count = self.shown or self.required()
+        names = [p.name for p in self.named()] + [f"args[{i}]" for i in range(count)]
+        return self.last.trace if self.last is not None else self.traced(count) if count else None, names
+
     @property
     def steps(self):
         """The steps, as lines of Python: of the last call, or else for the arguments that have no default."""
-        count = self.shown or self.required()
-        names = [p.name for p in self.named()] + [f"args[{i}]" for i in range(count)]
-        return lines_of(self.traced(count), names) if count else []
+        traced, names = self.last_trace()
+        return lines_of(traced, names) if traced else []
 
     def __repr__(self):
         try:
-            steps = self.steps
+            traced, names = self.last_trace()
+            schedule = None if self.last is None else getattr(self.last.runner, "last", None)
+            lines = lines_of(traced, names) + passes_of(traced, names, schedule) if traced else []
         except Exception as error:  # the function's own, too: a repr must not raise
-            steps = [f"# {error}"]
-        return "\n    ".join([f"fused {getattr(self, '__name__', 'function')}{self.signature}:", *steps])
+            lines = [f"# {error}".partition("\n")[0]]
+        return "\n    ".join([f"fused {getattr(self, '__name__', 'function')}{self.signature}:", *lines])
 
-    def __reduce__(self):
-        parameters = self.signature.parameters.values()
-        if self.instances is not None or any([p.kind == p.VAR_POSITIONAL for p in parameters]):
-            # No list of traces is complete. A decorated function has lost its name to this object, so that is sent.
-            module, name = getattr(self, "__module__", None), getattr(self, "__qualname__", "")
-            found = sys.modules.get(module)
-            for part in name.split("."):
-                found = getattr(found, part, None)
-            if found is self and (module != "__main__" or self.instances is not None):
-                return name
-            if isinstance(found, Fused) and found._function is getattr(self.function, "__func__", None):
-                return getattr, (self.function.__self__, self.__name__)
-            return pickled("Fused", self.function, None, vars(self))
-        # The steps stand in for the function, which may be a lambda.
-        steps = {self.required(): steps_of(self.traced(self.required()))}
+    cdef object found_by_name(self):
+        found = sys.modules.get(getattr(self, "__module__", None))
+        for part in getattr(self, "__qualname__", "").split("."):
+            found = getattr(found, part, None)
+        return found
+
+    cdef dict stored_steps(self):
+        # For each number of arguments; or, if it reads shapes, for each set of those that it has met.
+        try:
+            steps = {self.required(): steps_of(self.traced(self.required()))}
+        except NeedsShapes:
+            traces = [found[0] for found in self.traces.values() if found[0].shapes_read is not None]
+            if isinstance(self.function, Replay):
+                return self.function.steps
+            if not traces:
+                raise UnsupportedError(
+                    "this function reads shapes, and has no name to be pickled by: define it at the top level of a "
+                    "module, or first call it with the shapes that it will meet"
+                ) from None
+            return {traced.shapes_read: steps_of(traced) for traced in traces}
         for count in range(self.required() + 1, len(self.named()) + 1):
             try:
                 steps[count] = steps_of(self.traced(count))
             except Exception:  # an argument with a default may be a setting, which no array can stand for
                 continue
+        return steps
+
+    cdef bint reads_shapes(self) except -1:
+        try:
+            self.traced(self.required())
+        except NeedsShapes:
+            return True
+        return False
+
+    def __reduce__(self):
+        found, module = self.found_by_name(), getattr(self, "__module__", None)
+        is_variadic = any([p.kind == p.VAR_POSITIONAL for p in self.signature.parameters.values()])
+        if self.instances is not None or is_variadic or found is not None and self.reads_shapes():
+            # No list of traces is complete. A decorated function has lost its name to this object, so that is sent.
+            if found is self and not (module == "__main__" and is_variadic and self.instances is None):
+                return self.__qualname__
+            if isinstance(found, Fused) and found._function is getattr(self.function, "__func__", None):
+                return getattr, (self.function.__self__, self.__name__)
+            return pickled("Fused", self.function, None, vars(self))
+        # The steps stand in for the function, which may be a lambda.
         bare = [(p.name, int(p.kind), *([] if p.default is p.empty else [p.default])) for p in self.named()]
-        return pickled("Fused", Replay(steps), bare, vars(self))
+        return pickled("Fused", Replay(self.stored_steps()), bare, vars(self))
 
 
 make_quick_to_call(Fused)
@@ -301,10 +382,11 @@ def _restore_fused(function, parameters, attributes):
 
 
 def fuse(function):
-    """Make one kernel of a function of pykernels calls, the operators + - * / **, unary minus and comparisons.
+    """Make one kernel of a function of ordinary NumPy code and pykernels calls, with no compiler.
 
-    The function is traced at its first call. The kernel passes over memory once, works on real values, and rounds
-    once, at the end. It may contain `softmax`, `log_softmax` and the norms along the last axis.
+    The function is traced at its first call. It may hold operators, NumPy's and SciPy's common ufuncs, `np.where`,
+    reductions along any axes, updates in place, and several results. The kernel passes over memory as few times as its
+    reductions allow, works on real values, and rounds once, at the end.
 
     Parameters
     ----------

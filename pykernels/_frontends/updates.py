@@ -13,7 +13,8 @@ from .._arrays.spec import Spec
 from .._call.call import Call, Description
 from .._errors import UnsupportedError
 from .chain import Chain, chain_of
-from .tracing import Trace, reached
+from .nodes import reached
+from .tracing import Trace
 
 NUMBERS = (int, float, np.generic, type(None))
 
@@ -47,21 +48,42 @@ def _call(chain: Chain, values: Sequence[Any], out: object, dtype: object = None
     return Call(chain, [None if place is None else values[place] for place in chain.sources], out, dtype)
 
 
+def is_returned_itself(target: Any, out: object, dtype: object) -> bool:
+    return (out is None or out is target) and (dtype is None or dtype == target.dtype)
+
+
+class Targets:
+    """The arrays that a trace updates."""
+
+    def __init__(self, trace: Trace, worked_out: frozenset[int]) -> None:
+        # Passes read every operand as it was before the call. NumPy would read these after a target has changed.
+        nodes, self.places, self.read_later = trace.nodes, list(trace.targets), []
+        live = reached(nodes, trace.outputs, worked_out)
+        operands = {place for place in live if nodes[place].kind in ("argument", "captured")}
+        for target, first in trace.targets.items():
+            used = {*self.places, *trace.results, *(arg for step in live if step > first for arg in nodes[step].args)}
+            self.read_later.append({trace.base_of(place) for place in used if place is not None} & operands - {target})
+
+    def memories(self, values: Sequence[Any], outs: Sequence[object]) -> list[Any]:
+        memories = [each if isinstance(each, Spec) else _writable(each) for each in (values[p] for p in self.places)]
+        for memory, places in zip(memories, self.read_later, strict=True):
+            others = [*outs, *(values[place] for place in places)]
+            if not isinstance(memory, Spec) and any(_overlaps(memory, other) for other in others):
+                raise ValueError(
+                    "an array that is updated in place shares memory with out=, or with an operand that is used "
+                    "after the update: pass a copy of one of them"
+                )
+        return memories
+
+
 class Updates:
-    """Its methods take `values`, which has one for each node."""
+    """For a trace that needs no schedule. Its methods take `values`, which has one for each node."""
 
     def __init__(self, trace: Trace, worked_out: frozenset[int]) -> None:
         self.trace, self.worked_out, self.targets = trace, worked_out, list(trace.targets)
-        self.finals = [trace.resolved(place) for place in self.targets]
+        self.finals, self.checker = [trace.resolved(place) for place in self.targets], Targets(trace, worked_out)
         self.whole, self.alone = self._chain(trace.outputs), {place: self._chain([place]) for place in trace.outputs}
-        self.updated = self._chain(self.finals)
-        # The chain reads every operand as it was before the call. NumPy would read these after a target has changed.
-        steps = [place for place in reached(trace.nodes, trace.outputs) if trace.nodes[place].kind == "step"]
-        self.read_later = [
-            {*self.targets, *trace.results, *(arg for step in steps if step > first for arg in trace.nodes[step].args)}
-            & {*self.whole.sources} - {target}
-            for target, first in trace.targets.items()
-        ]
+        self.updated, self.returned = self._chain(self.finals), trace.returned[0] if trace.results else None
 
     def _chain(self, results: Sequence[int]) -> Chain:
         return chain_of(self.trace, results, self.worked_out)
@@ -70,23 +92,14 @@ class Updates:
         """Returns the targets' memory."""
         if not self.trace.results and (out is not None or dtype is not None):
             raise UnsupportedError("this function returns None, so it takes no out= or dtype=: leave them away")
-        memories = [each if isinstance(each, Spec) else _writable(each) for each in (values[p] for p in self.targets)]
-        for target, memory, places in zip(self.targets, memories, self.read_later, strict=True):
-            others = [out, *(values[place] for place in places if place is not None)]
-            if out is values[target] and target == self.trace.returned:
-                del others[0]
-            if not isinstance(memory, Spec) and any(_overlaps(memory, other) for other in others):
-                raise ValueError(
-                    "an array that is updated in place shares memory with out=, or with an operand that is used "
-                    "after the update: pass a copy of one of them"
-                )
-        return memories
+        return self.checker.memories(
+            values, [] if self.returned is not None and out is values[self.returned] else [out]
+        )
 
     def _returns_target(self, values: Sequence[Any], out: object, dtype: object) -> bool:
-        if self.trace.returned is None:
+        if self.returned is None:
             return not self.trace.results
-        target = values[self.trace.returned]
-        return (out is None or out is target) and (dtype is None or dtype == target.dtype)
+        return is_returned_itself(values[self.returned], out, dtype)
 
     def _fills(self, values: Sequence[Any], memories: list[Any], out: Any) -> bool:
         """Whether all results have one shape and no labels, so that one pass can make them."""
@@ -119,14 +132,14 @@ class Updates:
         found = [self._update(values, *pair).describe() for pair in zip(self.finals, memories, strict=True)]
         if not self.trace.results:
             return found[0]._replace(shapes=(None,), dtypes=(None,))  # type: ignore[arg-type]
-        if self.trace.returned is not None and self._returns_target(values, out, dtype):
-            return found[self.targets.index(self.trace.returned)]
+        if self.returned is not None and self._returns_target(values, out, dtype):
+            return found[self.targets.index(self.returned)]
         return _call(self.alone[self.trace.results[0]], values, out, dtype).describe()
 
     def run(self, values: Sequence[Any], out: Any, dtype: object) -> object:
         memories, results = self._check(values, out, dtype), self.trace.results
         is_extra = not self._returns_target(values, out, dtype)
-        result = None if self.trace.returned is None else values[self.trace.returned]
+        result = None if self.returned is None else values[self.returned]
         targets = [values[place] for place in self.targets]
         if (out is None or hasattr(out, "shape")) and self._fills(values, memories, out):
             if is_extra:

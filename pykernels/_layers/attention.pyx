@@ -106,9 +106,10 @@ cdef class Attended(Made):
         return 0
 
     cdef int choose_kernels(self, bint wide) except -1:
-        wide |= exceeds_float32(self.call.q.code) or exceeds_float32(self.call.k.code) or exceeds_float32(self.call.v.code)
+        wide |= exceeds_float32(self.call.q.code) or exceeds_float32(self.call.k.code)
+        wide |= exceeds_float32(self.call.v.code)
         self.kernels = <const AttentionKernels*><uintptr_t>kernels_of("attention", wide).ATTENTION
-        self.code, self.driver = FLOAT64_CODE if wide else FLOAT32_CODE, "attention(float64)" if wide else "attention(float32)"
+        self.code, self.driver = FLOAT64_CODE if wide else FLOAT32_CODE, "attention"
         return 0
 
     cdef int drive(self, Stage* stage) except -1:

@@ -74,7 +74,9 @@ ATTENTION = Declaration(
         Argument("v", "the values, of shape (..., shared, columns, width)"),
     ),
     (
-        Argument("scale", "a number, or an array with one value a row; by default 1 / sqrt(size)", None, "number or array"),
+        Argument(
+            "scale", "a number, or an array with one value a row; by default 1 / sqrt(size)", None, "number or array"
+        ),
         replace(MASK, doc=f"it broadcasts to (..., heads, rows, columns). {MASK.doc.capitalize()}"),
         CAUSAL,
         OUT,

@@ -64,7 +64,9 @@ def _by_name(function: Callable[..., Any], names: list[str], *blocks: np.ndarray
     return function(**dict(zip(names, blocks, strict=True)))
 
 
-def _by_leading_axes(layer: Callable[..., Any], call: Call, given: list[Any], described: Description, whole: int) -> Any:
+def _by_leading_axes(
+    layer: Callable[..., Any], call: Call, given: list[Any], described: Description, whole: int
+) -> Any:
     """Each block has all of the last `whole` axes."""
     _refuse_out_and_quantized(call, *given)
     da, (shape,), dtype = sys.modules["dask.array"], described.shapes, plain(described.dtypes[0])
@@ -89,7 +91,7 @@ def _by_leading_axes(layer: Callable[..., Any], call: Call, given: list[Any], de
 
 def attention_on_dask(attention: Callable[..., Any], call: Call, described: Description) -> Any:
     (q, k, v, scale, mask), (shape,) = call.operands, described.shapes
-    if np.ndim(scale) and np.shape(scale)[-1] != 1:
+    if any(n not in (1, m) for n, m in zip(np.shape(scale)[::-1], (1, *shape[-2::-1]), strict=False)):
         scale = np.expand_dims(scale, -1)
     shares_heads = len(shape) > 2 and np.shape(k)[-3:-2] != shape[-3:-2]
     return _by_leading_axes(attention, call, [q, k, v, scale, mask], described, 2 + shares_heads)

@@ -50,6 +50,14 @@ cdef void line_up(Source* source, int ndim) noexcept:
     source.ndim = ndim
 
 
+cdef object borrowed_array(const View* view, int size):
+    # Its bits, with one entry along each broadcast axis.
+    cdef Extent extent = extent_of(view, size)
+    shape = [view.shape[d] if view.strides[d] else 1 for d in range(view.ndim)]
+    memory = cnp.PyArray_SimpleNewFromData(1, [extent.high - extent.low], cnp.NPY_UINT8, <void*>extent.low)
+    return np.ndarray(shape, f"u{size}", memory, view.data - extent.low, shape_of(view.strides, view.ndim))
+
+
 cdef class Made(Computed):
     @property
     def shape(self):
@@ -133,11 +141,10 @@ cdef class Made(Computed):
             may_be_out &= out.shape[d] == 1 or source.strides[added + d] == out.strides[d]
         if may_be_out or 0 in shape_of(source.shape, source.ndim):
             return 0
-        # Broadcast axes stay so.
-        shape = [source.shape[d] if source.strides[d] else 1 for d in range(source.ndim)]
-        memory = cnp.PyArray_SimpleNewFromData(1, [read.high - read.low], cnp.NPY_UINT8, <void*>read.low)
-        strides = shape_of(source.strides, source.ndim)
-        copy = np.ndarray(shape, f"u{size}", memory, source.data - read.low, strides).copy()
+        array = borrowed_array(&view, size)
+        if not np.may_share_memory(array, borrowed_array(out, stage.code.slots[stage.code.operands].size), 1000):
+            return 0
+        copy = array.copy()
         self.held.append(copy)
         source.data, source.aligned = cnp.PyArray_BYTES(copy), True
         for d in range(source.ndim):

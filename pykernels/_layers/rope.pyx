@@ -44,7 +44,7 @@ cdef class Turned(Made):
         self.read(&arrays[2], sin)
         cdef int k, ndim = arrays[0].ndim
         if not (ndim and arrays[1].ndim and arrays[2].ndim):
-            raise ValueError(f"x, cos and sin have shapes {x.shape}, {cos.shape} and {sin.shape}, but each needs an axis")
+            raise ValueError(f"each of x, cos and sin needs an axis, but they have {(x.shape, cos.shape, sin.shape)}")
         cdef Py_ssize_t size = arrays[0].shape[ndim - 1], pairs = arrays[1].shape[arrays[1].ndim - 1]
         if pairs != arrays[2].shape[arrays[2].ndim - 1]:
             raise ValueError(f"cos has shape {cos.shape} and sin {sin.shape}, but their last axes must be equal")
@@ -90,7 +90,7 @@ cdef class RopeFunction(LayerFunction):
             dtype = _promoted(*[FLOAT32 if isinstance(each.dtype, QuantType) else each.dtype for each in (x, cos, sin)])
         cdef bint wide = dtype.itemsize > 4 or asks_for_float64(given, dtype)
         turned.turn, turned.rope.interleaved = <Turn><uintptr_t>kernels_of("attention", wide).TURN, given.operation.flag
-        turned.code, turned.driver = FLOAT64_CODE if wide else FLOAT32_CODE, "rope(float64)" if wide else "rope(float32)"
+        turned.code, turned.driver = FLOAT64_CODE if wide else FLOAT32_CODE, "rope"
         return self.stored(turned, given, dtype)
 
     cdef object lazy(self, Call given, described):

@@ -124,3 +124,7 @@ cdef inline vec standardize_affine(vec x, vec weight, vec bias, vec mean, vec fa
 
 cdef inline vec rescale(vec x, vec weight, vec factor) noexcept nogil:
     return x * factor * weight
+
+
+cdef inline vec nan_or_zero(vec x) noexcept nogil:
+    return select(equal(x, x), splat(0), x)

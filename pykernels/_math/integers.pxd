@@ -250,3 +250,15 @@ cdef inline float round_to_odd(double x) noexcept nogil:
     word = (word - (fabs(near) > fabs(x))) | ((near < x) | (near > x))
     memcpy(&near, &word, 4)
     return near
+
+
+cdef inline integer bitwise_and(integer a, integer b) noexcept nogil:
+    return a & b
+
+
+cdef inline integer bitwise_or(integer a, integer b) noexcept nogil:
+    return a | b
+
+
+cdef inline integer bitwise_xor(integer a, integer b) noexcept nogil:
+    return a ^ b

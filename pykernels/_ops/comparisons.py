@@ -48,10 +48,14 @@ class Comparison(Formula):
     returns = "A bool array of the broadcast shape."
     as_mask: bool
     kernel: str
-    mirrored = False
+    mirrored, gives_flags = False, True
+
+    def __init__(self, as_mask: bool) -> None:
+        super().__init__(as_mask=as_mask)
+        self.flag_type = "uint8" if as_mask else "bool"
 
     def natural_type(self, types: Sequence[Type | None]) -> Type:
-        return Type("uint8" if self.as_mask else "bool")
+        return Type(self.flag_type)
 
     def evaluate(self, graph: Graph, operands: Operands, compute: str, weak_as: str = "") -> Value:
         a, b = _comparable(graph, [each.as_held() for each in self.typed(operands)])[:: -1 if self.mirrored else 1]

@@ -60,15 +60,16 @@ class Formula(TileOperation):
     gives_one_value_a_line = False
     ranges: Ranges = {}  # by storage, the quantization that a quantized x gives
     sensitive = True  # it can magnify the rounding of a dequantized operand, which must then be held in float64
-    fusable = True  # unless it gives one value a line
-    merges_itself = False  # its result on a line is its result, with its defaults, on those of the line's parts
+    fusable = True
+    gives_flags, flag_type = False, "bool"  # as the last step of a fused function, it keeps that type
+    is_plain_total = False  # one cheap reduction, with no check
+    merges_by = ""  # "sum", "max" or a function's name: what gives a line's result from those of its parts
 
     def __init__(self, **settings: object) -> None:
         self.settings = settings
         vars(self).update(settings)
         declared = [argument for argument in (*self.arguments, *self.keywords) if argument.is_operand]
         super().__init__([*declared, *self.further_operands()], [self.gives_one_value_a_line], self.along_axis)
-        self.fusable &= not self.gives_one_value_a_line
         self.precedence = sorted(range(len(self.operands)), key=lambda i: not self.operands[i].typed)
 
     def __reduce__(self) -> tuple[Any, ...]:

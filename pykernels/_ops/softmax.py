@@ -264,7 +264,7 @@ class LogSumExp(Forward):
 
     keywords = *Forward.keywords, KEEPDIMS
     returns = "A float array of x's shape without the axes."
-    gives_one_value_a_line, merges_itself, keeps_scale_positive = True, True, False
+    gives_one_value_a_line, merges_by, keeps_scale_positive = True, "logsumexp", False
 
     def formula(self, graph: Graph, logits: Logits) -> Value:
         x, limits = logits.x, logits.limits

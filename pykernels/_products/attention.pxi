@@ -1,14 +1,14 @@
 # Attention for one tile of queries, a block of keys at a time. Weights count from the largest score so far, and the
 # sums shrink when that grows.
-from libc.math cimport M_LOG2E, frexp, isfinite, ldexp
+from libc.math cimport M_LOG2E, NAN, frexp, ldexp
 from libc.string cimport memset
 
 from pykernels._math.constants cimport largest
 from pykernels._math.exponential cimport exp2_near_zero
 from pykernels._products.attention cimport KEYS, AttentionKernels, Queries
 from pykernels._simd.simd cimport (
-    BIAS, LANES, any_lane, by_two_to, equal, fma, larger, max_lanes, not_equal, off_whole, real, select, splat,
-    sum_lanes, vec,
+    BIAS, LANES, any_lane, by_two_to, equal, fma, larger, keep, load, max_lanes, not_equal, off_whole, real, select,
+    splat, sum_lanes, vec,
 )
 
 include "lines.pxi"
@@ -57,25 +57,70 @@ cdef void weigh_scores(const Tile* tile, Py_ssize_t first, int count, vec* sums,
         for i in range(vectors & ~3, vectors):
             scores[i] = weight_of(scores[i], top, factor)
             total = total + scores[i]
+        for i in range(vectors if tile.shrinks else 0):
+            scores[i] = scores[i] * tile.shrinks[line]
         shrink, weighted = weight_of(running.top, top, factor), <vec*>(running + 1)
         running.top, running.total = top, fma(running.total, shrink, total)
         for v in range(vectors_for(tile, tile.call.width) if has_sums and any_lane(not_equal(shrink, splat(1))) else 0):
             weighted[v] = weighted[v] * shrink
 
 
-cdef void set_aside_specials(const Tile* tile, Py_ssize_t first, int count, vec* sums, real shrink) noexcept nogil:
-    # Of the converted values. NaN and inf go straight to the sums of the queries that keep them, since a weight of zero
-    # would not stop them.
-    cdef Py_ssize_t i, pitch = (whole_vectors(tile.call.width) | 1) * LANES
-    cdef real* value
-    cdef int key, query
+cdef void add_specials(const Tile* tile, const real* values, vec kept, Running* running) noexcept nogil:
+    # One key's NaN and inf, to the sums of a line's queries that keep it.
+    cdef vec* weighted = <vec*>(running + 1)
+    cdef vec value
+    cdef Py_ssize_t v
+    running.kept = select(equal(kept, splat(0)), running.kept, splat(NAN))
+    for v in range(vectors_for(tile, tile.call.width)):
+        value = load(values + v * LANES) if tile.is_few else splat(values[v])
+        value = select(equal(value * splat(0), splat(0)), splat(0), value)
+        weighted[v] = select(equal(kept, splat(0)), weighted[v], weighted[v] + value)
+
+
+cdef void set_aside_specials(const Tile* tile, Py_ssize_t first, int count, vec* sums) noexcept nogil:
+    # Of the converted values. They go straight to the sums, since a weight of zero would not stop them.
+    cdef Py_ssize_t v, vectors = whole_vectors(tile.call.width)
+    cdef real[MOST_LANES] kept
+    cdef vec* values
+    cdef int key, line, lane, query
     for key in range(count):
-        for i in range(tile.call.width):
-            value = tile.converted + key * pitch + i
-            for query in range(0 if isfinite(value[0]) else tile.count):
-                if keeps(tile, query, first, key):
-                    entry_of(tile, weighted_sums(tile, sums), query, i)[0] += value[0]
-            value[0] = value[0] * shrink if isfinite(value[0]) else 0
+        values = <vec*>tile.converted + key * (vectors | 1)
+        if not any_lane(not_equal(zero_if_finite(values, vectors), splat(0))):
+            continue
+        for line in range(tile.lines):
+            for lane in range(LANES):
+                query = line if tile.is_few else line * LANES + lane
+                kept[lane] = query < tile.count and keeps(tile, query, first, key)
+            add_specials(tile, <real*>values, load(kept), running_of(tile, sums, line))
+        for v in range(vectors):
+            values[v] = keep(equal(values[v] * splat(0), splat(0)), values[v])
+
+
+cdef inline vec zero_if_finite(const vec* values, Py_ssize_t count) noexcept nogil:
+    cdef vec even = splat(0), odd = splat(0)
+    cdef Py_ssize_t v
+    for v in range(count):
+        even, odd = odd, fma(values[v], splat(0), even)
+    return even + odd
+
+
+cdef inline vec across_line(const Tile* tile, vec x) noexcept nogil:
+    return splat(sum_lanes(x)) if tile.is_few else x
+
+
+cdef inline vec spoiled_lanes(const Tile* tile, Running* running) noexcept nogil:
+    # 1 for the queries whose sums are not finite, although their weights are and they are known to keep no such value.
+    cdef vec sums = across_line(tile, zero_if_finite(<vec*>(running + 1), vectors_for(tile, tile.call.width)))
+    cdef vec others = across_line(tile, (running.total + running.kept) * splat(0))
+    return keep(equal(others, splat(0)), keep(not_equal(sums, splat(0)), splat(1)))
+
+
+cdef bint is_spoiled(const Tile* tile, vec* sums) noexcept nogil:
+    cdef int line
+    for line in range(tile.lines):
+        if any_lane(not_equal(spoiled_lanes(tile, running_of(tile, sums, line)), splat(0))):
+            return True
+    return False
 
 
 cdef void clear_weighted_sums(const Tile* tile, vec* sums) noexcept nogil:
@@ -84,11 +129,10 @@ cdef void clear_weighted_sums(const Tile* tile, vec* sums) noexcept nogil:
         memset(running_of(tile, sums, line) + 1, 0, vectors_for(tile, tile.call.width) * sizeof(vec))
 
 
-cdef void add_up_part(Tile* tile, Py_ssize_t part, vec* sums, real shrink) noexcept nogil:
-    # `shrink` is 0, or asks for care: the values are then multiplied by it, so that no sum overflows.
+cdef void add_up_blocks(Tile* tile, Py_ssize_t part, vec* sums, bint is_careful) noexcept nogil:
     cdef const Attention* call = tile.call
     cdef Py_ssize_t first = part * call.part, stop = min(first + call.part, tile.limits[tile.count - 1])
-    cdef bint has_sums = shrink != 0
+    cdef bint has_sums = is_careful
     cdef Block values
     cdef int line, count
     for line in range(tile.lines):
@@ -100,9 +144,9 @@ cdef void add_up_part(Tile* tile, Py_ssize_t part, vec* sums, real shrink) noexc
         if count:
             find_scores(tile, first, count)
             weigh_scores(tile, first, count, sums, has_sums)
-            if shrink:
+            if is_careful:
                 values = converted_block(tile, &call.v, tile.values, first, count)
-                set_aside_specials(tile, first, count, sums, shrink)
+                set_aside_specials(tile, first, count, sums)
             else:
                 values = block_of(tile, &call.v, tile.values, first, count)
             add_values(tile, &values, first, count, sums, has_sums)
@@ -110,6 +154,12 @@ cdef void add_up_part(Tile* tile, Py_ssize_t part, vec* sums, real shrink) noexc
         first += KEYS
     if not has_sums:
         clear_weighted_sums(tile, sums)
+
+
+cdef void add_up_part(Tile* tile, Py_ssize_t part, vec* sums) noexcept nogil:
+    add_up_blocks(tile, part, sums, False)
+    if is_spoiled(tile, sums):  # care changes no bit of the other queries
+        add_up_blocks(tile, part, sums, True)
 
 
 cdef void merge(const Tile* tile, vec* sums, vec* later) noexcept nogil:
@@ -127,35 +177,31 @@ cdef void merge(const Tile* tile, vec* sums, vec* later) noexcept nogil:
             (<vec*>(a + 1))[v] = fma((<vec*>(a + 1))[v], shrink_a, (<vec*>(b + 1))[v] * shrink_b)
 
 
-cdef vec* add_up(Tile* tile, char* parts, Py_ssize_t part_bytes, real shrink) noexcept nogil:
+cdef vec* add_up(Tile* tile, char* parts, Py_ssize_t part_bytes) noexcept nogil:
     cdef vec* sums = <vec*>parts if parts else tile.running
     cdef Py_ssize_t part = 1
     if not parts:
-        add_up_part(tile, 0, sums, shrink)
+        add_up_part(tile, 0, sums)
     while part * tile.call.part < tile.limits[tile.count - 1]:
         if not parts:
-            add_up_part(tile, part, tile.part, shrink)
+            add_up_part(tile, part, tile.part)
         merge(tile, sums, <vec*>(parts + part * part_bytes) if parts else tile.part)
         part += 1
     return sums
 
 
-cdef bint write_rows(const Tile* tile, vec* sums, vec* rows, real growth) noexcept nogil:
-    # Returns whether every sum was finite.
+cdef void write_rows(const Tile* tile, vec* sums, vec* rows) noexcept nogil:
     cdef Py_ssize_t v, pitch = whole_vectors(tile.call.width)
     cdef vec[MOST_LANES] square
-    cdef vec total, kept, share, spoiled = splat(0)
+    cdef vec share
     cdef Running* running
     cdef vec* weighted
     cdef int line, lane
     for line in range(tile.lines):
         running = running_of(tile, sums, line)
-        total, kept, weighted = running.total, running.kept, <vec*>(running + 1)
-        if tile.is_few:
-            total, kept = splat(sum_lanes(total)), splat(sum_lanes(kept))
-        share = splat(growth) / select(equal(kept, splat(0)), splat(1), total)
+        share = select(equal(across_line(tile, running.kept), splat(0)), splat(1), across_line(tile, running.total))
+        share, weighted = splat(1) / (share * tile.shrinks[line] if tile.shrinks else share), <vec*>(running + 1)
         for v in range(vectors_for(tile, tile.call.width)):
-            spoiled = select(equal(weighted[v] * splat(0), splat(0)), spoiled, splat(1))
             weighted[v] = weighted[v] * share
         for v in range(pitch):
             if tile.is_few:
@@ -164,23 +210,29 @@ cdef bint write_rows(const Tile* tile, vec* sums, vec* rows, real growth) noexce
             transpose_to(square, weighted + v * LANES)
             for lane in range(min(tile.count - line * LANES, LANES)):
                 rows[(line * LANES + lane) * pitch + v] = square[lane]
-    return not any_lane(not_equal(spoiled, splat(0)))
 
 
 cdef int sum_part(const Queries* queries, Py_ssize_t part, char* sums) noexcept nogil:
     cdef Tile tile
     open_tile(&tile, queries)
-    add_up_part(&tile, part, <vec*>sums, 0)
+    add_up_part(&tile, part, <vec*>sums)
     return tile.flags
 
 
 cdef int attend(const Queries* queries, char* parts) noexcept nogil:
     cdef Tile tile
-    cdef int bits
+    cdef vec spoiled
+    cdef int bits, line
     cdef Py_ssize_t part_bytes = open_tile(&tile, queries).part_bytes
-    if not write_rows(&tile, add_up(&tile, parts, part_bytes, 0), <vec*>queries.scratch, 1):
+    cdef vec* sums = add_up(&tile, parts, part_bytes)
+    if is_spoiled(&tile, sums):  # huge values have overflowed
         frexp(queries.call.columns, &bits)
-        write_rows(&tile, add_up(&tile, NULL, 0, ldexp(1, -bits)), <vec*>queries.scratch, ldexp(1, bits))
+        tile.shrinks = tile.scales + tile.lines
+        for line in range(tile.lines):
+            spoiled = spoiled_lanes(&tile, running_of(&tile, sums, line))
+            tile.shrinks[line] = select(equal(spoiled, splat(0)), splat(1), splat(ldexp(1, -bits)))
+        sums = add_up(&tile, NULL, 0)
+    write_rows(&tile, sums, <vec*>queries.scratch)
     return tile.flags
 
 

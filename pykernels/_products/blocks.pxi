@@ -8,6 +8,7 @@ include "outer.pxi"
 
 cdef enum:
     RUN = 64  # terms that are added up in registers, as in a dense layer
+    RUN_OF_FEW = 16  # NumPy too adds the products of a single row in shorter chains
 
 
 cdef struct Block:
@@ -31,7 +32,7 @@ cdef struct Product:
     Py_ssize_t pitch       # of the keys or values, in bytes
     Py_ssize_t q_pitch     # in bytes
     Py_ssize_t line_pitch  # of `out`
-    int depth
+    int depth, done        # terms now, and in the block's earlier runs
     bint adds
     Block ahead            # what is prefetched meanwhile
     int ahead_bytes        # of each of its rows
@@ -91,6 +92,7 @@ cdef inline void multiply_tile(
     cdef Steps steps = steps_of(p, use, kind)
     cdef const real* x = p.x + row * steps.x_row
     cdef const char* at = p.w + vector * steps.w_vector
+    cdef const char* ahead
     cdef int left = p.depth
     for_each(rows, clear_row, &sums[0], vectors)
     while rows == 6 and left >= 4:
@@ -99,7 +101,8 @@ cdef inline void multiply_tile(
     while left:
         add_term(0, sums, x, at, steps, rows, vectors, kind)
         if use == SUMS_OF_FEW:
-            for_each(vectors, prefetch_vector, row_ahead(&p.ahead, p.depth - left) + vector * steps.w_vector, kind)
+            ahead = row_ahead(&p.ahead, p.done + p.depth - left) + vector * steps.w_vector
+            for_each(vectors, prefetch_vector, ahead, kind)
         x, at, left = x + steps.x, at + steps.w, left - 1
     cdef Py_ssize_t pitch = p.line_pitch if use == SUMS_OF_FEW else 1
     cdef Py_ssize_t across = KEYS if use == SCORES else p.line_pitch if use == SUMS else 1
@@ -293,8 +296,12 @@ cdef void add_values(
     p.pitch, p.depth, p.adds = values.pitch, count, adds
     p.ahead, p.ahead_bytes = block_in_place(&tile.call.k, tile.keys, first + KEYS), bytes_in_row(&tile.call.k)
     if tile.is_few:
-        p.x, p.w = <const real*>tile.scores.first, values.data
-        multiply_few(tile, NULL, &p, values.kind)
+        p.done = 0
+        while p.done < count:
+            p.x, p.w = <const real*>tile.scores.first + p.done, values.data + p.done * values.pitch
+            p.depth = min(count - p.done, <int>RUN_OF_FEW)
+            multiply_few(tile, NULL, &p, values.kind)
+            p.done, p.adds = p.done + RUN_OF_FEW, True
     else:
         p.x, p.w = <const real*>values.data, <const char*>tile.scores.first
         multiply_lines(&p, tile.call.width, tile.lines, SUMS)

@@ -9,7 +9,6 @@ from pykernels._simd.simd cimport (
 )
 
 
-
 cdef inline vec as_addend(Tile* tile, vec entries) noexcept nogil:
     if tile.call.mask_is_added:
         return entries

@@ -1,4 +1,4 @@
-# A tile of queries in a thread's scratch. All that it holds for them is in *lines* of vectors, laid out in one of two ways:
+# A tile of queries in a thread's scratch. All that it holds is in *lines* of vectors, in one of two layouts:
 #
 # - Many queries lie side by side in the lanes, so a line serves LANES of them, with a vector for each entry. Keys and
 #   values are then read in place, an entry at a time, and softmax never crosses lanes.
@@ -22,7 +22,7 @@ cdef struct Running:
     # A line's softmax so far. Its `width` weighted sums of values follow.
     vec top
     vec total
-    vec kept  # not zero if any key is
+    vec kept  # not zero if any key is; NaN if a kept value is NaN or infinite
 
 
 cdef struct Tile:
@@ -35,7 +35,8 @@ cdef struct Tile:
     Row* query_rows
     Row* mask_rows
     bint has_one_mask_row
-    vec* scales                  # for each line; never negative
+    vec* scales                  # for each line; never negative. Room for `shrinks` follows
+    vec* shrinks                 # NULL, or for each line what keeps its sums from overflowing
     Lines q, scores, mask        # `mask` has what to add to the scores; its `first` is NULL if that is nothing
     vec* mask_room
     Py_ssize_t running_pitch
@@ -45,7 +46,7 @@ cdef struct Tile:
 
 
 cdef inline bint is_few(const Attention* call) noexcept nogil:
-    return call.queries <= max(LANES // 2, 3)
+    return call.queries <= max(LANES // 2, 4)
 
 
 cdef inline Py_ssize_t whole_vectors(Py_ssize_t count) noexcept nogil:
@@ -84,7 +85,7 @@ cdef Needs share_out(Tile* tile, const Attention* call, char* scratch) noexcept 
     needs.pitch = whole_vectors(call.width) * sizeof(vec)
     take(&free, call.queries * needs.pitch)
     tile.query_rows = <Row*>take(&free, 2 * call.queries * sizeof(Row))
-    tile.mask_rows, tile.scales = tile.query_rows + call.queries, <vec*>take(&free, line_bytes)
+    tile.mask_rows, tile.scales = tile.query_rows + call.queries, <vec*>take(&free, 2 * line_bytes)
     tile.q.pitch, tile.scores.pitch = room_for(tile, call.size), room_for(tile, KEYS)
     tile.q.first = <vec*>take(&free, line_bytes * tile.q.pitch)
     tile.scores.first = <vec*>take(&free, line_bytes * tile.scores.pitch)
@@ -157,7 +158,8 @@ cdef void find_rows(const Source* x, const Queries* queries, Row* rows) noexcept
 cdef void set_scale(Tile* tile, int query, double scale) noexcept nogil:
     # The largest score must stay the largest, so the sign goes into q, as do 0 and NaN.
     cdef real factor = NAN if not isfinite(scale) else (scale > 0) - (scale < 0)
-    cdef real size = min(max(fabs(scale), <double>DBL_MIN if DOUBLE else FLT_MIN), (DBL_MAX if DOUBLE else FLT_MAX) / 2.0)
+    cdef double least = DBL_MIN if DOUBLE else FLT_MIN, most = DBL_MAX if DOUBLE else FLT_MAX
+    cdef real size = min(max(fabs(scale), least), most / 2)
     cdef Py_ssize_t i
     if tile.is_few:
         tile.scales[query] = splat(size)
@@ -171,7 +173,7 @@ cdef Needs open_tile(Tile* tile, const Queries* queries) noexcept nogil:
     cdef const Attention* call = queries.call
     cdef int h, r, query, axis = call.q.ndim - 3
     cdef Needs needs = share_out(tile, call, queries.scratch)
-    tile.count, tile.flags = queries.rows * queries.heads, 0
+    tile.count, tile.flags, tile.shrinks = queries.rows * queries.heads, 0, NULL
     tile.lines = vectors_for_queries(tile, tile.count)
     tile.keys = moved(&call.k, leading_row(&call.k, queries), axis, queries.shared)
     tile.values = moved(&call.v, leading_row(&call.v, queries), axis, queries.shared)
@@ -194,6 +196,7 @@ cdef Needs open_tile(Tile* tile, const Queries* queries) noexcept nogil:
     if call.mask.ndim:
         find_rows(&call.mask, queries, tile.mask_rows)
         tile.has_one_mask_row = not call.mask.scales and (
-            (queries.heads == 1 or not call.mask.strides[axis]) and (queries.rows == 1 or not call.mask.strides[axis + 1])
+            (queries.heads == 1 or not call.mask.strides[axis])
+            and (queries.rows == 1 or not call.mask.strides[axis + 1])
         )
     return needs

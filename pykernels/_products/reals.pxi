@@ -258,7 +258,8 @@ cdef void multiply_segment(Tile* tile, Py_ssize_t first, Py_ssize_t stop, real* 
     cdef int p, rows, done, count
     cdef Py_ssize_t row, block = first, input_bytes = PANEL * lane_bytes(storage) // inputs_a_step(storage)
     # Two tiles of 4 rows are quicker than one of 6 and one of 2.
-    cdef Py_ssize_t many = (tile.rows - 3 * (tile.rows % REAL_ROWS != 0)) // REAL_ROWS * REAL_ROWS * (storage == native())
+    cdef Py_ssize_t many = (tile.rows - 3 * (tile.rows % REAL_ROWS != 0)) // REAL_ROWS * REAL_ROWS
+    many *= storage == native()
     cdef Strip strip
     cdef Run run
     open_strip(&strip, weights, tile.first_output, first, REAL_BLOCK)

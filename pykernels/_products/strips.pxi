@@ -70,7 +70,8 @@ cdef inline void aim_ahead(Ahead* ahead, const Strip* strip, const Panels* weigh
     cdef int p
     for p in range(PANELS):
         ahead.panel[p] = strip.panel[p] + distance
-    ahead.end, ahead.jump = weights.panel_bytes - bytes_of(weights, first) - distance, (PANELS - 1) * weights.panel_bytes
+    ahead.end = weights.panel_bytes - bytes_of(weights, first) - distance
+    ahead.jump = (PANELS - 1) * weights.panel_bytes
 
 
 cdef inline Py_ssize_t place_ahead(const Ahead* ahead, Py_ssize_t offset) noexcept nogil:

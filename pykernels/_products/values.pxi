@@ -23,7 +23,9 @@ cdef vec load_converted(const Source* x, Kind kind, const Row* row, Py_ssize_t f
     return load(values)
 
 
-cdef inline vec load_values(const Source* x, Kind kind, const Row* row, Py_ssize_t first, Py_ssize_t left) noexcept nogil:
+cdef inline vec load_values(
+    const Source* x, Kind kind, const Row* row, Py_ssize_t first, Py_ssize_t left
+) noexcept nogil:
     # `left` values remain, one at least. Lanes past them are zero.
     if likely(kind == REAL and left >= LANES):
         return load(row.data + first * sizeof(real))

@@ -87,6 +87,8 @@ class Graph:
         self.precheck: Callable[[Sequence[object]], None] | None = None  # of the operands' values, before any write
         self.has_whole_lines = True  # false while the stages for lines that are split are built
         self.used_whole_lines = False
+        self.spreads = False  # whether all the steps share the prefetching, and not only the costly ones do it
+        self.line_parts = 0  # if not 0, the lines are cut into as many runs, which each have their own sums across
         self.start_stage(0)
 
     def start_stage(self, stage: int) -> None:
@@ -147,7 +149,8 @@ class Graph:
     ) -> list[Value]:
         """The totals of the terms `name(*args)` along each line, and then, if `store`, the terms.
 
-        `reduces` is "max", "sum", or "sums" for two at once. `limits` says how many entries of each line take part.
+        `reduces` is "max", "sum", "sums" for two at once, or "across", whose total means nothing.
+        `limits` says how many entries of each line take part.
         """
         totals = tuple(Value(args[0].dtype, LINE) for _ in range(2 if reduces == "sums" else 1))
         out = Value(args[0].dtype, TILE) if store else None

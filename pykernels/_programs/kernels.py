@@ -6,7 +6,7 @@ from functools import cache
 from typing import NamedTuple
 
 from .._arrays.types import SIZES
-from .._chunks.table import MODULES
+from .._chunks.table import MODULES, Row
 from .._errors import UnsupportedError
 from .._runtime.imports import import_late
 from .._runtime.targets import target
@@ -33,24 +33,31 @@ def is_tuned_natively() -> bool:
 
 
 @cache
-def _index(name: str) -> dict[Signature, list[Kernel]]:
-    found: dict[Signature, list[Kernel]] = {}
-    width = vector_bytes()
+def _rows_by_name() -> dict[str, list[tuple[str, int, Row]]]:
+    found: dict[str, list[tuple[str, int, Row]]] = {}
     for module, rows in MODULES.items():
+        for place, row in enumerate(rows):
+            found.setdefault(row.then or row.name, []).append((module, place, row))
+    return found
+
+
+@cache
+def _variants(target_name: str, signature: Signature) -> list[Kernel]:
+    found = []
+    for module, place, row in _rows_by_name().get(signature[0], ()):
         stored = {"v": module, "u": module, "flag": module, "check": ""}
-        for row, address in zip(rows, import_late(f"pykernels._targets.{name}_{module}").ADDRESSES, strict=True):
-            arguments = tuple(stored.get(kind, kind) for kind in row.arguments)
-            result = stored.get(row.result, row.result)
+        result = stored.get(row.result, row.result)
+        if (result, row.reduces) == signature[2:] and tuple(stored.get(k, k) for k in row.arguments) == signature[1]:
+            address = import_late(f"pykernels._targets.{target_name}_{module}").ADDRESSES[place]
             uniform = 0 if row.reduces else sum(1 << k for k, kind in enumerate(row.arguments) if kind == "u")
-            size = SIZES.get(module) or max(SIZES[arguments[0]], SIZES[result])
-            kernel = Kernel(address, uniform, row.cost * size / width, row.flush)
-            found.setdefault((row.then or row.name, arguments, result, row.reduces), []).append(kernel)
+            size = SIZES.get(module) or max(SIZES[signature[1][0]], SIZES[result])
+            found.append(Kernel(address, uniform, row.cost * size / vector_bytes(), row.flush))
     return found
 
 
 def variants(step: Instruction) -> list[Kernel]:
-    signature = (step.name, tuple(arg.dtype for arg in step.args), step.out.dtype if step.out else "", step.reduces)
-    return _index(target()).get(signature, [])
+    signature = (step.name, tuple([arg.dtype for arg in step.args]), step.out.dtype if step.out else "", step.reduces)
+    return _variants(target(), signature)
 
 
 def general(step: Instruction) -> Kernel | None:

@@ -34,6 +34,8 @@ class Step(NamedTuple):
     limits: int
     flush: bool
     may_shrink: bool
+    shares_pass: bool
+    share: float
 
 
 class Listing(NamedTuple):
@@ -46,6 +48,7 @@ class Listing(NamedTuple):
     early: int
     length: int
     tile_items: int
+    line_parts: int
     lanes: int
     nanoseconds: float
     bound_by_memory: bool
@@ -191,11 +194,23 @@ class _Slots:
         self.free += sorted({self.of[value] for value in values if self.of.get(value) in self.temporaries})
 
 
-def _assign(stage: Stage, slots: _Slots, broadcastable: set[Value]) -> list[Step]:
+def _sharing_a_pass(steps: list[Instruction]) -> set[int]:
+    """The reductions that need not wait for the one before, nor for any other of its pass."""
+    sharing, waiting = set(), set[Value]()
+    for i, step in enumerate(steps):
+        waits = not waiting.isdisjoint(step.reads)
+        if step.is_check or step.reduces and waits:
+            waiting = set()
+        sharing.update([i] if step.reduces and waiting else [])
+        waiting.update(step.totals if step.reduces else step.writes if waits else ())
+    return sharing
+
+
+def _assign(stage: Stage, slots: _Slots, broadcastable: set[Value], spreads: bool) -> list[Step]:
     """`broadcastable` holds the tiles that may have a pitch or a step of zero; it grows."""
     steps, slots.free = stage.steps, sorted(slots.temporaries)
     last_read = {value: i for i, step in enumerate(steps) for value in step.reads}
-    listed = []
+    listed, sharing = [], _sharing_a_pass(steps)
     for i, step in enumerate(steps):
         require_room("arguments in a step", len(step.args))
         if not kernels.variants(step):
@@ -220,9 +235,11 @@ def _assign(stage: Stage, slots: _Slots, broadcastable: set[Value]) -> list[Step
         listed.append(Step(
             step.name, kernel.address, row_kernel.address, row_kernel.uniform, step.level,
             step.reduces.removesuffix("s"), args, out, [*totals, -1, -1][:2], limits,
-            kernel.flush or step.flush, may_shrink,
+            kernel.flush or step.flush, may_shrink, i in sharing,
+            kernel.cost * (spreads and step.level == TILE and step.reduces != "across"),
         ))  # fmt: skip
-    return listed
+    whole = sum(step.share for step in listed) if sum(step.level == TILE for step in listed) > 1 else 0
+    return [step._replace(share=whole and step.share / whole) for step in listed]
 
 
 def lower(graph: Graph, build: Callable[[Graph], list[Value]]) -> Listing:
@@ -249,7 +266,7 @@ def lower(graph: Graph, build: Callable[[Graph], list[Value]]) -> Listing:
         slots.of.update(zip(stage.results, results, strict=True))
         if len(results) == 1 and (stored := _early(stage.steps, tiles)):
             slots.of[stored] = early = slots.add(stored) if early < 0 else early
-        listed = _assign(stage, slots, tiles - {operands[0]} if along_axis else set(tiles))
+        listed = _assign(stage, slots, tiles - {operands[0]} if along_axis else set(tiles), graph.spreads)
         prologue += [step for step in listed if step.level == SCALAR]
         staged.append([step for step in listed if step.level != SCALAR])
     require_room("constants and temporaries", len(slots.table))
@@ -274,6 +291,7 @@ def lower(graph: Graph, build: Callable[[Graph], list[Value]]) -> Listing:
         early=early,
         length=-1 if graph.length.constant else slots.of.get(graph.length, -1),
         tile_items=max(tile_bytes // sum(sizes.values()) // 512 * 512, 512),
+        line_parts=graph.line_parts,
         lanes=kernels.vector_bytes() // max(4, *sizes.values()),
         nanoseconds=NANOSECONDS_AN_OPERATION * cost + NANOSECONDS_A_BYTE * moved,
         bound_by_memory=cheap,

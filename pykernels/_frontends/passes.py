@@ -1,0 +1,155 @@
+"""Which passes over memory make a function's results, and what each pass computes.
+
+A pass runs over one space, along one set of axes or none. What it cannot compute on its way, an earlier pass leaves in
+memory: totals along other axes, and steps on operands that are much smaller than the space. Anything else that two
+passes need is computed twice.
+"""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, field
+
+from .._arrays.types import FLOATS
+from .expressions import Expression, Places, Shape, arguments_of, fills, own_places, steps_along_axes
+from .nodes import Node, reached
+
+HOIST_FROM = 1 << 16  # elements of a space; below it, another pass costs more than it saves
+
+Use = tuple[Expression, Places]
+
+
+@dataclass(eq=False)
+class Goal:
+    """An expression that goes into memory: a result, or else a temporary."""
+
+    expression: Expression
+    result: int | None
+    space: Shape
+    axes: Shape | None
+    computed: dict[Use, None] = field(default_factory=dict)  # each after its arguments
+    read: dict[Use, Goal | None] = field(default_factory=dict)  # temporaries, and operands
+
+
+@dataclass(eq=False)
+class Pass:
+    space: Shape
+    axes: Shape | None
+    goals: list[Goal]
+
+    def takes(self, other: Pass | Goal) -> bool:
+        return self.space == other.space and (self.axes == other.axes or self.axes is None or other.axes is None)
+
+    def add(self, goals: Iterable[Goal]) -> None:
+        for goal in goals:
+            self.goals.append(goal)
+            self.axes = self.axes if goal.axes is None else goal.axes
+
+    def needs(self, goals: Sequence[Goal]) -> bool:
+        return any(read in goals for goal in self.goals for read in goal.read.values())
+
+
+class Goals:
+    """Each comes after those that it reads. If `is_lazy`, a pass has at most one step along axes, which is its goal."""
+
+    def __init__(self, results: Mapping[int, Expression], is_lazy: bool) -> None:
+        self.is_lazy, self.in_order = is_lazy, list[Goal]()
+        self._temporaries: dict[Expression, Goal] = {}
+        for place, expression in results.items():
+            self._add(expression, place)
+
+    def _add(self, expression: Expression, result: int | None) -> Goal:
+        if expression.axes is not None and (result is None or not expression.is_total):
+            goal = Goal(expression, result, expression.space, expression.axes)
+        else:
+            along = [] if self.is_lazy else steps_along_axes(expression, expression.shape)
+            goal = Goal(expression, result, expression.shape, along[0].axes if along else None)
+        self._visit(goal, (expression, own_places(expression.shape)))
+        self.in_order.append(goal)
+        return goal
+
+    def _temporary(self, expression: Expression) -> Goal:
+        if expression not in self._temporaries:
+            self._temporaries[expression] = self._add(expression, None)
+        return self._temporaries[expression]
+
+    def _is_on_the_way(self, goal: Goal, expression: Expression, places: Places) -> bool:
+        if expression is goal.expression and expression.axes == goal.axes and expression.space == goal.space:
+            return True
+        return expression.axes == goal.axes and fills(expression, places, goal.space) and not self.is_lazy
+
+    def _is_hoisted(self, goal: Goal, use: Use) -> bool:
+        expression, size = use[0], math.prod(goal.space)
+        if not (size >= HOIST_FROM and 1 < math.prod(expression.shape) <= size // 2):
+            return False
+        # Flags and integers keep meanings that a temporary of reals would lose.
+        return expression.type.dtype in FLOATS and not self._follows_totals(goal, use)
+
+    def _follows_totals(self, goal: Goal, root: Use) -> bool:
+        """Whether it needs a total of this pass. It then runs once for each line."""
+        seen, waiting = set(), [root]
+        while waiting:
+            use = waiting.pop()
+            if use[0].axes is not None and self._is_on_the_way(goal, *use):
+                return True
+            if use[0].axes is None and use not in seen:
+                seen.add(use)
+                waiting += filter(None, arguments_of(*use))
+        return False
+
+    def _visit(self, goal: Goal, root: Use) -> None:
+        waiting = [(root, False)]
+        while waiting:
+            use, has_arguments = waiting.pop()
+            expression = use[0]
+            if has_arguments:
+                goal.computed[use] = None
+            elif use in goal.computed or use in goal.read:
+                continue
+            elif expression.kind == "operand":
+                goal.read[use] = None
+            elif expression.kind == "step" and (
+                self._is_hoisted(goal, use) if expression.axes is None else not self._is_on_the_way(goal, *use)
+            ):
+                goal.read[use] = self._temporary(expression)
+            else:
+                args = list(arguments_of(*use))
+                for argument, arg in zip(expression.what.operands if expression.axes else (), args, strict=False):
+                    if arg and argument.fits == "per line" and arg[0].shape and arg[0].kind != "operand":
+                        goal.read[arg] = self._temporary(arg[0])  # a row operation takes these from memory
+                waiting += [(use, True), *((arg, False) for arg in args[::-1] if arg)]
+
+
+def grouped(goals: Sequence[Goal], is_lazy: bool, last: Sequence[int] = ()) -> list[Pass]:
+    """The results in `last` are written only once all the temporaries have been made."""
+    passes: list[Pass] = []
+    after_temporaries = 0
+    for goal in sorted(goals, key=lambda goal: (goal.result is not None, goal.result in last)):
+        waits = [i + 1 for i, each in enumerate(passes) if any(read in each.goals for read in goal.read.values())]
+        earliest = max([*waits, after_temporaries * (goal.result in last)])
+        chosen = None if is_lazy else next((each for each in passes[earliest:] if each.takes(goal)), None)
+        if chosen is None:
+            passes.append(chosen := Pass(goal.space, None, []))
+        chosen.add([goal])
+        after_temporaries = len(passes) - 1 if goal.result is None else after_temporaries
+    for early in [] if is_lazy else passes[:-1]:  # a pass that nothing waits for joins a later one
+        for later in passes[passes.index(early) + 1 :]:
+            if later.needs(early.goals):
+                break
+            if later.takes(early):
+                later.add(early.goals)
+                passes.remove(early)
+                break
+    return passes
+
+
+def may_hoist(nodes: Sequence[Node], result: int, numbers: set[int]) -> bool:
+    """Whether some step needs only some of the arrays, which may then be the smaller ones."""
+    arrays: dict[int | None, frozenset[int]] = {None: frozenset()}
+    for place in reached(nodes, [result]):
+        own = [] if place in numbers or nodes[place].args else [place]
+        arrays[place] = frozenset(own).union(*(arrays[arg] for arg in nodes[place].args))
+    return any(
+        place is not None and nodes[place].args and own and own < arrays[result] for place, own in arrays.items()
+    )

@@ -1,0 +1,273 @@
+"""A trace for one set of shapes and types, as a call of a `Chain` for each pass."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from .._arrays.quant_type import QuantType
+from .._arrays.quantized import QuantizedArray
+from .._arrays.spec import Spec
+from .._arrays.types import NAMES, Quantization, Type, numpy_dtype, refuse_dtype
+from .._call.call import Call, Description
+from .._call.resolve import type_of_number
+from .._errors import UnsupportedError
+from .._ops.formula import allowed_type
+from .chain import Chain, counts_for_types, default_float, real_type, shared_chain
+from .expressions import Expression, Expressions, Places, Shape, arguments_of, own_places
+from .nodes import Node, index_of, reached
+from .passes import Goal, Goals, Pass, Use, grouped
+from .tracing import Trace
+
+SKIPPED = "skipped"  # in place of the type and the `out` of a result that is an updated array itself
+
+
+def type_of(value: Any) -> Type:
+    if type(value) in (int, float):
+        return type_of_number(value, ())
+    dtype = getattr(value, "dtype", value)
+    if isinstance(dtype, QuantType):
+        return Type(dtype.storage.name, quant=Quantization(-1, -1))
+    if (name := np.dtype(dtype).name) not in NAMES:
+        raise refuse_dtype(np.dtype(dtype))
+    return Type(name)
+
+
+class Source(NamedTuple):
+    """How a pass gets one of its operands."""
+
+    origin: int | Goal  # a node's place, or a temporary
+    views: tuple[Any, ...]
+    order: Shape | None  # of its axes, if that changes
+    key: tuple[Any, ...] | None  # the index that then lines it up with the space
+    shape: Shape
+    is_address: bool = False
+
+
+def _source(expression: Expression, places: Places, origin: int | Goal, space: Shape, is_lazy: bool) -> Source:
+    views = () if isinstance(origin, Goal) else expression.what[1]
+    held = [d for d, place in enumerate(places) if place is not None]
+    if not expression.shape or not held and isinstance(origin, Goal) and math.prod(space) != 1 and not is_lazy:
+        return Source(origin, views, None, (*[0] * len(places), ...) if places else None, ())
+    order = (*(d for d in range(len(places)) if d not in held), *sorted(held, key=places.__getitem__))  # type: ignore[arg-type]
+    shape = tuple(n if d in places else 1 for d, n in enumerate(space))
+    if all(places[d] == d + len(space) - len(places) for d in held) and len(places) == len(space):
+        return Source(origin, views, None, None, shape)
+    index = (*[0] * (len(places) - len(held)), *(slice(None) if d in places else None for d in range(len(space))), ...)
+    return Source(origin, views, None if order == tuple(range(len(places))) else order, index, shape)
+
+
+def _fetch(source: Source, values: Any) -> Any:
+    value = values[source.origin]
+    if isinstance(value, Spec):
+        return value._reshaped(source.shape)
+    if source.is_address:
+        return np.uint64(value.ctypes.data)
+    for view in source.views:
+        value = np.asarray(value) if type(value) in (int, float) else value
+        value = value.T if view == "T" else value[index_of(view)]
+    value = value if source.order is None else value.transpose(source.order)
+    return value if source.key is None else value[source.key]
+
+
+class Prepared(NamedTuple):
+    chain: Chain
+    sources: list[Source | None]
+    axes: Shape | int
+    goals: list[Goal]
+    places_read: set[int]
+
+
+class Schedule:
+    """`operands` has the value of each node that is one. `asked` has a type or None for each of the trace's outputs."""
+
+    def __init__(
+        self, trace: Trace, worked_out: frozenset[int], operands: dict[int, Any], asked: Sequence[Any], is_lazy: bool
+    ) -> None:
+        types = {place: type_of(value) for place, value in operands.items()}
+        described = {place: (tuple(getattr(value, "shape", ())), types[place]) for place, value in operands.items()}
+        made = Expressions(trace.nodes, described.get, shares_passes=not is_lazy)
+        self.results, self.is_lazy = made.build(trace.outputs, worked_out), is_lazy
+        self.updates = {made.of[step]: made.of[target] for step, target in trace.updates.items() if step in made.of}
+        typed = [types[place] for place in _typed_places(trace, worked_out) if place in types]
+        self.real = real_type(typed, [type_of(each) for each in asked if each is not None and each is not SKIPPED])
+        self.types = [self._natural_type(each, typed) for each in self.results]
+        self.dtypes = [numpy_dtype(each.dtype) for each in self.types]
+        goals = Goals({i: each for i, each in enumerate(self.results) if asked[i] is not SKIPPED}, is_lazy).in_order
+        targets = range(len(trace.results), len(trace.outputs))
+        self.passes = grouped(goals, is_lazy, targets)
+        self.prepared = list(map(self._prepare, self.passes))
+
+    @staticmethod
+    def _natural_type(result: Expression, typed: list[Type]) -> Type:
+        while result.kind == "view":
+            result = result.args[0]  # type: ignore[assignment]
+        if result.kind == "step" and result.type.is_integer:
+            if result.is_total or result.what.gives_flags and result.type.dtype == result.what.flag_type:
+                return result.type
+        return default_float(typed)
+
+    def _prepare(self, one: Pass) -> Prepared:
+        nodes: list[Node] = []
+        sources: list[Source | None] = []
+        places: dict[Use | None, int | None] = {None: None}
+
+        def add(node: Node, source: Source | None = None) -> int:
+            nodes.append(node)
+            sources.append(source)
+            return len(nodes) - 1
+
+        reads = {use: temporary for goal in one.goals for use, temporary in goal.read.items()}
+        for use in sorted(reads, key=lambda use: -math.prod(use[0].shape)):  # the largest sets the order of the axes
+            source = _source(*use, reads[use] or use[0].what[0], one.space, self.is_lazy)
+            places[use] = add(Node("argument", len(nodes)), source)
+        for use in _in_order(one):
+            kind, what, args = use[0].kind, use[0].what, [places[arg] for arg in arguments_of(*use)]
+            if use[0].is_across:
+                sums = next(goal for goal in one.goals if goal.expression is use[0])
+                args[1] = add(Node("argument", len(nodes)), Source(sums, (), None, None, (), True))
+            axis = -1 if use[0].axes is None else use[0].axes
+            places[use] = args[0] if kind == "view" else add(Node(kind, what, tuple(args), axis))  # type: ignore[arg-type]
+        at = {use[0]: place for use, place in places.items() if use}
+        results = tuple(places[goal.expression, own_places(goal.expression.shape)] for goal in one.goals)
+        updates = tuple((at[step], at[target]) for step, target in self.updates.items() if step in at and target in at)
+        parts = next((goal.expression.shape[0] // 2 for goal in one.goals if _is_across(goal)), 0)
+        chain = shared_chain(nodes, results, frozenset(), updates, self.real, parts)
+        ordered = [None if place is None else sources[place] for place in chain.sources]
+        read = {source.origin for source in ordered if source and isinstance(source.origin, int)}
+        return Prepared(chain, ordered, -1 if one.axes is None else one.axes, one.goals, read)
+
+    def _temporary_type(self, goal: Goal) -> np.dtype:
+        is_count = goal.expression.is_total and goal.expression.type.is_integer
+        return numpy_dtype("int64" if is_count else self.real)
+
+    def _result_type(self, place: int, out: Any, dtype: Any, is_target: bool) -> Any:
+        """What the pass is asked for, once the rules for the whole function's result allow it."""
+        if out is SKIPPED or dtype is None and out is None:
+            return self.dtypes[place]
+        if not is_target:
+            try:
+                asked = type_of(out if dtype is None else dtype)
+            except TypeError:
+                return dtype  # resolving refuses it
+            allowed_type("fuse", self.types[place], asked, dtype is not None)
+        return out.dtype if dtype is None else dtype
+
+    def _call(self, one: Prepared, values: dict[Any, Any], outs: Sequence[Any], dtypes: Sequence[Any]) -> Call:
+        operands = [source and _fetch(source, values) for source in one.sources]
+        given = tuple(None if goal.result is None else outs[goal.result] for goal in one.goals)
+        types = tuple(self._temporary_type(g) if g.result is None else dtypes[g.result] for g in one.goals)
+        if len(given) == 1:
+            return Call(one.chain, operands, given[0], types[0], one.axes)
+        return Call(one.chain, operands, given, types, one.axes)
+
+    def checked_types(self, outs: Sequence[Any], dtypes: Sequence[Any], returned: int) -> list[Any]:
+        """The first `returned` results are returned, and the rest update arrays."""
+        for place, (out, result) in enumerate(zip(outs, self.results, strict=True)):
+            if out is None or out is SKIPPED or tuple(out.shape) == result.shape:
+                continue
+            if place < returned:
+                raise ValueError(f"out has shape {tuple(out.shape)}, but the result has shape {result.shape}")
+            raise ValueError(
+                f"an array of shape {tuple(out.shape)} cannot be updated in place with values of shape {result.shape}: "
+                f"write a = a + b for a += b"
+            )
+        return [self._result_type(i, *pair, i >= returned) for i, pair in enumerate(zip(outs, dtypes, strict=True))]
+
+    def describe(self, operands: dict[int, Any], outs: Sequence[Any], dtypes: Sequence[Any]) -> Description:
+        values: dict[Any, Any] = dict(operands)
+        found, types, held = [], list(dtypes), 0
+        for one in self.prepared:
+            for goal in (goal for goal in one.goals if goal.result is None):
+                values[goal] = Spec(
+                    goal.expression.shape, np.uint64 if _is_across(goal) else self._temporary_type(goal)
+                )
+                held += math.prod(goal.expression.shape) * self._temporary_type(goal).itemsize
+            found.append(self._call(one, values, outs, dtypes).describe())
+            for goal, dtype in zip(one.goals, found[-1].dtypes, strict=True):
+                if goal.result is not None:
+                    types[goal.result] = dtype
+                elif _is_across(goal):
+                    values[goal] = Spec(goal.expression.shape, dtype)
+        return Description(
+            tuple(each.shape for each in self.results), tuple(types), "; ".join(each.implementation for each in found),
+            max(each.threads for each in found), held + max(each.scratch_bytes for each in found),
+        )  # fmt: skip
+
+    def _staged(self, operands: dict[int, Any], outs: Sequence[Any]) -> list[Any]:
+        """The `outs`, but a new array for one whose memory a later pass still reads."""
+        memories = [_memory(out) for out in outs]
+        for i, memory in enumerate(memories):
+            if any(_share(memory, other) for other in memories[:i]):
+                raise ValueError("two results would be written to the same memory: pass separate arrays")
+        staged = list(outs)
+        for i, one in enumerate(self.prepared[:-1]):
+            read = [_memory(operands[place]) for later in self.prepared[i + 1 :] for place in later.places_read]
+            for place in (goal.result for goal in one.goals if goal.result is not None):
+                if any(_share(memories[place], memory) for memory in read):
+                    fresh, out = np.empty_like(memories[place]), outs[place]
+                    staged[place] = QuantizedArray(fresh, out.dtype) if isinstance(out, QuantizedArray) else fresh
+        return staged
+
+    def run(self, operands: dict[int, Any], outs: Sequence[Any], dtypes: Sequence[Any]) -> list[Any]:
+        values: dict[Any, Any] = dict(operands)
+        results, staged = list(outs), list(outs)
+        if any(out is not None for out in outs):
+            if self.is_lazy:
+                raise UnsupportedError("a Dask array gives a lazy result, so nothing can be written: return the values")
+            if len(self.prepared) > 1:
+                self.describe(operands, outs, dtypes)  # whatever is refused, is so before anything is written
+                staged = self._staged(operands, outs)
+        for one in self.prepared:
+            for goal in filter(_is_across, one.goals):
+                values[goal] = np.zeros(goal.expression.shape, self.real)
+            made = self._call(one, values, staged, dtypes).run()
+            for goal, value in zip(one.goals, made if len(one.goals) > 1 else [made], strict=True):
+                if _is_across(goal) or goal.result is not None and outs[goal.result] is not None:
+                    continue
+                if value.shape != goal.expression.shape:  # axes of length 1 that no operand has
+                    value = value.reshape(goal.expression.shape)
+                if goal.result is None:
+                    values[goal] = value
+                else:
+                    results[goal.result] = value
+        for out, fresh in zip(outs, staged, strict=True):
+            if out is not None and fresh is not out:
+                _memory(out)[...] = _memory(fresh)
+        return results
+
+
+def _is_across(goal: Goal) -> bool:
+    return goal.expression.is_across
+
+
+def _in_order(one: Pass) -> list[Use]:
+    """Sums across go first, so that a result can be written by its own last step. But a tile that fails a row
+    operation's check is run again, and must not have been added by then."""
+    read = {use for goal in one.goals for use in goal.read}
+    uses = dict.fromkeys(use for goal in sorted(one.goals, key=_is_across, reverse=True) for use in goal.computed)
+    has_checks = any(each.axes is not None and not each.what.is_plain_total for each, _ in uses)
+    return sorted((use for use in uses if use not in read), key=lambda use: has_checks and use[0].is_across)
+
+
+def _memory(value: Any) -> Any:
+    return value.data if isinstance(value, QuantizedArray) else value if isinstance(value, np.ndarray) else None
+
+
+def _share(a: np.ndarray | None, b: np.ndarray | None) -> bool:
+    return a is not None and b is not None and np.may_share_memory(a, b) and np.shares_memory(a, b)
+
+
+def _typed_places(trace: Trace, worked_out: frozenset[int]) -> list[int]:
+    """The nodes whose values are used as more than a parameter or a mask."""
+    found = set[Any](trace.outputs)
+    for place in reversed(reached(trace.nodes, trace.outputs, worked_out)):
+        kind, what, args, *_ = trace.nodes[place]
+        if kind == "step" and place not in worked_out:
+            found.update(arg for argument, arg in zip(what.operands, args, strict=True) if counts_for_types(argument))
+        elif kind == "method" and (place in found or what.name not in ("getitem", "transpose")):
+            found.update(args)
+    return sorted(found - {None})

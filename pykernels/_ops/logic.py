@@ -1,0 +1,67 @@
+"""NumPy's logical and bitwise functions, as steps of a fused function."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+from .._arrays.types import FLOATS, Type, promote
+from .._errors import UnsupportedError
+from .._programs.conversions import convert, load, wrap
+from .._programs.graph import Graph, Operand, Value, constant
+from .arithmetic import A, B
+from .formula import Formula, Operands
+from .registry import function
+
+# On the real numbers 0 and 1, which a comparison gives at no cost.
+ON_TRUTHS = {"and": ("multiply",), "or": ("maximum",), "xor": ("is_not_equal", 1)}
+
+
+def truth_of(graph: Graph, operand: Operand, compute: str) -> Value:
+    if operand.dtype == "bool":
+        return load(graph, operand, compute)
+    exact = load(graph, operand, "float64" if operand.weak else compute)
+    return convert(graph, graph.apply("is_not_equal", exact, 0, 1), compute)
+
+
+class Logical(Formula):
+    gives_flags, sensitive = True, False
+
+    def natural_type(self, types: Sequence[Type | None]) -> Type:
+        return Type("bool")
+
+    def evaluate(self, graph: Graph, operands: Operands, compute: str, weak_as: str = "") -> Value:
+        truths = [truth_of(graph, operand, compute) for operand in self.typed(operands)]
+        if len(truths) == 1:
+            return graph.apply("subtract", 1, *truths)
+        kernel, *constants = ON_TRUTHS[self.name.rpartition("_")[2]]
+        return graph.apply(str(kernel), *truths, *map(float, constants))
+
+
+class Bitwise(Logical):
+    def natural_type(self, types: Sequence[Type | None]) -> Type:
+        common = promote(self.typed(types))
+        if common in FLOATS:
+            raise UnsupportedError(
+                f"a fused function cannot use &, |, ^ or ~ on {common} values, nor can NumPy: compare them first, and "
+                "put each comparison in parentheses"
+            )
+        return Type(common)
+
+    def evaluate(self, graph: Graph, operands: Operands, compute: str, weak_as: str = "") -> Value:
+        dtype = self.natural_type(operands).dtype
+        if dtype == "bool":
+            return super().evaluate(graph, operands, compute, weak_as)
+        words = [
+            wrap(graph, convert(graph, each.stored, "int64") if each.is_real else each.stored, "uint64")
+            for each in self.typed(operands)
+        ]
+        if len(words) == 1:
+            return wrap(graph, graph.apply("bitwise_xor", *words, constant(2**64 - 1, "uint64")), dtype)
+        return wrap(graph, graph.apply(self.name, *words), dtype)
+
+
+for _name in ON_TRUTHS:
+    function(f"logical_{_name}", public=False)(type("Logical", (Logical,), {"arguments": (A, B)}))
+    function(f"bitwise_{_name}", public=False)(type("Bitwise", (Bitwise,), {"arguments": (A, B)}))
+function("logical_not", public=False)(type("Not", (Logical,), {}))
+function("invert", public=False)(type("Invert", (Bitwise,), {}))
