@@ -44,9 +44,9 @@ cdef Py_ssize_t plan_passes(Passes* p, const Code* code, const Layout* layout, i
     # Returns the bytes that `partial` and `totals` need.
     cdef int stage, i, reductions
     p.tiles = 0 if layout.empty else count_tiles(layout, layout.reduced)
-    p.parts = min(max(p.tiles // FEWEST_TILES_A_PART, 1), <Py_ssize_t>PARTS_AT_ONCE)
-    p.parts = max(p.parts, p.tiles // MOST_TILES_A_PART)
     p.lines = product(layout.box, layout.kept.first, layout.kept.stop)
+    p.parts = p.tiles // (FEWEST_TILES_A_PART + p.lines // 16)  # each line of each part must be merged
+    p.parts = max(min(max(p.parts, 1), <Py_ssize_t>PARTS_AT_ONCE), p.tiles // MOST_TILES_A_PART)
     p.batch, p.reductions = 1 if p.parts >= 8 * threads else threads, 0
     if code.needs_one_pass:  # no line need stay in the cache
         p.batch = min(max(p.batch, PARTS_AT_ONCE // p.parts), count_tiles(layout, layout.kept))
@@ -85,8 +85,8 @@ cdef void exchange(Worker* w, const Step* step, Total* totals, Py_ssize_t pitch,
     for k in range(1 + (step.totals[1] >= 0)):
         slot, single = w.plane[step.totals[k]].data, w.code.slots[step.totals[k]].size == 4
         for i in range(w.lines):
-            if outward and step.reduction.merge == merge_sum:  # inlined
-                merge_sum(&totals[k * pitch + i], (<float*>slot)[i] if single else (<double*>slot)[i])
+            if outward and single and step.reduction.merge == merge_sum:  # a double needs no compensation for these
+                totals[k * pitch + i].value += (<float*>slot)[i]
             elif outward:
                 step.reduction.merge(&totals[k * pitch + i], (<float*>slot)[i] if single else (<double*>slot)[i])
             elif single:

@@ -8,7 +8,7 @@ passes need is computed twice.
 from __future__ import annotations
 
 import math
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Container, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 
 from .._arrays.types import FLOATS
@@ -51,16 +51,23 @@ class Pass:
 
 
 class Goals:
-    """Each comes after those that it reads. If `is_lazy`, a pass has at most one step along axes, which is its goal."""
+    """Each comes after those that it reads. If `is_lazy`, a pass has at most one step along axes, which is its goal.
 
-    def __init__(self, results: Mapping[int, Expression], is_lazy: bool) -> None:
+    The `fresh` results are new arrays of the default type, so one that is a total needs no copy, only another shape.
+    """
+
+    def __init__(self, results: Mapping[int, Expression], fresh: Container[int], is_lazy: bool) -> None:
         self.is_lazy, self.in_order = is_lazy, list[Goal]()
         self._temporaries: dict[Expression, Goal] = {}
         for place, expression in results.items():
-            self._add(expression, place)
+            inner = expression
+            while inner.kind == "view" and (kept := [d for d in inner.what if d is not None]) == sorted(kept):
+                inner = inner.args[0]  # type: ignore[assignment]
+            is_direct = inner.is_total and place in fresh and not is_lazy
+            self._add(inner if is_direct else expression, place, is_direct)
 
-    def _add(self, expression: Expression, result: int | None) -> Goal:
-        if expression.axes is not None and (result is None or not expression.is_total):
+    def _add(self, expression: Expression, result: int | None, may_be_total: bool) -> Goal:
+        if expression.axes is not None and (may_be_total or not expression.is_total):
             goal = Goal(expression, result, expression.space, expression.axes)
         else:
             along = [] if self.is_lazy else steps_along_axes(expression, expression.shape)
@@ -71,7 +78,7 @@ class Goals:
 
     def _temporary(self, expression: Expression) -> Goal:
         if expression not in self._temporaries:
-            self._temporaries[expression] = self._add(expression, None)
+            self._temporaries[expression] = self._add(expression, None, True)
         return self._temporaries[expression]
 
     def _is_on_the_way(self, goal: Goal, expression: Expression, places: Places) -> bool:

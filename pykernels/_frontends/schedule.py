@@ -17,9 +17,10 @@ from .._call.resolve import type_of_number
 from .._errors import UnsupportedError
 from .._ops.formula import allowed_type
 from .chain import Chain, counts_for_types, default_float, real_type, shared_chain
-from .expressions import Expression, Expressions, Places, Shape, arguments_of, own_places
-from .nodes import Node, index_of, reached
+from .expressions import Expression, Expressions, Shape, arguments_of, own_places
+from .nodes import Node, reached
 from .passes import Goal, Goals, Pass, Use, grouped
+from .sources import Source, fetch, source_of
 from .tracing import Trace
 
 SKIPPED = "skipped"  # in place of the type and the `out` of a result that is an updated array itself
@@ -36,49 +37,15 @@ def type_of(value: Any) -> Type:
     return Type(name)
 
 
-class Source(NamedTuple):
-    """How a pass gets one of its operands."""
-
-    origin: int | Goal  # a node's place, or a temporary
-    views: tuple[Any, ...]
-    order: Shape | None  # of its axes, if that changes
-    key: tuple[Any, ...] | None  # the index that then lines it up with the space
-    shape: Shape
-    is_address: bool = False
-
-
-def _source(expression: Expression, places: Places, origin: int | Goal, space: Shape, is_lazy: bool) -> Source:
-    views = () if isinstance(origin, Goal) else expression.what[1]
-    held = [d for d, place in enumerate(places) if place is not None]
-    if not expression.shape or not held and isinstance(origin, Goal) and math.prod(space) != 1 and not is_lazy:
-        return Source(origin, views, None, (*[0] * len(places), ...) if places else None, ())
-    order = (*(d for d in range(len(places)) if d not in held), *sorted(held, key=places.__getitem__))  # type: ignore[arg-type]
-    shape = tuple(n if d in places else 1 for d, n in enumerate(space))
-    if all(places[d] == d + len(space) - len(places) for d in held) and len(places) == len(space):
-        return Source(origin, views, None, None, shape)
-    index = (*[0] * (len(places) - len(held)), *(slice(None) if d in places else None for d in range(len(space))), ...)
-    return Source(origin, views, None if order == tuple(range(len(places))) else order, index, shape)
-
-
-def _fetch(source: Source, values: Any) -> Any:
-    value = values[source.origin]
-    if isinstance(value, Spec):
-        return value._reshaped(source.shape)
-    if source.is_address:
-        return np.uint64(value.ctypes.data)
-    for view in source.views:
-        value = np.asarray(value) if type(value) in (int, float) else value
-        value = value.T if view == "T" else value[index_of(view)]
-    value = value if source.order is None else value.transpose(source.order)
-    return value if source.key is None else value[source.key]
-
-
 class Prepared(NamedTuple):
     chain: Chain
     sources: list[Source | None]
     axes: Shape | int
     goals: list[Goal]
     places_read: set[int]
+    types: tuple[Any, ...]  # of the goals, by default
+    shapes: list[Shape]
+    across: list[Goal]
 
 
 class Schedule:
@@ -96,7 +63,8 @@ class Schedule:
         self.real = real_type(typed, [type_of(each) for each in asked if each is not None and each is not SKIPPED])
         self.types = [self._natural_type(each, typed) for each in self.results]
         self.dtypes = [numpy_dtype(each.dtype) for each in self.types]
-        goals = Goals({i: each for i, each in enumerate(self.results) if asked[i] is not SKIPPED}, is_lazy).in_order
+        wanted = {i: each for i, each in enumerate(self.results) if asked[i] is not SKIPPED}
+        goals = Goals(wanted, [i for i in wanted if asked[i] is None], is_lazy).in_order
         targets = range(len(trace.results), len(trace.outputs))
         self.passes = grouped(goals, is_lazy, targets)
         self.prepared = list(map(self._prepare, self.passes))
@@ -122,7 +90,7 @@ class Schedule:
 
         reads = {use: temporary for goal in one.goals for use, temporary in goal.read.items()}
         for use in sorted(reads, key=lambda use: -math.prod(use[0].shape)):  # the largest sets the order of the axes
-            source = _source(*use, reads[use] or use[0].what[0], one.space, self.is_lazy)
+            source = source_of(*use, reads[use] or use[0].what[0], one.space, self.is_lazy)
             places[use] = add(Node("argument", len(nodes)), source)
         for use in _in_order(one):
             kind, what, args = use[0].kind, use[0].what, [places[arg] for arg in arguments_of(*use)]
@@ -138,7 +106,12 @@ class Schedule:
         chain = shared_chain(nodes, results, frozenset(), updates, self.real, parts)
         ordered = [None if place is None else sources[place] for place in chain.sources]
         read = {source.origin for source in ordered if source and isinstance(source.origin, int)}
-        return Prepared(chain, ordered, -1 if one.axes is None else one.axes, one.goals, read)
+        return Prepared(
+            chain, ordered, -1 if one.axes is None else one.axes, one.goals, read,
+            tuple(self._temporary_type(g) if g.result is None else self.dtypes[g.result] for g in one.goals),
+            [(goal.expression if goal.result is None else self.results[goal.result]).shape for goal in one.goals],
+            list(filter(_is_across, one.goals)),
+        )  # fmt: skip
 
     def _temporary_type(self, goal: Goal) -> np.dtype:
         is_count = goal.expression.is_total and goal.expression.type.is_integer
@@ -156,12 +129,15 @@ class Schedule:
             allowed_type("fuse", self.types[place], asked, dtype is not None)
         return out.dtype if dtype is None else dtype
 
-    def _call(self, one: Prepared, values: dict[Any, Any], outs: Sequence[Any], dtypes: Sequence[Any]) -> Call:
-        operands = [source and _fetch(source, values) for source in one.sources]
-        given = tuple(None if goal.result is None else outs[goal.result] for goal in one.goals)
-        types = tuple(self._temporary_type(g) if g.result is None else dtypes[g.result] for g in one.goals)
-        if len(given) == 1:
-            return Call(one.chain, operands, given[0], types[0], one.axes)
+    @staticmethod
+    def _call(one: Prepared, values: dict[Any, Any], outs: Sequence[Any], dtypes: Sequence[Any]) -> Call:
+        given, types = None, one.types
+        if outs:
+            given = tuple([None if goal.result is None else outs[goal.result] for goal in one.goals])
+            types = tuple([own if g.result is None else dtypes[g.result] for g, own in zip(one.goals, types, strict=True)])
+        operands = [source and fetch(source, values) for source in one.sources]
+        if len(types) == 1:
+            return Call(one.chain, operands, given and given[0], types[0], one.axes)
         return Call(one.chain, operands, given, types, one.axes)
 
     def checked_types(self, outs: Sequence[Any], dtypes: Sequence[Any], returned: int) -> list[Any]:
@@ -212,30 +188,35 @@ class Schedule:
                     staged[place] = QuantizedArray(fresh, out.dtype) if isinstance(out, QuantizedArray) else fresh
         return staged
 
+    def run_passes(self, values: dict[Any, Any], outs: Sequence[Any] = (), dtypes: Sequence[Any] = ()) -> list[Any]:
+        """The temporaries join the operands in `values`. Without `outs`, all results are new and of the default type."""
+        results: list[Any] = [None] * len(self.results)
+        for one in self.prepared:
+            sums = {goal: np.zeros(goal.expression.shape, self.real) for goal in one.across}
+            values.update(sums)
+            made = self._call(one, values, outs, dtypes).run()
+            for goal, value, shape in zip(one.goals, made if len(one.goals) > 1 else [made], one.shapes, strict=True):
+                if goal in sums:
+                    continue
+                if value.shape != shape:  # only by axes of length 1
+                    value = value.reshape(shape)[()]
+                if goal.result is None:
+                    values[goal] = value
+                else:
+                    results[goal.result] = value
+        return results
+
     def run(self, operands: dict[int, Any], outs: Sequence[Any], dtypes: Sequence[Any]) -> list[Any]:
-        values: dict[Any, Any] = dict(operands)
-        results, staged = list(outs), list(outs)
+        staged = outs
         if any(out is not None for out in outs):
             if self.is_lazy:
                 raise UnsupportedError("a Dask array gives a lazy result, so nothing can be written: return the values")
             if len(self.prepared) > 1:
                 self.describe(operands, outs, dtypes)  # whatever is refused, is so before anything is written
                 staged = self._staged(operands, outs)
-        for one in self.prepared:
-            for goal in filter(_is_across, one.goals):
-                values[goal] = np.zeros(goal.expression.shape, self.real)
-            made = self._call(one, values, staged, dtypes).run()
-            for goal, value in zip(one.goals, made if len(one.goals) > 1 else [made], strict=True):
-                if _is_across(goal) or goal.result is not None and outs[goal.result] is not None:
-                    continue
-                if value.shape != goal.expression.shape:  # axes of length 1 that no operand has
-                    value = value.reshape(goal.expression.shape)
-                if goal.result is None:
-                    values[goal] = value
-                else:
-                    results[goal.result] = value
+        results = self.run_passes(dict(operands), staged, dtypes)
         for out, fresh in zip(outs, staged, strict=True):
-            if out is not None and fresh is not out:
+            if fresh is not out:
                 _memory(out)[...] = _memory(fresh)
         return results
 
