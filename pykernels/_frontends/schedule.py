@@ -134,7 +134,9 @@ class Schedule:
         given, types = None, one.types
         if outs:
             given = tuple([None if goal.result is None else outs[goal.result] for goal in one.goals])
-            types = tuple([own if g.result is None else dtypes[g.result] for g, own in zip(one.goals, types, strict=True)])
+            types = tuple(
+                [own if g.result is None else dtypes[g.result] for g, own in zip(one.goals, types, strict=True)]
+            )
         operands = [source and fetch(source, values) for source in one.sources]
         if len(types) == 1:
             return Call(one.chain, operands, given and given[0], types[0], one.axes)
@@ -189,7 +191,7 @@ class Schedule:
         return staged
 
     def run_passes(self, values: dict[Any, Any], outs: Sequence[Any] = (), dtypes: Sequence[Any] = ()) -> list[Any]:
-        """The temporaries join the operands in `values`. Without `outs`, all results are new and of the default type."""
+        """The temporaries join the operands in `values`. Without `outs`, results are new and of the default type."""
         results: list[Any] = [None] * len(self.results)
         for one in self.prepared:
             sums = {goal: np.zeros(goal.expression.shape, self.real) for goal in one.across}
