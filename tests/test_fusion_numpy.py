@@ -211,6 +211,17 @@ def test_a_function_that_reads_shapes_is_traced_again_within_a_bound():
     check(by_shape._function, normal((3, 4)), fused=by_shape)
 
 
+@once
+def test_a_reduction_of_a_large_captured_array_is_read_at_each_call():
+    large, traced = np.ones(100_000, np.float32), []
+    inside = pk.fuse(lambda x: (traced.append(None), (x * large).sum())[1])
+    outside = pk.fuse(lambda x: x * large.sum())
+    for value in (1, 2):
+        large[:] = value
+        assert inside(np.float32(1)) == outside(np.float32(1)) == value * 100_000
+    assert len(traced) == 1
+
+
 # Results and updates
 
 

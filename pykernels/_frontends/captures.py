@@ -18,9 +18,9 @@ from .tracing import Shapes, Trace, Tracer
 
 SMALL = 2**18  # comparing this many bytes costs less than tracing again
 # With these, an array's values can get into a Python number, where the trace cannot see their source.
-TO_NUMBERS = frozenset(
-    "float int bool item tolist mean sum max min std var any all norm allclose array_equal count_nonzero".split()
-)
+TO_NUMBERS = frozenset("float int bool round item tolist allclose array_equal count_nonzero".split())
+# These give a NumPy scalar, as an index does. The trace sees it, unless it steers the code or becomes a parameter.
+TO_SCALARS = frozenset("mean sum max min std var any all norm".split())
 WRITERS = frozenset({"out", "fill", "copyto", "sort"})
 
 
@@ -61,18 +61,20 @@ def _guard(reach: Reach, made: Trace) -> Guard | None:
     links, contents, expires = reach.leading_to_arrays(), [], not reach.is_complete
     hides = made.has_derived or not TO_NUMBERS.isdisjoint(reach.uses.names)
     may_read = reach.uses.branches or not reach.uses.names.isdisjoint(("math", "isnan", "isfinite", "isclose"))
+    reduces = not TO_SCALARS.isdisjoint(reach.uses.names)
+    steers = may_read or reduces and "range" in reach.uses.names
     numbers = [node.what for node in made.nodes if node.kind == "number"]
     for array in reach.arrays.values():
         if isinstance(array, np.generic):
             continue
         memory = _memory(array)
         if memory is None or memory.nbytes > SMALL:
-            expires |= hides or reach.uses.indexes and (may_read or _has_set_parameter(made))
+            expires |= hides or (reduces or reach.uses.indexes) and (steers or _has_set_parameter(made))
             continue
         # One that is no operand may have chosen a branch, or have become a parameter such as `alpha`.
         is_operand = any(np.may_share_memory(memory, held) for held in map(_memory, made.captured) if held is not None)
         may_be_number = memory.size <= 16 and any(each in numbers for each in memory.ravel().tolist())
-        if hides or may_read or not is_operand or may_be_number:
+        if hides or reduces or may_read or not is_operand or may_be_number:
             contents.append((memory, memory.tobytes()))
     holders = {link.holder: reach.objects[link.holder] for link in links}
     lengths = [(place, len(each)) for place, each in holders.items() if isinstance(each, list | dict | deque)]
