@@ -1,4 +1,4 @@
-"""The worst error of each activation over all 2^32 float32 inputs, on each target that this CPU runs.
+"""The worst error of each function of one operand over all 2^32 float32 inputs, on each target that this CPU runs.
 
 Fails if pykernels is outside a bound. Where the exact value is below the smallest normal number, a
 result within that number of it counts as no error. The peers (on finite inputs) and float64 are sampled.
@@ -21,6 +21,7 @@ from tqdm import tqdm
 
 import pykernels as pk
 from pykernels._runtime import targets
+from tests.definitions import NUMPY_MATH
 
 from . import exhaustive, peers, results, sampled
 from .arguments import one_of, positive
@@ -98,7 +99,7 @@ def run(args: argparse.Namespace) -> int:
         print(f"{'function':14}{'on':12}{'worst':>10}  {'at':>24}  bound")
         for name in args.functions or ACTIVATIONS:
             found = {} if args.double else scan_float32(name, target_names, args.step, pool)
-            found |= sample(name, binades, target_names if args.double else [], rivals)
+            found |= sample(name, binades, target_names if args.double else [], {} if name in NUMPY_MATH else rivals)
             records[name] = {library: report(name, library, errors) for library, errors in found.items()}
     dtype = "float64" if args.double else "float32"
     results.save(args.json, "accuracy", dtype=dtype, step=args.step, targets=target_names, functions=records)

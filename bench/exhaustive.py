@@ -13,15 +13,15 @@ from functools import cached_property, partial
 
 import numpy as np
 
-import pykernels as pk
+from pykernels._ops.registry import FUNCTIONS
 from pykernels._runtime import targets
-from tests.definitions import SAME_AS_NUMPY, Bound
+from tests.definitions import PERIODIC, SAME_AS_NUMPY, Bound
 
 from .errors import Worst, errors, worst
 from .references import ACTIVATIONS, Activation
 
 BINADES, BINADE, BLOCK = 512, 2**23, 2**16  # a binade is one value of the sign and exponent bits
-CORE = (2.0**-6, 2.0**7)  # holds every kink, extremum and inflection but the one at 0
+CORE = (2.0**-6, 2.0**7)  # holds every kink, extremum and inflection but the one at 0, unless the function is periodic
 NEGLIGIBLE = 2.0**-12  # of the bound's unit
 FLOAT32 = np.finfo(np.float32)
 RAMP = np.arange(BLOCK, dtype=np.float64)
@@ -33,7 +33,8 @@ class Block:
     def __init__(self, activation: Activation, bound: Bound, x: np.ndarray) -> None:
         self.activation, self.bound, self.x = activation, bound, x
         self.undefined = self.flat = self.straight = self.one_unit = False
-        if bound is SAME_AS_NUMPY or CORE[0] <= abs(x[0]) < CORE[1] or x.size < 3:
+        winds = activation.name in PERIODIC and CORE[1] <= abs(x[0]) < np.inf
+        if bound is SAME_AS_NUMPY or CORE[0] <= abs(x[0]) < CORE[1] or winds or x.size < 3:
             return
         probes = x[[0, x.size // 2, -1]]
         exact = activation.exact(probes)
@@ -74,7 +75,7 @@ class Block:
 
 def kernel(name: str) -> Callable[..., np.ndarray]:
     activation = ACTIVATIONS[name]
-    return partial(getattr(pk, activation.name), **activation.options)
+    return partial(FUNCTIONS[activation.name], **activation.options)
 
 
 def scan(name: str, target_names: Sequence[str], step: int, binade: int) -> dict[str, Worst]:

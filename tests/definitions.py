@@ -169,3 +169,30 @@ DEFINITIONS = [
     Definition("log", np.log, mp.log),
     Definition("erf", _erf, lambda x: mp.erf(_mp_limit(x, 60))),
 ]
+
+
+# NumPy's and SciPy's functions of one operand that only `fuse` offers
+
+
+def _logit(p: np.ndarray) -> np.ndarray:
+    return np.where(np.abs(p - 0.5) < 0.25, 2 * np.arctanh(2 * p - 1), np.log(p / (1 - p)))
+
+
+def _erfc(x: np.ndarray) -> np.ndarray:
+    return _by_mpmath(mp.erfc, x) if x.itemsize > 8 else special.erfc(x)
+
+
+def _ndtr(x: np.ndarray) -> np.ndarray:
+    return _by_mpmath(mp.ncdf, x) if x.itemsize > 8 else special.ndtr(x)
+
+
+PERIODIC = ("sin", "cos", "tan")
+WHOLE = ("floor", "ceil", "trunc", "sign")  # these equal NumPy's, and the others are within 4 ULP
+IN_NUMPY = "arcsin arccos arctan sinh cosh degrees radians exp2 expm1 log2 log10 log1p".split()
+NUMPY_MATH: dict[str, Callable[[np.ndarray], np.ndarray]] = {
+    **{name: getattr(np, name) for name in (*PERIODIC, *IN_NUMPY, *WHOLE)},
+    "log_expit": lambda x: -_softplus(-x),
+    "logit": _logit,
+    "erfc": _erfc,
+    "ndtr": _ndtr,
+}

@@ -7,7 +7,7 @@ from pykernels._math.exponential cimport (
     reduce_by_ln2, tanh,
 )
 from pykernels._math.logarithm cimport log1p_reduced
-from pykernels._math.series cimport gauss_series, gelu_exponent, gelu_ratio
+from pykernels._math.series cimport Ratio, gauss_series, gelu_exponent, gelu_ratio
 from pykernels._simd.simd cimport (
     BIAS, DOUBLE, FRACTION_BITS, FUSED, absolute, bits, by_two_to, cap, fma, fma_exact, from_bits, isplat, ivec, keep,
     larger, less, off_whole, select, splat, vec,
@@ -149,7 +149,8 @@ cdef inline vec gelu(vec x) noexcept nogil:
     cdef vec shifted = fma(a * a, splat(-M_LOG2E / 2), rounder(BIAS))
     cdef vec n = shifted - rounder(BIAS)
     cdef vec r = fma(n, splat(2) * ln2_low(), fma_exact(a, a, n * (splat(2) * ln2_high())))
-    cdef vec divisor = fma(a, splat(2.5066282746310007) - gelu_ratio(a), splat(2))
+    cdef Ratio ratio = gelu_ratio(a)
+    cdef vec divisor = fma(a, splat(2.5066282746310007) - ratio.top / ratio.bottom, splat(2))
     return fma(fma(a * r, gauss_series(r), a) / divisor, -power_of_two(shifted), relu(x))
 
 

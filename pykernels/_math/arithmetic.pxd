@@ -1,10 +1,9 @@
 # Two operands, comparisons, and the steps between real values and stored integers.
-from libc.math cimport INFINITY, NAN
+from libc.math cimport INFINITY
 
-from pykernels._math.constants cimport rounder, with_sign_of
+from pykernels._math.constants cimport rounder
 from pykernels._simd.simd cimport (
-    absolute, bits, cap, equal, fma, fma_exact, from_bits, keep, larger, less, less_equal, not_equal, rint, root,
-    select, smaller, splat, vec,
+    bits, cap, equal, fma, from_bits, keep, larger, less, less_equal, not_equal, root, select, smaller, splat, vec,
 )
 
 
@@ -47,23 +46,6 @@ cdef inline vec where(vec condition, vec a, vec b) noexcept nogil:
 cdef inline vec power_root(vec x) noexcept nogil:
     # pow(x, 0.5), which is positive at -0 and -inf.
     return select(equal(x, splat(-INFINITY)), splat(INFINITY), root(x) + splat(0))
-
-
-cdef inline vec floor(vec x) noexcept nogil:
-    return rint(x) - keep(less(x, rint(x)), splat(1))
-
-
-cdef inline vec divide_trunc(vec a, vec b) noexcept nogil:
-    return with_sign_of(floor(absolute(a / b)), a / b)
-
-
-cdef inline vec divide_floor(vec a, vec b) noexcept nogil:
-    # The floor of the exact quotient, as NumPy's: one less where rounding lifted it to a whole number.
-    cdef vec whole = floor(a / b)
-    cdef vec remainder = select(equal(whole, splat(0)), a, fma_exact(-whole, b, a))
-    remainder = from_bits(bits(remainder) ^ (bits(b) & bits(splat(-0.0))))
-    whole = whole - keep(less(remainder, splat(0)), splat(1))
-    return select(equal(absolute(a), splat(INFINITY)), select(equal(b, splat(0)), whole, splat(NAN)), whole)
 
 
 # A comparison gives the bits of `yes`, or zero: the number 1, or a byte in the low bits.

@@ -44,6 +44,10 @@ cdef inline vec with_sign_of(vec size, vec x) noexcept nogil:
     return from_bits(bits(size) | (bits(x) & bits(splat(-0.0))))
 
 
+cdef inline vec times_sign_of(vec value, vec x) noexcept nogil:
+    return from_bits(bits(value) ^ (bits(x) & bits(splat(-0.0))))
+
+
 cdef inline vec finite_where_zero(vec x, vec factor) noexcept nogil:
     # Infinities become finite where `factor` is zero, so that the product is its limit, zero.
     cdef vec limit = select(equal(factor, splat(0)), largest(), splat(INFINITY))

@@ -4,10 +4,12 @@ from libc.math cimport M_2_SQRTPI, M_LN2, M_LOG2E
 from pykernels._math.constants cimport (
     by_width, clamp, ln2_high, ln2_low, power_of_two, rounder, smallest_normal, with_sign_of,
 )
-from pykernels._math.series cimport erf_ratio, exp2_series, exp_series, expm1_series, tanh_series
+from pykernels._math.series cimport (
+    cosh_series, erf_ratio, exp2_series, exp_series, expm1_series, sinh_series, tanh_series,
+)
 from pykernels._simd.simd cimport (
-    BIAS, FRACTION_BITS, FUSED, absolute, bits, fma, from_bits, isplat, ivec, larger, ldexp, less, mask, select,
-    smaller, splat, vec,
+    BIAS, FRACTION_BITS, FUSED, absolute, bits, cap, equal, fma, from_bits, isplat, ivec, larger, ldexp, less, mask,
+    select, smaller, splat, vec,
 )
 
 
@@ -98,3 +100,35 @@ cdef inline vec erf(vec x) noexcept nogil:
     cdef ivec steps = bits(x) & isplat((1ULL << FRACTION_BITS) - 1)
     cdef ivec more = bits(fma(from_bits(steps | bits(whole)) - whole, splat(M_2_SQRTPI - 1), whole)) - bits(whole)
     return with_sign_of(select(less(size, smallest_normal()), from_bits(steps + more), result), x)
+
+
+cdef inline vec exp2(vec x) noexcept nogil:
+    x = clamp(x, splat(-BIAS), splat(BIAS + 1))
+    cdef vec shifted = x + rounder(BIAS)
+    cdef vec n = shifted - rounder(BIAS)
+    return ldexp(exp2_near_zero(x - n), n, shifted)
+
+
+cdef inline vec expm1(vec x) noexcept nogil:
+    # 2^n (e^r - 1) + (2^n - 1), in halves because 2^n alone may overflow. Halving would round a tiny x.
+    cdef Reduced z = reduce_by_ln2(clamp(x, by_width(-18, -38), splat((BIAS + 1.25) * M_LN2)), 1, BIAS - 1, False)
+    cdef vec scale = power_of_two(z.shifted), rest = expm1_near_zero(z.r)
+    cdef vec half = fma(scale, rest, scale - splat(0.5))
+    return with_sign_of(select(equal(z.n, splat(0)), rest, half + half), x)
+
+
+cdef inline vec hyperbolic(vec x, int sign) noexcept nogil:
+    # (e^|x| + sign e^-|x|) / 2 = 2^(n-2) ((2 + d) cosh r + (2 - d) sinh r), with d = 2 sign 4^-n.
+    cdef Reduced z = reduce_by_ln2(smaller(splat((BIAS + 2.25) * M_LN2), absolute(x)), 1, BIAS - 2, False)
+    cdef vec d = splat(sign) * power_of_two(fma(cap(splat(32), z.n), splat(-2), rounder(BIAS + 1)))
+    cdef vec even = splat(2) + d, odd = splat(2) - d, square = z.r * z.r
+    cdef vec rest = square * fma(odd * z.r, sinh_series(square), even * cosh_series(square))
+    return (fma(odd, z.r, rest) + even) * power_of_two(z.shifted)
+
+
+cdef inline vec sinh(vec x) noexcept nogil:
+    return with_sign_of(hyperbolic(x, -1), x)
+
+
+cdef inline vec cosh(vec x) noexcept nogil:
+    return hyperbolic(x, 1)

@@ -1,8 +1,8 @@
 # ln x = k ln 2 + 2 atanh s, with x = 2^k m, m in [sqrt(1/2), sqrt 2) and s = (m - 1) / (m + 1).
-from libc.math cimport INFINITY, M_LN2, M_SQRT1_2, NAN
+from libc.math cimport INFINITY, M_LN2, M_LOG2E, M_LOG10E, M_SQRT1_2, NAN
 
 from pykernels._math.constants cimport (
-    by_width, clamp, largest, ln2_high, ln2_low, rounder, smallest_normal, with_sign_of,
+    by_width, clamp, largest, ln2_high, ln2_low, power_of_two, rounder, smallest_normal, with_sign_of,
 )
 from pykernels._math.exponential cimport Reduced, exp_in_range, expm1_near_zero, reduce_by_ln2
 from pykernels._math.series cimport log1p_series, log_series, power_series
@@ -54,10 +54,57 @@ cdef inline vec log_normal(vec x) noexcept nogil:
     return log_of(split_normal(x))
 
 
-cdef inline vec log(vec x) noexcept nogil:
+cdef inline vec or_special(vec x, vec logarithm) noexcept nogil:
+    # `logarithm` where x is positive and finite. Elsewhere all bases agree.
     cdef vec special = select(equal(x, splat(0)), splat(-INFINITY), select(less(x, splat(0)), splat(NAN), x))
-    cdef vec ordinary = select(less(x, splat(INFINITY)), log_of(split_positive(x)), special)
+    cdef vec ordinary = select(less(x, splat(INFINITY)), logarithm, special)
     return select(less(splat(0), x), ordinary, special)
+
+
+cdef inline vec log(vec x) noexcept nogil:
+    return or_special(x, log_of(split_positive(x)))
+
+
+cdef inline vec log2_of(Split z) noexcept nogil:
+    return fma(log1p_reduced(z.f, False), splat(M_LOG2E), z.k)
+
+
+cdef inline vec log2_normal(vec x) noexcept nogil:
+    return log2_of(split_normal(x))
+
+
+cdef inline vec log2(vec x) noexcept nogil:
+    return or_special(x, log2_of(split_positive(x)))
+
+
+cdef inline vec log10_of(Split z) noexcept nogil:
+    # log10 2 in two words, the first of 11 bits, so that a power of ten gives a whole number.
+    cdef vec low = fma(log1p_reduced(z.f, False), splat(M_LOG10E), z.k * splat(4.605038981195214e-06))
+    return fma(z.k, splat(1233.0 / 4096.0), low)
+
+
+cdef inline vec log10_normal(vec x) noexcept nogil:
+    return log10_of(split_normal(x))
+
+
+cdef inline vec log10(vec x) noexcept nogil:
+    return or_special(x, log10_of(split_positive(x)))
+
+
+cdef inline mask log1p_is_extreme(vec x) noexcept nogil:
+    return not_equal(x + splat(1), cap(splat(2.0**120), larger(smallest_normal(), x + splat(1))))
+
+
+cdef inline vec log1p_moderate(vec x) noexcept nogil:
+    # The rounded 1 + x gives k alone, and m - 1 = 2^-k x - (1 - 2^-k) keeps the low bits of x.
+    cdef Split z = split_normal(x + splat(1))
+    cdef vec scale = power_of_two(rounder(BIAS) - z.k)
+    z.f = fma(x, scale, scale - splat(1))
+    return with_sign_of(log_of(z), x)
+
+
+cdef inline vec log1p(vec x) noexcept nogil:
+    return select(log1p_is_extreme(x), log(x + splat(1)), log1p_moderate(x))
 
 
 cdef inline vec log1p_nonnegative(vec x) noexcept nogil:

@@ -2,6 +2,11 @@
 from pykernels._simd.simd cimport DOUBLE, fma, splat, vec
 
 
+cdef struct Ratio:
+    vec top
+    vec bottom
+
+
 cdef inline vec exp_series(vec x) noexcept nogil:
     # e^x = 1 + x p(x), |x| <= ln2/2
     cdef vec p
@@ -151,7 +156,7 @@ cdef inline vec power_series(vec x) noexcept nogil:
     return p
 
 
-cdef inline vec gelu_ratio(vec x) noexcept nogil:
+cdef inline Ratio gelu_ratio(vec x) noexcept nogil:
     # e^(-x^2/2) / Phi(-x) = 2 + x (rounded(sqrt(2 pi)) - p(x))
     cdef vec p, q
     if DOUBLE:  # relative error 2.1e-18
@@ -175,7 +180,6 @@ cdef inline vec gelu_ratio(vec x) noexcept nogil:
         q = fma(q, x, splat(2763636.649772476))
         q = fma(q, x, splat(3335581.641536064))
         q = fma(q, x, splat(1993618.8688580217))
-        p = p / q
     else:  # relative error 1.6e-08
         p = splat(1.9997044801712036)
         p = fma(p, x, splat(16.416851043701172))
@@ -185,8 +189,7 @@ cdef inline vec gelu_ratio(vec x) noexcept nogil:
         q = fma(q, x, splat(41.27794647216797))
         q = fma(q, x, splat(96.02702331542969))
         q = fma(q, x, splat(105.60488891601562))
-        p = p / q
-    return p
+    return Ratio(p, q)
 
 
 cdef inline vec erf_ratio(vec x) noexcept nogil:
@@ -261,4 +264,173 @@ cdef inline vec gelu_exponent(vec x) noexcept nogil:
         p = fma(p, x, splat(-0.05256110802292824))
         p = fma(p, x, splat(-0.45925477147102356))
         p = fma(p, x, splat(-1.1510913372039795))
+    return p
+
+
+cdef inline Ratio erfc_ratio(vec x) noexcept nogil:
+    # e^(-x^2) / erfc x = 1 + x (rounded(sqrt pi) - p(x))
+    cdef vec p, q
+    if DOUBLE:  # relative error 2.4e-18
+        p = splat(0.9999999999939685)
+        p = fma(p, x, splat(20.75934661649681))
+        p = fma(p, x, splat(211.40878176660362))
+        p = fma(p, x, splat(1367.7474174650542))
+        p = fma(p, x, splat(6153.294577755015))
+        p = fma(p, x, splat(19907.71937836358))
+        p = fma(p, x, splat(46347.38783676659))
+        p = fma(p, x, splat(75204.16087428878))
+        p = fma(p, x, splat(77932.53772931939))
+        p = fma(p, x, splat(40131.79609897631))
+        q = x + splat(21.645573541060248)
+        q = fma(q, x, splat(230.5916719151016))
+        q = fma(q, x, splat(1571.217736557752))
+        q = fma(q, x, splat(7526.567218700706))
+        q = fma(q, x, splat(26375.82355953806))
+        q = fma(q, x, splat(68377.87574280576))
+        q = fma(q, x, splat(129634.66515291439))
+        q = fma(q, x, splat(172749.52378215824))
+        q = fma(q, x, splat(147433.03084709216))
+        q = fma(q, x, splat(62309.22765288329))
+    else:  # relative error 1.5e-08
+        p = splat(0.9998538494110107)
+        p = fma(p, x, splat(5.805621147155762))
+        p = fma(p, x, splat(14.658594131469727))
+        p = fma(p, x, splat(17.01201057434082))
+        q = x + splat(6.687288284301758)
+        q = fma(q, x, splat(20.645448684692383))
+        q = fma(q, x, splat(33.96390151977539))
+        q = fma(q, x, splat(26.413137435913086))
+    return Ratio(p, q)
+
+
+cdef inline vec sin_series(vec x) noexcept nogil:
+    # sin r = r + r x p(x), x = r^2, |r| <= 1.57
+    cdef vec p
+    if DOUBLE:  # relative error 3.0e-19
+        p = splat(2.721427627441687e-15)
+        p = fma(p, x, splat(-7.643020077553504e-13))
+        p = fma(p, x, splat(1.6058941026001135e-10))
+        p = fma(p, x, splat(-2.5052106904802234e-08))
+        p = fma(p, x, splat(2.7557319211572354e-06))
+        p = fma(p, x, splat(-0.00019841269841212487))
+        p = fma(p, x, splat(0.008333333333333207))
+        p = fma(p, x, splat(-0.16666666666666666))
+    else:  # relative error 7.6e-09
+        p = splat(2.600730113044847e-06)
+        p = fma(p, x, splat(-0.00019807289936579764))
+        p = fma(p, x, splat(0.008333033882081509))
+        p = fma(p, x, splat(-0.16666658222675323))
+    return p
+
+
+cdef inline vec cot_series(vec x) noexcept nogil:
+    # r cot r = 1 + x p(x), x = r^2, |r| <= pi/4
+    cdef vec p
+    if DOUBLE:  # relative error 6.0e-18
+        p = splat(-3.1033807864960233e-09)
+        p = fma(p, x, splat(-2.102577041478963e-08))
+        p = fma(p, x, splat(-2.2014899250294018e-07))
+        p = fma(p, x, splat(-2.1640076235118677e-06))
+        p = fma(p, x, splat(-2.1377907602686747e-05))
+        p = fma(p, x, splat(-0.00021164019376755306))
+        p = fma(p, x, splat(-0.002116402118067937))
+        p = fma(p, x, splat(-0.022222222222146027))
+        p = fma(p, x, splat(-0.33333333333333454))
+    else:  # relative error 7.3e-09
+        p = splat(-0.0002493593783583492)
+        p = fma(p, x, splat(-0.0020950620528310537))
+        p = fma(p, x, splat(-0.022226907312870026))
+        p = fma(p, x, splat(-0.33333301544189453))
+    return p
+
+
+cdef inline vec arcsin_series(vec x) noexcept nogil:
+    # arcsin r = r + r x p(x), x = r^2, |r| <= 0.5
+    cdef vec p
+    if DOUBLE:  # relative error 1.5e-17
+        p = splat(0.03191264122296464)
+        p = fma(p, x, splat(-0.016224873724539634))
+        p = fma(p, x, splat(0.019528715646989974))
+        p = fma(p, x, splat(0.0065277881254655005))
+        p = fma(p, x, splat(0.01216926098523907))
+        p = fma(p, x, splat(0.013885226848578697))
+        p = fma(p, x, splat(0.017359705770439906))
+        p = fma(p, x, splat(0.02237175797271663))
+        p = fma(p, x, splat(0.030381959140782667))
+        p = fma(p, x, splat(0.04464285682821751))
+        p = fma(p, x, splat(0.07500000000337174))
+        p = fma(p, x, splat(0.16666666666665408))
+    else:  # relative error 4.8e-09
+        p = splat(0.042157094925642014)
+        p = fma(p, x, splat(0.02418546751141548))
+        p = fma(p, x, splat(0.045469023287296295))
+        p = fma(p, x, splat(0.0749531015753746))
+        p = fma(p, x, splat(0.16666752099990845))
+    return p
+
+
+cdef inline vec arctan_series(vec x) noexcept nogil:
+    # arctan r = r + r x p(x), x = r^2, |r| <= 1
+    cdef vec p
+    if DOUBLE:  # relative error 4.6e-18
+        p = splat(1.321717605256602e-05)
+        p = fma(p, x, splat(-0.00015208021534666088))
+        p = fma(p, x, splat(0.0008309403994591348))
+        p = fma(p, x, splat(-0.0028838093900215318))
+        p = fma(p, x, splat(0.007194285010508914))
+        p = fma(p, x, splat(-0.01389732447450055))
+        p = fma(p, x, splat(0.021981292219095287))
+        p = fma(p, x, splat(-0.029900840554958688))
+        p = fma(p, x, splat(0.03663991871432714))
+        p = fma(p, x, splat(-0.042190759929771636))
+        p = fma(p, x, splat(0.04722280561418559))
+        p = fma(p, x, splat(-0.05253505428572952))
+        p = fma(p, x, splat(0.05880524627470238))
+        p = fma(p, x, splat(-0.0666640347077581))
+        p = fma(p, x, splat(0.07692279759363184))
+        p = fma(p, x, splat(-0.09090906995222578))
+        p = fma(p, x, splat(0.11111111006516325))
+        p = fma(p, x, splat(-0.14285714282554496))
+        p = fma(p, x, splat(0.1999999999995103))
+        p = fma(p, x, splat(-0.33333333333333065))
+    else:  # relative error 1.7e-08
+        p = splat(0.0029203600715845823)
+        p = fma(p, x, splat(-0.016366520896553993))
+        p = fma(p, x, splat(0.04320942610502243))
+        p = fma(p, x, splat(-0.07551993429660797))
+        p = fma(p, x, splat(0.1066589280962944))
+        p = fma(p, x, splat(-0.14211024343967438))
+        p = fma(p, x, splat(0.19993768632411957))
+        p = fma(p, x, splat(-0.33333152532577515))
+    return p
+
+
+cdef inline vec sinh_series(vec x) noexcept nogil:
+    # sinh r = r + r x p(x), x = r^2, |r| <= 0.347
+    cdef vec p
+    if DOUBLE:  # relative error 2.7e-19
+        p = splat(2.5109201224587353e-08)
+        p = fma(p, x, splat(2.7557243736342633e-06))
+        p = fma(p, x, splat(0.00019841269886603763))
+        p = fma(p, x, splat(0.008333333333321435))
+        p = fma(p, x, splat(0.16666666666666677))
+    else:  # relative error 1.3e-08
+        p = splat(0.00836655218154192)
+        p = fma(p, x, splat(0.1666654348373413))
+    return p
+
+
+cdef inline vec cosh_series(vec x) noexcept nogil:
+    # cosh r = 1 + x p(x), x = r^2, |r| <= ln2/2
+    cdef vec p
+    if DOUBLE:  # relative error 3.6e-18
+        p = splat(2.763161070840075e-07)
+        p = fma(p, x, splat(2.4801488973781836e-05))
+        p = fma(p, x, splat(0.0013888888948012676))
+        p = fma(p, x, splat(0.04166666666651124))
+        p = fma(p, x, splat(0.5000000000000013))
+    else:  # relative error 1.1e-10
+        p = splat(0.0013936113100498915)
+        p = fma(p, x, splat(0.04166645184159279))
+        p = fma(p, x, splat(0.5))
     return p

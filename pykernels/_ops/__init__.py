@@ -1,3 +1,3 @@
 """The operations, one file a family. Importing a family makes its functions."""
 
-from . import activations, arithmetic, comparisons, conversion, norms, softmax  # noqa: F401
+from . import activations, arithmetic, comparisons, conversion, norms, numpy_math, softmax  # noqa: F401
