@@ -3,6 +3,7 @@
 import math
 import pickle
 import tracemalloc
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -90,6 +91,18 @@ def test_bitwise_operators_on_integers(dtype):
     a, b = random(50, dtype), random(50, dtype, 1)
     for function in (lambda a, b: a & 5 | b, lambda a, b: ~a ^ b, lambda a, b: (a % 7 & 1) == 1):
         assert np.array_equal(pk.fuse(function)(a, b), function(a, b))
+
+
+def test_updates_of_integers_are_exact():
+    def update(a, b):
+        a %= b
+        a ^= b // 3
+
+    a, b = random(50, "int64"), random(50, "int64", 1) >> 5
+    b[0], expected = -1, a.copy()
+    update(expected, b)
+    pk.fuse(update)(a, b)
+    assert np.array_equal(a, expected)
 
 
 @once
@@ -356,6 +369,19 @@ def test_plans_and_pickles(name):
     assert list(described) == [(each.shape, each.dtype) for each in each_of(expected)]
     for call in (copy, plan, pickle.loads(pickle.dumps(plan))):
         assert all(map(np.array_equal, each_of(call(*arguments)), each_of(expected)))
+
+
+@once
+def test_stored_pickles_open():
+    """The file was written once, from these very functions, and is never remade."""
+    stored = pickle.loads((Path(__file__).parent / "stored" / "fused-numpy-2.pickle").read_bytes())
+    a, b, w = normal((20, 16)), normal((20, 16), seed=1), normal(16, seed=2)
+    for name, function in EVERYTHING.items():
+        check(function, a, b, w, fused=stored[name])
+    for name, function in ELEMENTWISE.items():
+        check(function, a, w, fused=stored[name])
+    check(lambda x: x / len(x), a, fused=stored["shapes"])
+    ref.assert_same_bits(stored["attention plan"](a, b, b), pk.attention(a, b, b, causal=True))
 
 
 @once

@@ -4,9 +4,10 @@ import operator
 
 import numpy as np
 import reference as ref
-from hypothesis import given
+from hypothesis import given, settings
 from hypothesis import strategies as st
 from memory import LAYOUTS
+from samples import pick
 from scipy import special
 
 import pykernels as pk
@@ -62,6 +63,7 @@ def run(steps, values, after=lambda value: value):
     return values
 
 
+@settings(max_examples=pick(60, 8))
 @given(seed=st.integers(0, 2**32), dtype=st.sampled_from(["float32", "float64", "float16"]))
 @ref.quiet
 def test_random_functions(seed, dtype):

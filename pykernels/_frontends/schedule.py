@@ -106,8 +106,9 @@ class Schedule:
         chain = shared_chain(nodes, results, frozenset(), updates, self.real, parts)
         ordered = [None if place is None else sources[place] for place in chain.sources]
         read = {source.origin for source in ordered if source and isinstance(source.origin, int)}
+        axes = one.axes if any(source and source.shape for source in ordered) else ()  # scalars bring none
         return Prepared(
-            chain, ordered, -1 if one.axes is None else one.axes, one.goals, read,
+            chain, ordered, -1 if axes is None else axes, one.goals, read,
             tuple(self._temporary_type(g) if g.result is None else self.dtypes[g.result] for g in one.goals),
             [(goal.expression if goal.result is None else self.results[goal.result]).shape for goal in one.goals],
             list(filter(_is_across, one.goals)),

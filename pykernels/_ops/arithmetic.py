@@ -2,8 +2,11 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Sequence
 from dataclasses import replace
+
+import numpy as np
 
 from .._arrays.types import FLOATS, SIZES, Type, promote
 from .._call.arguments import Argument, X
@@ -155,6 +158,17 @@ class Divide(Binary):
         if rounding:
             self.kernel, self.sensitive = f"divide_{rounding}", True
             self.on_integers = integers.quotient(self.kernel)
+
+    def formula(self, graph: Graph, a: Value, b: Value) -> Value:
+        divisor = float(np.frombuffer(b.constant, b.dtype)[0]) if b.constant and not self.kernel else 0
+        if abs(math.frexp(divisor)[0]) == 0.5 and 2.0**-100 < abs(divisor) < 2.0**100:  # the same bits, sooner
+            return graph.apply("multiply", a, 1 / divisor)
+        return super().formula(graph, a=a, b=b)
+
+
+@function("remainder", public=False)
+class Remainder(Binary):
+    sensitive, on_integers = True, staticmethod(integers.remainder)
 
 
 @function("power")

@@ -8,7 +8,7 @@ from functools import partial
 import numpy as np
 
 from .._arrays.types import FLOATS, RANGES, Type, bounds_of, holding, promote
-from .._programs.conversions import convert, flag, load, wrap
+from .._programs.conversions import convert, flag, load, nonzero, wrap
 from .._programs.graph import Graph, Operand, Value, constant
 
 Builder = Callable[[Graph, list[Operand], str], Value]
@@ -113,6 +113,13 @@ def quotient(name: str) -> Builder:
         return convert(graph, graph.apply(f"{name}_by" if by_one_number else name, a, b), result)
 
     return build
+
+
+def remainder(graph: Graph, operands: list[Operand], result: str) -> Value:
+    """a - a // b * b, or 0 where b is."""
+    a, b = _common(graph, operands, bounds_of(result))
+    rest = graph.on_bits("subtract", a, graph.on_bits("multiply", graph.apply("divide_floor", a, b), b))
+    return graph.on_bits("choose", convert(graph, rest, result), constant(0, result), nonzero(graph, b))
 
 
 def product_of(multiply: Callable[[Value, Value], Value], x: Value, count: int) -> Value:

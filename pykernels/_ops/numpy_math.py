@@ -10,7 +10,7 @@ OF_ONE = (
     "sin", "cos", "tan", "arcsin", "arccos", "arctan", "sinh", "cosh", "degrees", "radians", "exp2", "expm1", "log2",
     "log10", "log1p", "log_expit", "logit", "erfc", "ndtr", "floor", "ceil", "trunc", "sign",
 )  # fmt: skip
-OF_TWO = ("arctan2", "hypot", "logaddexp", "xlogy", "remainder")
+OF_TWO = ("arctan2", "hypot", "logaddexp", "xlogy")
 
 for name in (*OF_ONE, *OF_TWO):
     members = {"__module__": __name__} | ({"arguments": (A, B)} if name in OF_TWO else {})
