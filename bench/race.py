@@ -73,8 +73,9 @@ def time_case(
     case: cases.Case, runners: dict[str, Runner], processes: dict[str, Executor], threads: int, rounds: int
 ) -> dict[str, float]:
     """The best seconds of each library that gets the case right."""
-    pending = {name: process.submit(prepare, name, runners[name], case, threads) for name, process in processes.items()}
-    samples = {name: future.result() for name, future in pending.items()}
+    samples = {
+        name: each.submit(prepare, name, runners[name], case, threads).result() for name, each in processes.items()
+    }
     expected = samples.get(case.judge, "")
     rtol, atol = case.tolerance()
     times = {}

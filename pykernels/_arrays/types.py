@@ -56,6 +56,7 @@ class Type:
     weak: tuple[float, float] | None = None  # a Python number: bounds on an integer, or on a float's size
     quant: Quantization | None = None
     between: tuple[float, float] | None = None  # the special values around a scalar; twice the one that it equals
+    of_flags: bool = False  # a fused sum or product of bools, which NumPy would keep as bool
 
     @property
     def is_integer(self) -> bool:

@@ -15,7 +15,7 @@ from .._call.call import Call
 from .._call.execute import TileOperation
 from .._errors import UnsupportedError
 from .._ops.formula import allowed_type, number_operand
-from .._programs.conversions import convert, load, store
+from .._programs.conversions import load, store, wrap
 from .._programs.graph import SCALAR, Graph, Operand, Value
 from .nodes import Node, reached, refuse
 from .tracing import Trace
@@ -56,17 +56,18 @@ class Chain(TileOperation):
     Numbers are built in. A source of None is an operand that resolving makes. `updates` pairs each step that
     updates an array in place with that array's node.
 
-    As a pass of a schedule it is told the `real` type to compute in, and into how many `parts` to cut its lines.
+    As a pass of a schedule it is told the `real` type to compute in, into how many `parts` to cut its lines, and
+    whether its results are all new arrays.
     """
 
     name = "fuse"
 
     def __init__(
         self, nodes: Sequence[Node], results: Sequence[int], worked_out: frozenset[int],
-        updates: Sequence[tuple[int, int]] = (), real: str = "", parts: int = 0,
+        updates: Sequence[tuple[int, int]] = (), real: str = "", parts: int = 0, is_fresh: bool = False,
     ) -> None:  # fmt: skip
         self.nodes, self.results, self.worked_out, self.updates = nodes, results, worked_out, dict(updates)
-        self.real, self.parts = real, parts
+        self.real, self.parts, self.is_fresh = real, parts, is_fresh
         self.steps = [p for p in reached(nodes, results, worked_out) if nodes[p].kind == "step" and p not in worked_out]
         self._index: dict[tuple[int | None, Argument], int] = {}
         self._anchors: dict[int | None, int] = {}  # the operands that each node's shape comes from
@@ -88,7 +89,8 @@ class Chain(TileOperation):
         super().__init__([argument for _, argument in self._index], per_line, bool(spans), spans)
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return Chain, (self.nodes, self.results, self.worked_out, tuple(self.updates.items()), self.real, self.parts)
+        settings = self.real, self.parts, self.is_fresh
+        return Chain, (self.nodes, self.results, self.worked_out, tuple(self.updates.items()), *settings)
 
     def _operand(self, place: int | None, argument: Argument, typed: bool = False) -> int | None:
         """The operand that holds this node, if it is one."""
@@ -135,7 +137,7 @@ class Chain(TileOperation):
                     else number_operand(self.nodes[arg or 0].what)
                     for arg, index in zip(args, self._inputs[step], strict=True)
                 ]  # fmt: skip
-                unfused[step] = formula.natural_type(given)
+                unfused[step] = formula.unfused_type(given)
             if unfused[place] == (flags := Type(self.nodes[place].what.flag_type)):
                 return flags
         return default_float(self._typed_of(types))
@@ -155,7 +157,7 @@ class Chain(TileOperation):
         return [allowed_type(self.name, *parts) for parts in zip(natural, asked, explicit, strict=True)]
 
     def build(self, graph: Graph, results: Sequence[Type]) -> list[Value]:
-        operands, graph.line_parts = graph.operands(), self.parts
+        operands, graph.line_parts, graph.has_new_results = graph.operands(), self.parts, self.is_fresh
         # The row operations' kernels have their own ways.
         graph.spreads = all(not self.nodes[p].what.reduces or self.nodes[p].what.is_plain_total for p in self.steps)
         real = Type(self.real or real_type(self._typed_of(graph.types), results))
@@ -175,7 +177,7 @@ class Chain(TileOperation):
         for place in self.steps:
             _, formula, args, *_ = self.nodes[place]
             given = list(map(operand, args, self._inputs[place], (argument.special for argument in formula.operands)))
-            unfused = formula.natural_type(given)
+            unfused = formula.unfused_type(given)
             if place in targets and not np.can_cast(_kind_of(unfused), targets[place].dtype, "same_kind"):
                 raise UnsupportedError(
                     f"an array of {targets[place].dtype} cannot be updated in place with {unfused.dtype} values: "
@@ -184,11 +186,12 @@ class Chain(TileOperation):
             if place in exact and unfused.is_integer and not formula.reduces:
                 value = formula.stored_result(graph, given, Type(unfused.dtype))
                 dtype = targets.get(place, unfused).dtype
-                made[place] = Operand(dtype, value.level == SCALAR, stored=convert(graph, value, dtype))
+                value = value if dtype == "bool" else wrap(graph, value, dtype)
+                made[place] = Operand(dtype, value.level == SCALAR, of_flags=unfused.of_flags, stored=value)
                 continue
             # A step is computed as its plain function would be, on real values, and never more narrowly than the whole.
             value = formula.evaluate(graph, given, formula.compute_type(list(map(as_real, given)), real))
-            made[place] = Operand(unfused.dtype, value.level == SCALAR, quant=unfused.quant, stored=value, is_real=True)
+            made[place] = Operand(**vars(unfused) | {"scalar": value.level == SCALAR}, stored=value, is_real=True)
         finals = [each for each in map(operand, self.results, self._outputs) if each]
         values = [
             each.stored if each.is_real or each.is_integer and result.is_integer else load(graph, each, real.dtype)

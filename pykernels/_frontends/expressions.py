@@ -54,6 +54,10 @@ def formula(name: str, **settings: object) -> Any:
     return CLASSES[name](**{name: defaults[name] for name in flags} | settings)
 
 
+def without_views(expression: Expression) -> Expression:
+    return without_views(expression.args[0]) if expression.kind == "view" and expression.args[0] else expression
+
+
 def own_places(shape: Shape) -> Places:
     return tuple(None if n == 1 else d for d, n in enumerate(shape))
 
@@ -163,7 +167,7 @@ class Expressions:
                 ):
                     args[k] = self._along(arg, kept, shape, f"{argument.name}, with one value a row,")
         space = _broadcast([arg.shape for arg in args if arg])
-        dtype = what.natural_type([arg and arg.type for arg in args])
+        dtype = what.unfused_type([arg and arg.type for arg in args])
         if not what.reduces:
             return self._one("step", what, space, dtype, tuple(args))
         if space != shape:
@@ -189,7 +193,7 @@ class Expressions:
             across = self._one("step", formula("sum_across"), x.shape, x.type, (x, None), (len(x.shape) - 1,), x.shape)
             across.shape, across.type = (2 * parts_for(lines, length), length), Type("float32")
             return self.view(self.step(formula("total", kind=kind), [across], 0), (*[None] * (len(x.shape) - 1), 1))
-        return self.step(formula("total", kind=kind), [x], axes or None)
+        return self.step(formula("total", kind=kind), [x], axes)
 
     def _can_ride(self, shape: Shape, axes: Shape) -> bool:
         last = len(shape) - 1
@@ -221,7 +225,8 @@ class Expressions:
         return self.view(x, tuple(d for d in range(len(x.shape)) if d not in dropped))
 
     def _sum(self, x: Expression, axis: Any, keepdims: bool) -> Expression:
-        kind = "count" if x.type.dtype == "bool" else "sum"
+        inner = without_views(x)
+        kind = "count" if x.type.dtype == "bool" or inner.is_total and inner.type.is_integer else "sum"
         return self._squeeze(self.total(kind, x, axes_of(axis, len(x.shape))), axis, keepdims)
 
     @staticmethod

@@ -130,7 +130,7 @@ cdef class Kernel:
         if traced.needs_schedule():
             self.runner = Scheduled(traced, worked_out)
         elif traced.targets:
-            self.runner = Updates(traced, worked_out)
+            self.runner = Updates(traced, worked_out, Scheduled(traced, worked_out))
         else:
             self.chain = chain_of(traced, traced.outputs, worked_out)
             self.sources = [len(nodes) if place is None else place for place in self.chain.sources]

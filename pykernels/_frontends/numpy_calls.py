@@ -34,6 +34,7 @@ UFUNCS: dict[str, Callable[..., Any]] = {
     **{name: partial(_step, own) for name, own in RENAMED.items()},
     "floor_divide": partial(_step, "divide", rounding="floor"),
     "reciprocal": partial(_step, "divide", 1),
+    "clip": lambda *operands: clip(*operands),
     "positive": operator.pos,
     "isnan": lambda x: x != x,
     "isinf": lambda x: abs(x) == math.inf,

@@ -88,7 +88,7 @@ class Goals:
 
     def _is_hoisted(self, goal: Goal, use: Use) -> bool:
         expression, size = use[0], math.prod(goal.space)
-        if not (size >= HOIST_FROM and 1 < math.prod(expression.shape) <= size // 2):
+        if size < HOIST_FROM or not 1 < math.prod(expression.shape) <= max(min(size // 2, HOIST_FROM), size // 8):
             return False
         # Flags and integers keep meanings that a temporary of reals would lose.
         return expression.type.dtype in FLOATS and not self._follows_totals(goal, use)
@@ -129,10 +129,14 @@ class Goals:
 
 
 def grouped(goals: Sequence[Goal], is_lazy: bool, last: Sequence[int] = ()) -> list[Pass]:
-    """The results in `last` are written only once all the temporaries have been made."""
+    """The results in `last` are written only once all the temporaries have been made.
+
+    The largest goes last, since one whose old values a later pass reads must be written to a copy first.
+    """
     passes: list[Pass] = []
     after_temporaries = 0
-    for goal in sorted(goals, key=lambda goal: (goal.result is not None, goal.result in last)):
+    written = sorted((goal for goal in goals if goal.result in last), key=lambda goal: math.prod(goal.space))
+    for goal in *sorted((g for g in goals if g not in written), key=lambda g: g.result is not None), *written:
         waits = [i + 1 for i, each in enumerate(passes) if any(read in each.goals for read in goal.read.values())]
         earliest = max([*waits, after_temporaries * (goal.result in last)])
         chosen = None if is_lazy else next((each for each in passes[earliest:] if each.takes(goal)), None)

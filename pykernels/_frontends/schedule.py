@@ -17,7 +17,7 @@ from .._call.resolve import type_of_number
 from .._errors import UnsupportedError
 from .._ops.formula import allowed_type
 from .chain import Chain, counts_for_types, default_float, real_type, shared_chain
-from .expressions import Expression, Expressions, Shape, arguments_of, own_places
+from .expressions import Expression, Expressions, Shape, arguments_of, own_places, without_views
 from .nodes import Node, reached
 from .passes import Goal, Goals, Pass, Use, grouped
 from .sources import Source, fetch, source_of
@@ -63,6 +63,7 @@ class Schedule:
         self.real = real_type(typed, [type_of(each) for each in asked if each is not None and each is not SKIPPED])
         self.types = [self._natural_type(each, typed) for each in self.results]
         self.dtypes = [numpy_dtype(each.dtype) for each in self.types]
+        self.is_fresh = all(each is None for each in asked)
         wanted = {i: each for i, each in enumerate(self.results) if asked[i] is not SKIPPED}
         goals = Goals(wanted, [i for i in wanted if asked[i] is None], is_lazy).in_order
         targets = range(len(trace.results), len(trace.outputs))
@@ -71,8 +72,7 @@ class Schedule:
 
     @staticmethod
     def _natural_type(result: Expression, typed: list[Type]) -> Type:
-        while result.kind == "view":
-            result = result.args[0]  # type: ignore[assignment]
+        result = without_views(result)
         if result.kind == "step" and result.type.is_integer:
             if result.is_total or result.what.gives_flags and result.type.dtype == result.what.flag_type:
                 return result.type
@@ -103,7 +103,7 @@ class Schedule:
         results = tuple(places[goal.expression, own_places(goal.expression.shape)] for goal in one.goals)
         updates = tuple((at[step], at[target]) for step, target in self.updates.items() if step in at and target in at)
         parts = next((goal.expression.shape[0] // 2 for goal in one.goals if _is_across(goal)), 0)
-        chain = shared_chain(nodes, results, frozenset(), updates, self.real, parts)
+        chain = shared_chain(nodes, results, frozenset(), updates, self.real, parts, self.is_fresh)
         ordered = [None if place is None else sources[place] for place in chain.sources]
         read = {source.origin for source in ordered if source and isinstance(source.origin, int)}
         axes = one.axes if any(source and source.shape for source in ordered) else ()  # scalars bring none

@@ -98,6 +98,10 @@ class Scheduled:
         schedule = self.schedule_for(operands, asked, any(dask.takes(type(each)) for each in operands.values()))
         return schedule, operands, outs, schedule.checked_types(outs, dtypes, len(self.trace.results))
 
+    def takes(self, values: Sequence[Any], out: Any) -> bool:
+        """Whether all is plain, and there is no `out` that the result could broadcast to."""
+        return out is None and all(type(values[p]) in PLAIN or isinstance(values[p], np.generic) for p in self.places)
+
     def saves_work(self, values: Sequence[Any], out: Any, dtype: Any) -> bool:
         """Whether a function that could run in one pass has steps to hoist."""
         operands = {place: values[place] for place in self.places}

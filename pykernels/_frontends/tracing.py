@@ -82,6 +82,8 @@ class Trace:
         self._measured = Expressions(self.nodes, self._describe)
         self._origins: dict[int, int] = {}  # the node that made the array which an update returns
         self._latest: dict[int, int] = {}  # by origin
+        self._is_over = False
+        self._as_used: dict[int, np.ndarray] = {}  # copies of the captured arrays that the function itself has made
         self._locals: list[tuple[object, Tracer]] = []  # arrays that the function has made, and then updated
 
     @property
@@ -113,7 +115,8 @@ class Trace:
         self.spelled_results = places = tuple(map(self.place_of, results))
         self.results, origins = tuple(map(self.resolved, places)), (self._origins.get(p, p) for p in places)
         self.returned = tuple(origin if origin in self.targets else None for origin in origins)
-        self._reachable, self._locals = (), []
+        self._settle()
+        self._reachable, self._locals, self._as_used, self._is_over = (), [], {}, True
 
     def _describe(self, place: int) -> tuple[Shape, Type] | None:
         kind, what, *_ = self.nodes[place]
@@ -134,7 +137,22 @@ class Trace:
             place = node.args[0] or 0
         return place
 
+    def _is_stale(self, place: int) -> bool:
+        """Whether it is a view of an array that has been updated since."""
+        while (node := self.nodes[place]).kind == "method" and node.what.name in VIEWS:
+            if self.resolved(place := self.spelled[place].args[0] or 0) != node.args[0]:
+                return True
+        return False
+
+    def _settle(self) -> None:
+        """Where the function has changed an array of its own since a step used it, that step keeps the old values."""
+        for index, before in list(self._as_used.items()):
+            if self.captured[index].tobytes() != before.tobytes():
+                self.captured[index] = self._as_used.pop(index)
+
     def add(self, node: Node) -> Tracer:
+        if self._is_over:
+            raise refuse("keep a computed array for use outside", "return it as a further result")
         if node.args:
             self.spelled[len(self.nodes)] = node
         self.nodes.append(node._replace(args=tuple(None if arg is None else self.resolved(arg) for arg in node.args)))
@@ -159,14 +177,20 @@ class Trace:
         if isinstance(value, Tracer):
             if value._trace is not self:
                 raise refuse("use a symbol of another trace", "pass the array as an argument")
-            if value._place != (base := self.base_of(value._place)) and base != self.resolved(base):
+            if self._is_stale(value._place):
                 raise refuse("use a view after its array was updated in place", "take the view after the update")
             return value._place
         if type(value) in (int, float):
             return self.add(Node("number", value))._place
+        if type(value) is np.ndarray and not self._is_reachable(value):
+            self._settle()
+            if any(type(array) is np.ndarray and np.shares_memory(array, value) for array, _ in self._locals):
+                raise refuse("use a view after its array was updated in place", "take the view after the update")
         if not any(known is value for known in self.captured):
             if not self._is_reachable(value) and type(value) is not bool:
                 self.has_derived = True
+                if type(value) is np.ndarray:
+                    self._as_used[len(self.captured)] = value.copy("K")
                 if any(self.nodes[place].kind == "captured" for place in self.targets):
                     raise refuse(
                         "use a value from NumPy after updating a captured array, as it may come from the old elements",
@@ -191,6 +215,8 @@ class Trace:
     def _is_scalar(self, place: int) -> bool:
         over_all = {("axis", None), ("keepdims", False)}
         totals = frozenset(p for p, n in enumerate(self.nodes) if n.kind == "method" and over_all <= {*n.what.options})
+        if any(self.nodes[p].kind == "method" and p not in totals for p in reached(self.nodes, [place], totals)):
+            return not self.shape_of(place)
         return all(
             self._scalars >> what & 1 if kind == "argument" else kind != "captured" or not np.ndim(self.captured[what])
             for kind, what, *_ in (self.nodes[each] for each in reached(self.nodes, [place], totals))
@@ -207,7 +233,7 @@ class Trace:
             raise refuse("update a view in place", "pass the view as an argument, or write a = a + b for a += b")
         self.depends_on_scalars = True
         self.spelled[step] = self.spelled[step]._replace(operator=f"i{name.rstrip('_')}")
-        if self.nodes[origin].kind == "captured" or not self._is_scalar(self.resolved(place)) or origin in self.targets:
+        if self.nodes[origin].kind == "captured" or origin in self.targets or not self._is_scalar(self.resolved(place)):
             self._origins[step], self._latest[origin] = origin, step
             if self.nodes[origin].kind in ("argument", "captured"):
                 self.targets.setdefault(origin, step)
@@ -345,6 +371,7 @@ class Tracer(Placeholder):
     __array__ = _unsupported("turn an array into a NumPy array", "use the functions that docs/fusion.md lists")
     __iter__ = __contains__ = _unsupported("iterate over an array", "use a reduction, or index it")
     __matmul__ = __rmatmul__ = _unsupported("use @", "call it outside, or write (a * b).sum(axis)")
+    __divmod__ = __rdivmod__ = _unsupported("call divmod", "use // and %")
     __lshift__ = __rlshift__ = __rshift__ = __rrshift__ = _unsupported("shift bits")
 
     def __getattr__(self, name: str) -> NoReturn:

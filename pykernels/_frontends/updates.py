@@ -26,7 +26,8 @@ def _writable(target: Any) -> np.ndarray:
         raise UnsupportedError(
             f"this {type(target).__name__} cannot be updated in place, so write a = a + b for a += b ({error})"
         ) from error
-    if not memory.flags.writeable or any(n > 1 and not s for n, s in zip(memory.shape, memory.strides, strict=True)):
+    is_broadcast = memory.size and any(n > 1 and not s for n, s in zip(memory.shape, memory.strides, strict=True))
+    if is_broadcast or not memory.flags.writeable:
         raise ValueError("an array that the function updates in place is read-only or broadcast: pass a copy of it")
     return memory
 
@@ -77,13 +78,18 @@ class Targets:
 
 
 class Updates:
-    """For a trace that needs no schedule. Its methods take `values`, which has one for each node."""
+    """For a trace that only broadcasts. Its methods take `values`, which has one for each node."""
 
-    def __init__(self, trace: Trace, worked_out: frozenset[int]) -> None:
+    def __init__(self, trace: Trace, worked_out: frozenset[int], scheduled: Any) -> None:
         self.trace, self.worked_out, self.targets = trace, worked_out, list(trace.targets)
+        self.scheduled = scheduled  # for plain arrays of several shapes
         self.finals, self.checker = [trace.resolved(place) for place in self.targets], Targets(trace, worked_out)
         self.whole, self.alone = self._chain(trace.outputs), {place: self._chain([place]) for place in trace.outputs}
         self.updated, self.returned = self._chain(self.finals), trace.returned[0] if trace.results else None
+
+    @property
+    def last(self) -> object:
+        return self.scheduled.last
 
     def _chain(self, results: Sequence[int]) -> Chain:
         return chain_of(self.trace, results, self.worked_out)
@@ -146,6 +152,8 @@ class Updates:
                 return _call(self.whole, values, (out, *targets), (dtype, *[None] * len(targets))).run()[0]
             _call(self.updated, values, tuple(targets) if len(targets) > 1 else targets[0]).run()
             return result
+        if self.scheduled.takes(values, out):
+            return self.scheduled.run(values, out, dtype)
         # One pass for each result. The targets are written last, since every pass reads their old values.
         fresh = [t.copy() if _is_labelled(t) else np.empty_like(m) for t, m in zip(targets, memories, strict=True)]
         for final, into in zip(self.finals, fresh, strict=True):

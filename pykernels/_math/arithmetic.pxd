@@ -31,6 +31,10 @@ cdef inline vec squared_difference(vec a, vec b) noexcept nogil:
     return (a - b) * (a - b)
 
 
+cdef inline vec squared_gap(vec x, vec centre) noexcept nogil:
+    return squared_difference(x, centre)
+
+
 cdef inline vec maximum(vec a, vec b) noexcept nogil:
     return select(not_equal(a, a), a, larger(a, b))
 
@@ -41,6 +45,18 @@ cdef inline vec minimum(vec a, vec b) noexcept nogil:
 
 cdef inline vec where(vec condition, vec a, vec b) noexcept nogil:
     return select(equal(condition, splat(0)), b, a)
+
+
+cdef inline vec where_is_less(vec a, vec b, vec yes, vec no) noexcept nogil:
+    return select(less(a, b), yes, no)
+
+
+cdef inline vec where_is_less_equal(vec a, vec b, vec yes, vec no) noexcept nogil:
+    return select(less_equal(a, b), yes, no)
+
+
+cdef inline vec add_products(vec a, vec a_factor, vec b, vec b_factor) noexcept nogil:
+    return a * a_factor + b * b_factor
 
 
 cdef inline vec power_root(vec x) noexcept nogil:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import Any, TypeVar
 
 from .._arrays.types import FLOAT32_REACH, FLOATS, SIZES, Quantization, Type, compute_type, fractional, promote, reach
@@ -90,6 +91,11 @@ class Formula(TileOperation):
         if x.quant and x.dtype in self.ranges:
             return Type(x.dtype, quant=Quantization(-1, -1, fixed=self.ranges[x.dtype]))
         return Type(fractional(promote(typed)))
+
+    def unfused_type(self, types: Sequence[Type | None]) -> Type:
+        """What later steps of a fused function take its result for."""
+        of_flags = self.name in ("add", "multiply") and all(e.dtype == "bool" or e.of_flags for e in self.typed(types))
+        return replace(self.natural_type(types), of_flags=True) if of_flags else self.natural_type(types)
 
     def result_types(
         self, call: Call, types: Sequence[Type | None], asked: Sequence[Type | None], explicit: Sequence[bool]

@@ -39,7 +39,7 @@ class Logical(Formula):
 
 class Bitwise(Logical):
     def natural_type(self, types: Sequence[Type | None]) -> Type:
-        common = promote(self.typed(types))
+        common = promote([Type("bool") if each.of_flags else each for each in self.typed(types)])
         if common in FLOATS:
             raise UnsupportedError(
                 f"a fused function cannot use &, |, ^ or ~ on {common} values, nor can NumPy: compare them first, and "

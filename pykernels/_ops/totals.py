@@ -36,6 +36,10 @@ class Total(Formula):
         if self.kind == "nans":
             return graph.reduce("sum", "nan_or_zero", x)[0]
         term = graph.producer(x)
+        gap = graph.producer(term.args[0]) if term and term.name == "square" else None
+        if self.kind == "sum" and gap and gap.name == "subtract" and gap.args[0].level == TILE:
+            kernel = "squared_difference" if gap.args[1].level == TILE else "squared_gap"
+            return graph.reduce("sum", kernel, *gap.args)[0]
         if self.kind == "sum" and term and term.name in ("square", "multiply") and not (term.reduces or term.flush):
             if all(arg.level == TILE for arg in term.args):  # the reducing kernel can make its terms itself
                 return graph.reduce("sum", term.name, *term.args)[0]

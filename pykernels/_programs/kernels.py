@@ -71,4 +71,4 @@ def choose(step: Instruction) -> tuple[Kernel, Kernel]:
     kernel = general(step)
     if not kernel:
         raise UnsupportedError(f"the parameters of {step.name} must be scalars, not arrays")
-    return kernel, max(variants(step), key=lambda variant: variant.uniform)
+    return kernel, max(variants(step), key=lambda variant: (not kernel.uniform & ~variant.uniform, variant.uniform))

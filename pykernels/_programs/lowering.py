@@ -1,16 +1,16 @@
-"""From a graph to the listing that the drivers run: simplify it, choose kernels, and share out scratch."""
+"""From a graph to the listing that the drivers run: choose kernels, and share out scratch."""
 
 from __future__ import annotations
 
-from collections import Counter
 from collections.abc import Callable
 from typing import NamedTuple
 
-from .._arrays.types import HALVES, SIZES
+from .._arrays.types import SIZES
 from .._drivers.engine import LIMITS
 from .._errors import UnsupportedError
 from . import kernels
 from .graph import LINE, SCALAR, TILE, Graph, Instruction, Value
+from .simplify import simplified
 
 # Of all a tile's operands and temporaries. A cheap program wants them in the L1 cache, until the calls of its
 # steps cost more than the misses; a costly one hides the misses.
@@ -66,69 +66,17 @@ def require_room(what: str, count: int) -> None:
         raise UnsupportedError(f"this function has over {LIMITS[what]} {what}; fuse it in parts")
 
 
-def _needed(steps: list[Instruction], results: list[Value]) -> list[Instruction]:
-    """Without the steps that neither a result nor a check depends on."""
-    live, kept = {result.memory for result in results}, []
-    for step in reversed(steps):
-        if step.is_check or live.intersection(step.writes):
-            live.update(step.reads)
-            kept.append(step)
-    return kept[::-1]
-
-
-def _absorb_conversions(steps: list[Instruction]) -> list[Instruction]:
-    """Let a kernel read or write a half type itself, where the table has such a kernel."""
-    producers: dict[Value, Instruction] = {}
-
-    def unconverted(value: Value) -> Value:
-        step = producers.get(value)
-        return (
-            step.args[0] if step and step.name == "identity" and step.args[0].dtype in HALVES and value.level else value
-        )
-
-    merged = []
-    for step in steps:
-        inner = producers.get(step.args[0])
-        if inner and not inner.reduces and step.name == "identity" and step.out and step.out.dtype in HALVES:
-            options = (
-                inner._replace(args=args, out=step.out) for args in (tuple(map(unconverted, inner.args)), inner.args)
-            )
-            step = next((option for option in options if kernels.general(option)), step)
-        if step.out:
-            producers[step.out] = step
-        merged.append(step)
-    return merged
-
-
-def _join_neighbours(steps: list[Instruction], results: list[Value]) -> list[Instruction]:
-    """Let a cheap step share the kernel of the one step that reads it, where the table has one. No bit changes."""
-    reads = Counter([*(value for step in steps for value in step.reads), *(result.memory for result in results)])
-    joinable: dict[Value, Instruction] = {}
-    joined = []
-    for step in steps:
-        for k, arg in enumerate(step.args[:2] if step.level == TILE and not step.reduces else ()):
-            if (inner := joinable.get(arg)) and inner.flush == step.flush:
-                name = f"{inner.name}{'<' if k and step.name == 'subtract' else '>'}{step.name}"
-                both = step._replace(name=name, args=(*inner.args, *step.args[:k], *step.args[k + 1 :]))
-                if kernels.general(both):
-                    step = both
-                    break
-        if step.out and step.level == TILE and reads[step.out] == 1 and not step.reduces:
-            joinable[step.out] = step
-        joined.append(step)
-    return joined
-
-
 def _stage(graph: Graph, values: list[Value]) -> Stage:
     """A result may be an operand's memory, so it is written only after the last read of one, and the last check."""
     inputs, writable = {value for value in graph.inputs if value and value.level}, set()
     if len(values) > 1:
         values = [graph.copy(value, value.level) if value.memory in inputs else value for value in values]
-    graph.instructions = _needed(_absorb_conversions(graph.instructions), values)
-    graph.instructions = _needed(_join_neighbours(graph.instructions, values), values)
+    has_totals = any(step.reduces for step in graph.instructions)
+    graph.instructions = simplified(graph.instructions, values, graph.spreads and has_totals)
     for step in reversed(graph.instructions):
         writable.add(step.out)
-        if step.is_check or inputs.intersection(step.reads) or step.reduces:  # a split line reruns what precedes it
+        may_overwrite = inputs.intersection(step.reads) and not graph.has_new_results
+        if step.is_check or may_overwrite or step.reduces:  # a split line reruns what precedes it
             break
     results: list[Value] = []
     for value in values:
@@ -281,6 +229,8 @@ def lower(graph: Graph, build: Callable[[Graph], list[Value]]) -> Listing:
     tile_bytes = min(CHEAP_TILE_BYTES + BYTES_A_STEP * max(len(staged[0]), 2), TILE_BYTES) if cheap else TILE_BYTES
     if along_axis and len(staged[0]) == 1:  # nothing passes from step to step
         tile_bytes = TILE_BYTES
+    elif along_axis and graph.spreads:  # more lines in a tile share the cost of the steps on totals
+        tile_bytes = min(max(BYTES_A_STEP * len(staged[0]), tile_bytes), 4 * TILE_BYTES)
     return Listing(
         steps=prologue + [step for steps in staged for step in steps],
         slots=slots.table,
