@@ -219,6 +219,11 @@ def test_views(name):
     check(VIEWS[name], pk.quantize(a, pk.calibrate(a, np.int8, axis=1)), b)
 
 
+def test_a_row_operation_on_a_scalar_with_a_new_axis():
+    fused, out = pk.fuse(lambda x: pk.softmax((x * 2)[None])), np.zeros(1)
+    assert fused(np.array(3.0)).tolist() == fused(np.array(3.0), out=out).tolist() == [1]
+
+
 @once
 def test_a_function_that_reads_shapes_is_traced_again_within_a_bound():
     traced = []

@@ -2,7 +2,7 @@
 from libc.math cimport NAN
 from libc.stdint cimport uint64_t
 
-from pykernels._chunks.call cimport STREAMS, Call
+from pykernels._chunks.call cimport STREAMS
 from pykernels._simd.simd cimport (
     LANES, bits, copy_few, equal, from_bits, isplat, ivec, load, load_first, load_half, narrow16, prefetch, real,
     saturate8, select, splat, store, store_first, store_half, to_real, vec, widen_i8, widen_i16, widen_u8, widen_u16,
@@ -113,9 +113,8 @@ cdef inline void prefetch_ahead(const char** ahead, Py_ssize_t offset) noexcept 
             prefetch(ahead[1] + offset + k * sizeof(vec))
 
 
-cdef inline Py_ssize_t prefetch_next(const Call* call, Py_ssize_t offset) noexcept nogil:
-    # Once for each four vectors. Returns the next offset.
+cdef inline void prefetch_next(const char* const* streams, Py_ssize_t offset) noexcept nogil:
+    # Once for each four vectors.
     cdef int k
     for k in range(STREAMS):
-        prefetch(call.next[k] + offset)
-    return offset + call.next_step
+        prefetch(streams[k] + offset)

@@ -5,7 +5,7 @@ from pykernels._chunks.access cimport (
     CHECK, INT8, REAL, UINT8, UNIFORM, Formula, Kind, for_each, kind_of, likely, load_some, prefetch_ahead,
     prefetch_next, size_of, store_as, store_some, unlikely,
 )
-from pykernels._chunks.call cimport ALARM, MAX_ARGUMENTS, Call
+from pykernels._chunks.call cimport ALARM, MAX_ARGUMENTS, STREAMS, Call
 from pykernels._simd.simd cimport (
     LANES, any_lane, bits, either, first_lanes, keep, mask, not_equal, real, saturate8x4, splat, stream, vec,
 )
@@ -84,9 +84,11 @@ cdef inline int map_rows(
     cdef Py_ssize_t row, done, count, singly_until, rows = call.rows, width = call.width, pitch = call.out.pitch
     cdef bint aligns = result == REAL and width >= ALIGN_FROM * LANES, streaming = aligns and call.stream
     cdef uintptr_t misaligned = 63 if streaming else sizeof(vec) - 1 if aligns else 0
-    cdef Py_ssize_t fetched = 0
-    cdef bint spreads = call.next_step
+    cdef Py_ssize_t fetched = 0, next_step = call.next_step
+    cdef const char* streams[STREAMS]
     cdef int status = 0
+    for row in range(STREAMS):  # a copy, which no store can change
+        streams[row] = call.next[row]
     for_each(arity, open_source, &s, call)
     for row in range(rows):
         for_each(arity, next_row, &s, kinds, &repeated[0])
@@ -110,8 +112,9 @@ cdef inline int map_rows(
                 for_each(arity, take, &s, kinds, &d[0], done, 3, LANES)
                 if guard != NULL and unlikely(any_lane(either(either(guard(a), guard(b)), either(guard(c), guard(d))))):
                     break
-                if spreads:
-                    fetched = prefetch_next(call, fetched)
+                if next_step:
+                    prefetch_next(streams, fetched)
+                    fetched += next_step
                 elif costly:
                     prefetch_ahead(ahead, done * sizeof(real))
                 put_four(

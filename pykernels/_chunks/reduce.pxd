@@ -87,7 +87,8 @@ cdef inline void reduce_one(
             c = terms(gather(x, source, stride, at + 2, streams, LANES))
             d = terms(gather(x, source, stride, at + 3, streams, LANES))
             if not costly and call.next_step:
-                fetched[0] = prefetch_next(call, fetched[0])
+                prefetch_next(call.next, fetched[0])
+                fetched[0] += call.next_step
             elif costly and not columns:
                 prefetch_ahead(ahead, at * sizeof(vec))
             elif costly:

@@ -138,6 +138,8 @@ class Schedule:
             types = tuple(
                 [own if g.result is None else dtypes[g.result] for g, own in zip(one.goals, types, strict=True)]
             )
+            if one.axes == () and not any(source and source.shape for source in one.sources):
+                given = tuple(map(_without_axes, given))
         operands = [source and fetch(source, values) for source in one.sources]
         if len(types) == 1:
             return Call(one.chain, operands, given and given[0], types[0], one.axes)
@@ -222,6 +224,11 @@ class Schedule:
             if fresh is not out:
                 _memory(out)[...] = _memory(fresh)
         return results
+
+
+def _without_axes(out: Any) -> Any:
+    """An `out` of one element, for a pass whose operands are all scalars."""
+    return out if out is None else Spec((), out.dtype) if isinstance(out, Spec) else out[(*[0] * out.ndim, ...)]
 
 
 def _is_across(goal: Goal) -> bool:
