@@ -3,13 +3,14 @@
 Every input goes through the kernel, in blocks that fit the cache. Most inputs are tiny or huge, and
 there a function is flat or straight across a block. A convex or concave function strays from its
 chord by at most twice what it does in the middle, so three references show when the chord can stand
-in for all the others. A block only nominates its worst inputs; the true reference then judges them.
+in for all the others. Large angles come from the addition theorem.
+A block only nominates its worst inputs; the true reference then judges them.
 """
 
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
-from functools import cached_property, partial
+from functools import cached_property, lru_cache, partial
 
 import numpy as np
 
@@ -27,14 +28,20 @@ FLOAT32 = np.finfo(np.float32)
 RAMP = np.arange(BLOCK, dtype=np.float64)
 
 
+@lru_cache(1)
+def turns(step: float) -> np.ndarray:
+    """e^(i k step) for each place k in a block."""
+    return np.exp(1j * (RAMP * step))
+
+
 class Block:
     """Evenly spaced inputs of one binade, and what all targets share of their reference."""
 
     def __init__(self, activation: Activation, bound: Bound, x: np.ndarray) -> None:
         self.activation, self.bound, self.x = activation, bound, x
         self.undefined = self.flat = self.straight = self.one_unit = False
-        winds = activation.name in PERIODIC and CORE[1] <= abs(x[0]) < np.inf
-        if bound is SAME_AS_NUMPY or CORE[0] <= abs(x[0]) < CORE[1] or winds or x.size < 3:
+        self.winds = x.size > 1 and activation.name in PERIODIC and CORE[1] <= abs(x[0]) < np.inf
+        if bound is SAME_AS_NUMPY or CORE[0] <= abs(x[0]) < CORE[1] or self.winds or x.size < 3:
             return
         probes = x[[0, x.size // 2, -1]]
         exact = activation.exact(probes)
@@ -50,11 +57,23 @@ class Block:
 
     @cached_property
     def exact(self) -> np.ndarray:
+        if self.winds:
+            return self.by_addition()
         if not self.straight:
             return self.activation.exact(self.x)
         chord = RAMP[: self.x.size] * self.slope
         chord += self.first
         return chord
+
+    def by_addition(self) -> np.ndarray:
+        """sin, cos or tan. Near an axis the sum cancels, and the true reference steps in."""
+        first, second = self.x[:2].tolist()
+        point = turns(second - first)[: self.x.size] * np.exp(1j * first)
+        name = self.activation.name
+        values = point.imag / point.real if name == "tan" else (point.imag if name == "sin" else point.real).copy()
+        doubtful = np.flatnonzero(np.abs(point.real * point.imag) < 1e-4)
+        values[doubtful] = self.activation.exact(self.x[doubtful])
+        return values
 
     def suspects(self, y: np.ndarray) -> Sequence[int | np.integer]:
         """Places that include the worst of the results `y`."""

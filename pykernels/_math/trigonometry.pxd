@@ -9,7 +9,7 @@ from pykernels._simd.simd cimport (
     not_equal, real, root, select, splat, vec,
 )
 
-ctypedef double (*OfAngle)(double x) noexcept nogil
+ctypedef float (*OfAngle)(float x) noexcept nogil
 ctypedef long double (*OfLongAngle)(long double x) noexcept nogil
 
 
@@ -26,7 +26,7 @@ cdef inline mask angle_is_huge(vec x) noexcept nogil:
 
 
 cdef inline vec mend_huge(OfAngle function, OfLongAngle longer, vec x, vec result) noexcept nogil:
-    # `result`, with the lanes of huge angles computed in a wider type: glibc's own float64 can err by 14 ULP.
+    # `result`, with the lanes of huge angles from the C library. float64 is widened: glibc's can err by 14 ULP.
     cdef vec huge = keep(angle_is_huge(x), x)
     cdef real* lanes = <real*>&huge
     cdef int i
@@ -34,7 +34,7 @@ cdef inline vec mend_huge(OfAngle function, OfLongAngle longer, vec x, vec resul
         return result
     for i in range(LANES):
         if lanes[i] != 0:
-            lanes[i] = <real>longer(lanes[i]) if DOUBLE else <real>function(lanes[i])
+            lanes[i] = <real>longer(lanes[i]) if DOUBLE else <real>function(<float>lanes[i])
     return select(angle_is_huge(x), huge, result)
 
 
@@ -79,15 +79,15 @@ cdef inline vec tan_moderate(vec x) noexcept nogil:
 
 
 cdef inline vec sin(vec x) noexcept nogil:
-    return mend_huge(libm.sin, libm.sinl, x, sin_moderate(x))
+    return mend_huge(libm.sinf, libm.sinl, x, sin_moderate(x))
 
 
 cdef inline vec cos(vec x) noexcept nogil:
-    return mend_huge(libm.cos, libm.cosl, x, cos_moderate(x))
+    return mend_huge(libm.cosf, libm.cosl, x, cos_moderate(x))
 
 
 cdef inline vec tan(vec x) noexcept nogil:
-    return mend_huge(libm.tan, libm.tanl, x, tan_moderate(x))
+    return mend_huge(libm.tanf, libm.tanl, x, tan_moderate(x))
 
 
 cdef inline mask is_steep(vec x) noexcept nogil:
