@@ -10,10 +10,12 @@ A block only nominates its worst inputs; the true reference then judges them.
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
+from contextlib import nullcontext
 from functools import cached_property, lru_cache, partial
 
 import numpy as np
 
+import pykernels as pk
 from pykernels._ops.registry import FUNCTIONS
 from pykernels._runtime import targets
 from tests.definitions import PERIODIC, SAME_AS_NUMPY, Bound
@@ -110,7 +112,8 @@ def scan(name: str, target_names: Sequence[str], step: int, binade: int) -> dict
             x = (offsets[:count] + np.uint32(binade * BINADE + start)).view(np.float32)
             block = Block(activation, bound, x)
             for target in target_names:
-                with targets.use(target):
+                # A switch drops the cached program, and building one costs more than a block.
+                with nullcontext() if target == pk.target() else targets.use(target):
                     y = function(x)
                 nominated[target] += [(x[place], y[place]) for place in block.suspects(y)]
         pairs = {target: np.array(found, np.float32).T for target, found in nominated.items()}
