@@ -70,7 +70,9 @@ def _join_neighbours(steps: list[Instruction], results: list[Value]) -> list[Ins
     joined = []
     for step in steps:
         if step.level == TILE and not step.reduces:
-            inners = [inner if (inner := joinable.get(arg)) and inner.flush == step.flush else None for arg in step.args]
+            inners = [
+                inner if (inner := joinable.get(arg)) and inner.flush == step.flush else None for arg in step.args
+            ]
             step = next(filter(kernels.general, _joins(step, inners)), step)
         if step.out and step.level == TILE and reads[step.out] == 1 and not step.reduces:
             joinable[step.out] = step
