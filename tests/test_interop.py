@@ -224,6 +224,8 @@ def test_datasets_and_variables(labelled, xr):
     for call in (pk.softmax, pk.layer_norm, lambda d: attention(1.0, d, 1.0)):
         with pytest.raises(pk.UnsupportedError, match="dataset.map"):
             call(dataset)
+    with pytest.raises(pk.UnsupportedError, match="shape of an xarray Dataset"):
+        pk.fuse(lambda d: d / d.size)(dataset)
     with pytest.raises(pk.UnsupportedError, match="quantized"):
         pk.quantize(x, Q8)
 

@@ -75,6 +75,13 @@ def as_array(value: Any, writable: bool = False) -> np.ndarray:
     return np.asarray(array)
 
 
+def shape_of(value: Any) -> tuple[int, ...] | None:
+    """None for an xarray Dataset, whose variables each have their own."""
+    if is_instance(value, "xarray", "Dataset"):
+        return None
+    return tuple(value.shape) if hasattr(value, "shape") else as_array(value).shape
+
+
 def _borrow_from_subclass(tensor: Any, writable: bool) -> np.ndarray:
     refuse_units_and_masks(tensor)
     return borrowed_view(tensor, writable)

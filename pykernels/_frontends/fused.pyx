@@ -17,6 +17,7 @@ from types import MethodType
 
 import numpy as np
 
+from .._arrays.foreign import shape_of
 from .._arrays.spec import Placeholder
 from .._errors import UnsupportedError
 from .._stored import pickled, restores
@@ -96,8 +97,7 @@ cdef object size_together(tuple operands):
 
 
 cdef tuple shapes_of(PyObject** values, Py_ssize_t count):
-    cdef list shapes = [getattr(<object>values[i], "shape", None) for i in range(count)]
-    return tuple([np.shape(<object>values[i]) if shapes[i] is None else tuple(shapes[i]) for i in range(count)])
+    return tuple([shape_of(<object>values[i]) for i in range(count)])
 
 
 @cython.final

@@ -12,7 +12,7 @@ from typing import Any, NoReturn
 
 import numpy as np
 
-from .._arrays.foreign import as_array, is_instance
+from .._arrays.foreign import as_array, is_instance, shape_of
 from .._arrays.quantized import QuantizedArray
 from .._arrays.spec import Placeholder
 from .._arrays.types import Type
@@ -22,7 +22,7 @@ from .expressions import Expressions, Shape
 from .nodes import Method, Node, held_key, needs_shapes, reached, refuse
 from .numpy_calls import ARRAY_FUNCTIONS, REDUCTIONS, UFUNCS, axis_of, clip, reduction
 
-Shapes = tuple[Shape, ...]
+Shapes = tuple[Shape | None, ...]
 # Python's operators, and the ufuncs that they stand for.
 OPERATORS = {
     "add": "add", "sub": "subtract", "mul": "multiply", "truediv": "divide", "pow": "power", "neg": "negative",
@@ -124,8 +124,10 @@ class Trace:
             return None
         if self._shapes is None:
             raise NeedsShapes("this function reads a shape, so its steps are known only once it has been called")
-        # Every step takes bools, and only the shapes count here.
-        return self._shapes[what] if kind == "argument" else np.shape(self.captured[what]), Type("bool")
+        shape = self._shapes[what] if kind == "argument" else shape_of(self.captured[what])
+        if shape is None:
+            raise refuse("read the shape of an xarray Dataset", "pass the array inside each variable")
+        return shape, Type("bool")  # every step takes bools, and only the shapes count here
 
     def shape_of(self, place: int) -> Shape:
         self.shapes_read = self._shapes
