@@ -87,10 +87,11 @@ class Scheduled:
         self, values: Sequence[Any], out: Any, dtype: Any
     ) -> tuple[Schedule, dict[int, Any], list[Any], list[Any]]:
         operands = {p: values[p] if type(values[p]) is np.ndarray else _as_operand(values[p]) for p in self.places}
-        outs, dtypes = list(map(_as_out, self._spread("out", out))), self._spread("dtype", dtype)
+        given = self._spread("out", out)
+        outs, dtypes = list(map(_as_out, given)), self._spread("dtype", dtype)
         if self.trace.targets:
             for i, place in enumerate(self.trace.returned):
-                if place is not None and is_returned_itself(values[place], self._spread("out", out)[i], dtypes[i]):
+                if place is not None and is_returned_itself(values[place], given[i], dtypes[i]):
                     outs[i] = SKIPPED
             outs += self.targets.memories(values, [each for each in outs if each is not SKIPPED])
             dtypes += [None] * len(self.trace.targets)
