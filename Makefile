@@ -5,29 +5,37 @@ VENV ?= .venv
 WORK ?= build
 BIN := $(abspath $(VENV))/bin
 PIP := $(BIN)/python -m pip install -q
-QUICK := -q -p no:cacheprovider --quick
+NEWEST_PYTHON ?= 3.15
+# Each worker collects all the tests and starts threads of its own, so more than a few gain little.
+PARALLEL := -n auto --maxprocesses 4 --dist worksteal
 
-.PHONY: demo build stub test lint test-stubs test-slow test-arm test-x86 test-avx512 test-bench \
+.PHONY: demo build stub test test-full lint test-stubs test-slow test-newest test-arm test-x86 test-avx512 test-bench \
         test-sanitize test-dist clean
 
 demo: build
 	$(BIN)/python -m pykernels
 
 test: build
-	$(BIN)/python -m pytest -q $(ARGS)
+	$(BIN)/python -m pytest -q $(PARALLEL) --small $(ARGS)
+
+test-full: build
+	$(BIN)/python -m pytest -q $(PARALLEL) $(ARGS)
 
 test-slow: build
-	$(BIN)/python -m pytest -q -m slow $(ARGS)
+	$(BIN)/python -m pytest -q --slow -m slow $(ARGS)
 
-lint: $(VENV)/.lint
+test-newest:
+	tools/test-newest.sh $(WORK)/newest $(NEWEST_PYTHON) $(ARGS)
+
+lint: $(VENV)/.extra-lint
 	$(BIN)/ruff check .
-	PATH=$(BIN):$$PATH cython-lint $$(find pykernels -name '*.pyx' -o -name '*.pxd' -o -name '*.pxi')
+	PATH=$(BIN):$$PATH cython-lint $$(find pykernels -name '*.pyx' -o -name '*.pxd')
 	$(BIN)/mypy
 
 stub: build
 	$(BIN)/python tools/write-stub.py
 
-test-stubs: build $(VENV)/.lint
+test-stubs: build $(VENV)/.extra-lint
 	$(BIN)/python tools/write-stub.py --check
 	$(BIN)/python -m mypy.stubtest pykernels --mypy-config-file pyproject.toml --allowlist tools/stubtest-allowlist.txt \
 	    --ignore-missing-stub
@@ -43,9 +51,8 @@ test-avx512: $(VENV)/.installed
 	PYTHON=$(BIN)/python tools/test-simde.sh $(WORK)/simde $(ARGS)
 
 # Only that the benchmarks run: no time is asserted.
-test-bench: build
-	$(PIP) tqdm
-	$(BIN)/python -m bench sizes relu
+test-bench: build $(VENV)/.extra-bench $(VENV)/.extra-examples
+	$(BIN)/python -m pytest -q --bench --download -m bench $(ARGS)
 
 test-sanitize: $(VENV)/.installed
 	PYTHON=$(BIN)/python tools/test-sanitized.sh $(WORK)/sanitized $(ARGS)
@@ -62,8 +69,9 @@ $(VENV)/.installed: $(VENV)/.build
 	$(PIP) --no-build-isolation -e '.[test]'
 	touch $@
 
-$(VENV)/.lint: $(VENV)/.build
-	$(PIP) $(call listed,['project']['optional-dependencies']['lint'])
+# Installs what an extra in pyproject.toml lists, without building the package.
+$(VENV)/.extra-%: $(VENV)/.build
+	$(PIP) $(call listed,['project']['optional-dependencies']['$*'])
 	touch $@
 
 $(VENV)/.build: pyproject.toml

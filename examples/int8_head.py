@@ -1,4 +1,4 @@
-"""An int8 classifier head: an integer `dense` layer with its output stage, and a quantized softmax."""
+"""An int8 classifier head: an integer `dense` layer with its epilogue, and a quantized softmax."""
 
 from collections.abc import Callable
 from functools import partial

@@ -1,31 +1,36 @@
 """Fast, accurate neural-network kernels for NumPy arrays."""
 
-from . import _format1, _frontends, _ops  # noqa: F401
+from . import _format1, _ops  # noqa: F401
 from ._arrays.blocked import BlockedArray, from_blocked, to_blocked
 from ._arrays.calibration import calibrate
 from ._arrays.quant_type import QuantType
 from ._arrays.quantized import QuantizedArray
 from ._arrays.spec import Spec
+from ._call import call as _call_module
+from ._call.plan import Plan, plan
 from ._errors import UnsupportedError
-from ._frontends.fused import fuse
-from ._frontends.plan import Plan, plan
-from ._layers import attention as _attention  # noqa: F401
-from ._layers import dense as _dense  # noqa: F401
-from ._layers import rope as _rope  # noqa: F401
-from ._layers.top import top_k
-from ._layers.weights import PackedWeights, pack
+from ._fuse import tracing as _tracing
+from ._fuse.fused import fuse
+from ._interop import blocked as _blocked
+from ._interop import dask as _dask
+from ._interop import pandas as _pandas
+from ._interop import xarray as _xarray
 from ._ops import registry as _registry
 from ._runtime.config import show_config
 from ._runtime.targets import available_targets, target
 from ._runtime.team import get_num_threads
 from ._stored import _restore  # noqa: F401
 from ._version import __version__
+from ._weights.packed_weights import PackedWeights, pack
 
 __all__ = [
     "BlockedArray", "PackedWeights", "Plan", "QuantType", "QuantizedArray", "Spec", "UnsupportedError", "__version__",
     "available_targets", "calibrate", "from_blocked", "fuse", "get_num_threads", "pack", "plan", "show_config",
-    "target", "to_blocked", "top_k",
+    "target", "to_blocked",
 ]  # fmt: skip
+
+# Where a call has operands for several front ends, the earliest takes it.
+_call_module.FRONTENDS += [_tracing, _blocked, _xarray, _pandas, _dask]
 
 for _name in __all__:
     if _name.islower() and callable(globals()[_name]):

@@ -1,6 +1,6 @@
 # Written by tools/write-stub.py. Other libraries' arrays, and tracers, take each function's last form.
 # mypy: disable-error-code="overload-overlap, overload-cannot-match"
-from typing import Any, Literal, SupportsFloat, TypeAlias, TypeVar, overload
+from typing import Any, Literal, SupportsFloat, SupportsIndex, TypeAlias, TypeVar, overload
 
 import numpy as np
 from numpy.typing import DTypeLike, NDArray
@@ -10,15 +10,14 @@ from ._arrays.calibration import calibrate
 from ._arrays.quant_type import QuantType
 from ._arrays.quantized import QuantizedArray
 from ._arrays.spec import Spec
+from ._call.plan import Plan, plan
 from ._errors import UnsupportedError
-from ._frontends.fused import fuse
-from ._frontends.plan import Plan, plan
-from ._layers.top import top_k
-from ._layers.weights import PackedWeights, pack
+from ._fuse.fused import fuse
 from ._runtime.config import show_config
 from ._runtime.targets import available_targets, target
 from ._runtime.team import get_num_threads
 from ._version import __version__
+from ._weights.packed_weights import PackedWeights, pack
 
 __all__ = ["BlockedArray", "PackedWeights", "Plan", "QuantType", "QuantizedArray", "Spec", "UnsupportedError", "__version__", "abs", "add", "attention", "available_targets", "bias_add", "bounded_relu", "calibrate", "cast", "clip", "dense", "dequantize", "divide", "elu", "equal", "erf", "exp", "from_blocked", "fuse", "gelu", "get_num_threads", "greater", "greater_equal", "hardsigmoid", "hardswish", "identity", "l2_normalize", "layer_norm", "leaky_relu", "less", "less_equal", "linear", "log", "log_softmax", "log_softmax_backward", "logsumexp", "maximum", "minimum", "mish", "multiply", "not_equal", "pack", "plan", "power", "prelu", "quantize", "relu", "rms_norm", "rope", "round", "show_config", "sigmoid", "silu", "softmax", "softmax_backward", "softplus", "sqrt", "square", "squared_difference", "subtract", "swish", "tanh", "target", "to_blocked", "top_k", "where"]
 
@@ -659,6 +658,7 @@ def tanh(x: _Array | QuantizedArray, alpha: SupportsFloat = ..., beta: SupportsF
 def tanh(x: object, alpha: SupportsFloat = ..., beta: SupportsFloat = ..., *, upcast: bool = ..., out: None = ..., dtype: DTypeLike | QuantType | None = ...) -> Any: ...
 @overload
 def tanh(x: object, alpha: SupportsFloat = ..., beta: SupportsFloat = ..., *, upcast: bool = ..., out: _Out, dtype: DTypeLike | QuantType | None = ...) -> _Out: ...
+def top_k(x: Any, k: SupportsIndex, axis: SupportsIndex = ...) -> tuple[Any, Any]: ...
 @overload
 def where(condition: _Array | QuantizedArray, a: _Plain | QuantizedArray, b: _Plain | QuantizedArray, *, out: None = ..., dtype: QuantType) -> QuantizedArray: ...
 @overload

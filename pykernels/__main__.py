@@ -1,7 +1,5 @@
 """`python -m pykernels`: the configuration, and a few kernels beside plain NumPy."""
 
-from __future__ import annotations
-
 import math
 import timeit
 from collections.abc import Callable

@@ -1,7 +1,5 @@
 """Opens pickles of format 1, which name private modules that are gone. Stand-ins for those modules are made here."""
 
-from __future__ import annotations
-
 import inspect
 import sys
 from collections.abc import Callable, Mapping
@@ -10,8 +8,9 @@ from types import ModuleType
 from typing import Any, NamedTuple
 
 from ._arrays.calibration import calibrate
-from ._frontends import fused, plan
-from ._frontends.listing import Replay
+from ._call import plan
+from ._fuse import fused
+from ._fuse.listing import Replay
 from ._ops.registry import FUNCTIONS
 
 # A step's key was a name, and after a colon the flag that was set.

@@ -1,7 +1,5 @@
 """The form of every pickle: a call of `pykernels._restore` with the format's version, a kind, and plain parts."""
 
-from __future__ import annotations
-
 from collections.abc import Callable
 from typing import Any, TypeVar
 

@@ -5,7 +5,7 @@ import numpy as np
 
 import pykernels as pk
 
-quick = False  # set by --quick, before any test module is imported
+quick = False  # set by --small and --quick, before any test module is imported
 
 HALVES = ["float16", ml_dtypes.bfloat16.__name__]
 FLOATS = ["float32", "float64", *HALVES]
@@ -24,7 +24,7 @@ BANDS = {
 
 
 def pick(full, short):
-    """`full`, or `short` under --quick."""
+    """`full`, or `short` under --small and --quick."""
     return short if quick else full
 
 
@@ -57,7 +57,7 @@ def repeated(values, dtype="float32"):
 
 
 def bit_patterns(dtype, count=None):
-    """Every value of an 8- or 16-bit type (a sample under --quick), or `count` spread over all of a type's patterns."""
+    """Every value of an 8- or 16-bit type (a sample under --small), or `count` spread over all of a type's patterns."""
     bits = 8 * np.dtype(dtype).itemsize
     count = min(count or pick(2**16, 2**9), 2**bits)
     step = 2**bits // count

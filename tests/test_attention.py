@@ -305,11 +305,11 @@ def test_dask(shared, rows):
 Q, K, V = np.ones((4, 3, 8), np.float32), np.ones((2, 5, 8), np.float32), np.ones((2, 5, 6), np.float32)
 REFUSALS = {
     "two axes at least": ((Q[0, 0], K, V), {}, ValueError),
-    "size, is 8 in q but 7 in k": ((Q, K[..., :7], V), {}, ValueError),
-    "columns, is 5 in k but 4 in v": ((Q, K, V[:, :4]), {}, ValueError),
+    "head_dim, is 8 in q but 7 in k": ((Q, K[..., :7], V), {}, ValueError),
+    "kv_len, is 5 in k but 4 in v": ((Q, K, V[:, :4]), {}, ValueError),
     "is 2 in k but 1 in v": ((Q, K, V[:1]), {}, ValueError),
     "3 heads are no multiple of the 2": ((Q[:3], K, V), {}, ValueError),
-    "axis -4 has the lengths 2 and 3": ((np.stack([Q] * 2), np.stack([K] * 3), V), {}, ValueError),
+    r"leading axes, \(2,\), \(3,\) and \(\), do not": ((np.stack([Q] * 2), np.stack([K] * 3), V), {}, ValueError),
     "limited to 65536": ((Q, K, np.broadcast_to(V[..., :1], (2, 5, 65537))), {}, ValueError),
     "mask has shape": ((Q, K, V), {"mask": np.ones((2, 3, 5), bool)}, ValueError),
     "one value a row": ((Q, K, V), {"scale": np.ones(5)}, ValueError),
@@ -335,4 +335,4 @@ def test_refusals_write_nothing(message):
 @pytest.mark.parametrize("name", ["attention", "rope", "top_k"])
 def test_refused_inside_fuse(name):
     with pytest.raises(pk.UnsupportedError, match=f"contain {name}"):
-        pk.fuse(lambda x: getattr(pk, name)(x, x, x))(Q)
+        pk.fuse(lambda x: getattr(pk, name)(x, *((1,) if name == "top_k" else (x, x))))(Q)

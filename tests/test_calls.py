@@ -214,6 +214,8 @@ def work():
     fused = pk.fuse(lambda x: pk.softmax(pk.layer_norm(x + 1), causal=True))
     calls = pk.softmax(x.T[::2]), pk.exp(q), fused(x), pk.plan(fused, x)(x), pk.logsumexp(np.ones((3, 300_000)).T, None)
     pk.dense(x, x, activation=pk.gelu), pk.dense(x, pk.pack(x, 'int4'), quantize_input=True)
+    h = x.astype(np.float16).T
+    pk.attention(h, h, h), pk.rope(h, h[:, :20], h[:, :20]), pk.top_k(h, 3), pk.dense(h, h), pk.pack(h, 'int8')[0]
     print(len(calls))
 
 threading.stack_size(max(64 * 1024, __import__("os").sysconf("SC_THREAD_STACK_MIN")))

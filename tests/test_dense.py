@@ -101,9 +101,16 @@ def integer_sums(x, weight):
     return x.astype(np.int64) @ weight.astype(np.int64).T
 
 
+def need_features():
+    if not targets.features():
+        pytest.skip("this CPU adds no 8-bit instruction (VNNI or sdot) to this target")
+
+
 @pytest.fixture(params=["with features", "without features"])
 def either_way(request, target):
-    """Runs a test with the CPU's 8-bit instruction, where it has one, and without."""
+    """Runs a test with the CPU's 8-bit instruction, and without."""
+    if request.param == "with features":
+        need_features()
     with nullcontext() if request.param == "with features" else targets.without_features():
         yield
 
@@ -289,7 +296,7 @@ def test_out_holds_the_bias_and_a_broadcast_residual():
     ref.assert_equal(call(x, bias=out[0], residual=out[1], out=out), expected)
 
 
-# The output stage
+# The epilogue
 
 GAIN = np.linspace(-1, 1, OUTPUTS, dtype=np.float32)
 ACTIVATIONS = {
@@ -363,6 +370,7 @@ def test_result_type(dtype, name, options, expected):
 
 
 def test_features_can_be_switched_off(capsys):
+    need_features()
     before = list(targets.features())
     pk.show_config()
     (line,) = (line for line in capsys.readouterr().out.splitlines() if line.startswith("features:"))
@@ -439,12 +447,12 @@ def test_a_plan_refuses_weights_with_other_scales():
 
 
 @pytest.mark.once
-def test_dask_shares_equal_weights_and_refuses_an_activation_by_row():
+def test_dask_shares_equal_weights_and_cuts_an_activations_arrays():
     x, w = pytest.importorskip("dask.array").ones((10, INPUTS), chunks=3), packed("int8")
     assert pk.dense(x, w).name == pk.dense(x, w).name
     gains = normal((10, OUTPUTS))
-    with pytest.raises(pk.UnsupportedError, match="vary by row"):
-        pk.dense(x, w, activation=pk.fuse(lambda y: y * gains))
+    lazy = pk.dense(x, w, activation=pk.fuse(lambda y: y * gains))
+    ref.assert_equal(lazy.compute(), pk.dense(x.compute(), w) * gains)
 
 
 @both_ways

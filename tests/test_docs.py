@@ -40,6 +40,14 @@ def result_type(name, x):
     return {"fixed" if isinstance(dtype, pk.QuantType) else dtype.name, "same" if dtype == x.dtype else None}
 
 
+def run_examples(page):
+    """The names that the page's Python blocks define."""
+    blocks, names = re.findall(r"```python\n(.*?)```", (ROOT / page).read_text(), re.S), {"np": np, "pk": pk}
+    assert blocks
+    exec("\n".join(blocks), names)
+    return names
+
+
 def test_type_table_is_true_and_whole():
     for name, dtype, cell in type_table():
         x = np.ones((2, 3), {"bfloat16": bfloat16, "quantized": np.int8}.get(dtype, dtype))
@@ -58,9 +66,21 @@ def test_reference_names_everything():
     "page", ["README.md", "docs/quantization.md", "docs/layers.md", "docs/attention.md", "docs/fusion.md"]
 )
 def test_examples_run(page):
-    blocks = re.findall(r"```python\n(.*?)```", (ROOT / page).read_text(), re.S)
-    assert blocks
-    exec("\n".join(blocks), {"np": np, "pk": pk})
+    run_examples(page)
+
+
+@pytest.mark.parametrize("batch, heads, kv_heads", [(4, 4, 4), (2, 4, 2), (1, 3, 1)])
+def test_rotary_recipe_is_that_of_transformers(batch, heads, kv_heads):
+    """Where batch equals heads, angles that lack an axis for the heads still broadcast, and to the wrong rows."""
+    rng = np.random.default_rng(0)
+    q, k = (rng.standard_normal((batch, count, 5, 16), np.float32) for count in (heads, kv_heads))
+    positions = 7 * np.arange(batch)[:, None] + np.arange(5)  # each sequence has its own
+    angles = np.tile(positions[..., None] * 10000 ** -np.linspace(0, 1, 8, endpoint=False), 2)
+    cos, sin = np.cos(angles), np.sin(angles)
+    recipe = run_examples("docs/coming-from.md")["apply_rotary_pos_emb"]
+    for x, got in zip((q, k), recipe(q, k, np.float32(cos), np.float32(sin)), strict=True):
+        rotated_half = np.concatenate([-x[..., 8:], x[..., :8]], -1)
+        np.testing.assert_allclose(got, x * cos[:, None] + rotated_half * sin[:, None], rtol=0, atol=2e-6)
 
 
 def test_links_lead_somewhere():

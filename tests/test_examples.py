@@ -1,6 +1,7 @@
 """The examples run, and give what they say."""
 
 import json
+import re
 import runpy
 import sys
 from pathlib import Path
@@ -28,11 +29,23 @@ def printed(name, capsys, monkeypatch, *arguments):
 
 @pytest.mark.once
 @pytest.mark.big
-@pytest.mark.parametrize(
-    "name, text", [("int8_head", "the layer in float32 NumPy"), ("normalize_image", "from -2.12 to 2.64")]
-)
-def test_scripts(name, text, capsys, monkeypatch):
-    assert text in printed(name, capsys, monkeypatch)
+def test_normalize_image_prints_its_range(capsys, monkeypatch):
+    assert "from -2.12 to 2.64" in printed("normalize_image", capsys, monkeypatch)
+
+
+@pytest.mark.once
+@pytest.mark.big
+def test_int8_head_prints_true_figures(capsys):
+    script = runpy.run_path(str(EXAMPLES / "int8_head.py"), run_name="__main__")
+    figures = {label: float(n) for label, n in re.findall(r"^(.*): ([\d.]+)", capsys.readouterr().out, re.M)}
+    logits = ref.real(script["features"]) @ script["weight"].T + script["bias"]
+    got, expected = script["got"], special.softmax(logits, 1)
+    same, error = 100 * np.mean(got.argmax(1) == expected.argmax(1)), np.abs(got - expected).max()
+    assert same >= 99 and error <= 0.02
+    assert figures.pop("same class as in floats") == pytest.approx(same, abs=0.05)
+    assert figures.pop("largest error of a probability") == pytest.approx(error, abs=0.0005)
+    assert figures.keys() == {"the layer in int8", "the layer in float32 NumPy"}
+    assert list(figures.values()) == pytest.approx(1e6 * script["best"], abs=0.5)
 
 
 def test_normalize_image():

@@ -17,7 +17,7 @@ from numpy.testing import assert_array_equal
 
 import pykernels as pk
 
-SIMD = Path(__file__).parents[1] / "pykernels" / "_simd"
+SIMD = Path(__file__).parents[1] / "pykernels" / "_kernels" / "simd"
 COMPILER = shlex.split(os.environ.get("CC", "cc"))
 pytestmark = [
     pytest.mark.skipif(not shutil.which(COMPILER[0]), reason="needs a C compiler"),
@@ -70,6 +70,7 @@ STATEMENTS = {
     "load_half": "GIVE(pk_load_half(a))",
     "store_half": "pk_store_half(out, A)",
     "lookup_bytes": "*(ptrdiff_t *)c = pk_lookup_bytes((uint8_t *)out, (uint8_t *)a, n, (uint8_t *)b)",
+    "repeat_item": "pk_repeat_item(out, a, n, 32)",
     "transpose4": "pk_transpose4(out, 20, a, 24)",
 }
 UNTOUCHED = 0xA5
@@ -83,7 +84,7 @@ class Primitives:
         header, flags = build["TARGETS"][target]
         source, library = folder / "primitives.c", folder / "primitives.so"
         source.write_text(PRELUDE + "".join(FUNCTION % item for item in STATEMENTS.items()))
-        flags = [*build["FLAGS"], *flags, f"-I{SIMD}", f"-I{SIMD.parent / '_runtime'}", "-shared", "-fPIC"]
+        flags = [*build["FLAGS"], *flags, f"-I{SIMD}", f"-I{SIMD.parents[1] / '_runtime'}", "-shared", "-fPIC"]
         flags += [f'-DPK_TARGET_HEADER="{header}"', f"-DPK_BITS={self.info.bits}"]
         subprocess.run([*COMPILER, *flags, source, "-o", library], check=True)
         self.library = ctypes.CDLL(str(library))
@@ -304,6 +305,13 @@ def test_lookup_bytes(simd):
         count = done.item()
         assert 0 <= count <= n and (result[count:] == UNTOUCHED).all()
         assert_array_equal(result[:count], table[0, x[0, :count]])
+
+
+@pytest.mark.parametrize("size", [1, 2, 4, 8, 16])
+def test_repeat_item(single, size):
+    item = np.arange(1, 17, dtype=np.uint8)
+    result = single.run("repeat_item", item.reshape(1, -1), n=size, dtype=np.uint8, width=40)
+    assert_array_equal(result.ravel(), [*np.resize(item[:size], 32), *[UNTOUCHED] * 8])
 
 
 def test_transpose4(single):

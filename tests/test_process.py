@@ -1,26 +1,33 @@
-"""What pykernels does to the process around it, and how it copes with what others did. Nothing here is timed."""
+"""What pykernels does to the process around it, and how it copes with what others did. No time is asserted."""
 
 import contextlib
 import ctypes
 import functools
 import gc
 import importlib.util
+import itertools
 import math
 import os
+import pickle
 import platform
+import signal
 import subprocess
 import sys
 import textwrap
 import threading
+import time
 import tracemalloc
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
+import ml_dtypes
 import numpy as np
 import pytest
-from calls import ELEMENTWISE, Q8, ROWWISE
-from samples import pick, random, stored
-from threadpoolctl import threadpool_info, threadpool_limits
+from calls import NO_KERNEL, OPERATIONS, Q8, UNNAMED
+from memory import CANARY
+from numpy.lib.stride_tricks import sliding_window_view
+from samples import FLOATS, pick, random, restore, stored
+from threadpoolctl import ThreadpoolController, threadpool_info, threadpool_limits
 
 import pykernels as pk
 from pykernels._runtime import cpu, targets
@@ -31,6 +38,7 @@ once = pytest.mark.once
 on_linux = pytest.mark.skipif(sys.platform != "linux", reason="needs Linux")
 with_openmp = pytest.mark.skipif(not OPENMP_VERSION, reason="a serial build")
 with_a_team = pytest.mark.skipif(pk.get_num_threads() < 2, reason="needs two threads")
+every_operation = pytest.mark.parametrize("call", OPERATIONS, ids=str)
 
 # For each driver, a function and the shape of an operand that is large enough for threads.
 DRIVERS = {
@@ -54,6 +62,25 @@ def python(code, **variables):
 
 def team_size():
     return pk.plan(pk.gelu, pk.Spec(2**24, np.float32)).threads
+
+
+@pytest.fixture(scope="module")
+def pools():
+    """Finding the thread pools takes longer than most calls, so it is done once."""
+    return ThreadpoolController()
+
+
+def bits_of(result):
+    if isinstance(result, tuple):
+        return b"".join(map(bits_of, result))
+    return pickle.dumps(result) if isinstance(result, pk.PackedWeights) else stored(result).tobytes()
+
+
+@once
+def test_every_public_callable_is_in_the_table_of_operations_or_runs_no_kernel():
+    public = {name for name in pk.__all__ if callable(getattr(pk, name))}
+    assert {call.name for call in OPERATIONS} - UNNAMED.keys() == public - NO_KERNEL, "add it to tests/calls.py"
+    assert NO_KERNEL <= public
 
 
 # Targets
@@ -295,13 +322,13 @@ def test_a_child_forked_during_another_threads_first_call_works(first_call):
 def test_many_python_threads_at_once():
     q = random((64, 300), Q8)
     jobs = [lambda alpha=alpha: pk.tanh(q, alpha, dtype=Q8) for alpha in (1, 2, 3)]  # each wants another table
-    for call in ELEMENTWISE + ROWWISE:
+    for call in OPERATIONS:
         operands = call.operands((pick(200, 16), 300))
         jobs.append(lambda call=call, operands=operands: call(*operands))
     jobs = [job for job in jobs for _ in range(pick(8, 2))] * 2
     with switch_interval(1e-6), ThreadPoolExecutor(8) as pool:
-        results = list(pool.map(lambda job: stored(job()).tobytes(), jobs))
-    assert results == [stored(job()).tobytes() for job in jobs]
+        results = list(pool.map(lambda job: bits_of(job()), jobs))
+    assert results == [bits_of(job()) for job in jobs]
 
 
 @contextlib.contextmanager
@@ -314,21 +341,108 @@ def switch_interval(seconds):
         sys.setswitchinterval(before)
 
 
-@once
-@pytest.mark.parametrize("driver", DRIVERS)
-def test_kernels_release_the_gil(driver):
-    function, shape, options = DRIVERS[driver]
-    x = np.ones(shape, np.float32)
-    assert f":{driver}:" in pk.plan(function, x, **options).implementation
-    out, gate, woken = function(x, **options), threading.Event(), []
+@contextlib.contextmanager
+def without_old_objects():
+    """The garbage collector leaves out what exists now, which could take it a tenth of a second each time."""
+    gc.freeze()
+    try:
+        yield
+    finally:
+        gc.unfreeze()
+
+
+def releases_the_gil(job):
+    job()  # A first call may import a module, which releases the GIL too.
+    gate, woken = threading.Event(), []
     # With so long an interval, the other thread runs only if this one gives the GIL up.
     with switch_interval(1000):
         other = threading.Thread(target=lambda: woken.append(gate.wait()))
         other.start()
         gate.set()
-        released = any(function(x, out=out, **options) is out and woken for _ in range(2000))
+        released = any(job() is not None and woken for _ in range(2000))
     other.join()
-    assert released
+    return released
+
+
+@once
+@every_operation
+def test_every_operation_releases_the_gil(call):
+    assert releases_the_gil(functools.partial(call, *call.operands((128, 1024))))
+
+
+@once
+@pytest.mark.parametrize("driver", DRIVERS)
+def test_every_driver_releases_the_gil(driver):
+    function, shape, options = DRIVERS[driver]
+    x = np.ones(shape, np.float32)
+    assert f":{driver}:" in pk.plan(function, x, **options).implementation
+    assert releases_the_gil(functools.partial(function, x, out=np.empty_like(x), **options))
+
+
+def long_operands(call):
+    """Operands that take little memory, since their rows overlap, for a result of up to 2 GB."""
+    small = call(*call.operands((4, 4)))
+    itemsize = max(stored(x).itemsize for x in [*call.arrays(1), *[small] * call.takes_out])
+    size = 2**31 // itemsize
+    # A strip of long columns would touch every page of the result at once.
+    rows, columns = (64, size // 64) if call.options.get("axis") == 0 else (size // 1024, 1024)
+
+    def overlapping(x):
+        # With a gap after each element, even the cheapest kernel cannot finish before it looks for a signal.
+        return sliding_window_view(np.resize(x, 3 * rows + 2 * columns - 1), 2 * columns)[::3, ::2]
+
+    return call.arrange(*(restore(x, overlapping) for x in call.arrays(1024)))
+
+
+def stops_in_compiled_code(job, seconds):
+    """Sends SIGINT from another thread after so long. Python code sees it only if no kernel that ran has looked."""
+    done, start = threading.Event(), time.process_time()
+
+    def press_ctrl_c():
+        # It counts the time that the process ran, so that a busy machine cannot make it early.
+        while time.process_time() < start + seconds and not done.wait(0.005):
+            pass
+        os.kill(os.getpid(), signal.SIGINT)
+
+    other, before = threading.Thread(target=press_ctrl_c), signal.signal(signal.SIGINT, signal.default_int_handler)
+    try:
+        with pytest.raises(KeyboardInterrupt) as caught, without_old_objects():
+            other.start()
+            try:
+                job()
+            finally:
+                done.set()
+                other.join()
+    finally:
+        signal.signal(signal.SIGINT, before)
+    return Path(caught.traceback[-1].path).suffix != ".py"
+
+
+@once
+@pytest.mark.parametrize("threads", [1, pytest.param(2, marks=pytest.mark.big)])
+@every_operation
+def test_ctrl_c_ends_every_operation(call, threads, pools):
+    with targets.use(pk.available_targets()[0]), pools.limit(limits=threads):
+        small, operands, options, marks = call.operands((4, 300)), long_operands(call), {}, []
+        expected = bits_of(call(*small))
+        if call.takes_out:
+            plan = pk.plan(call.function, *operands, **call.options)
+            options["out"] = out = untouched(plan.shape, plan.dtype)
+            memory = stored(out).reshape(-1).view(np.uint8)
+            marks = [memory[start : start + 8] for start in (0, len(memory) // 2, len(memory) - 8)]
+            for mark in marks:
+                mark[:] = CANARY
+        # Under an emulator, the first signal can come before the kernel has started.
+        assert any(stops_in_compiled_code(lambda: call(*operands, **options), seconds) for seconds in (0.03, 0.5))
+        assert not call.takes_out or any((mark == CANARY).all() for mark in marks), "all of out was written"
+        assert bits_of(call(*small)) == expected
+
+
+def untouched(shape, dtype):
+    """An array whose pages take no memory until they are written."""
+    if isinstance(dtype, pk.QuantType):
+        return pk.QuantizedArray(np.empty(shape, dtype.storage), dtype)
+    return np.empty(shape, dtype)
 
 
 # Seconds of work at the least, on memory that is not touched until it is written.
@@ -345,7 +459,7 @@ LONG_CALLS = {
 @pytest.mark.big
 @pytest.mark.parametrize("threads", ["1", "2"])
 @pytest.mark.parametrize("driver", DRIVERS)
-def test_ctrl_c_ends_a_long_call(driver, threads):
+def test_ctrl_c_ends_every_driver(driver, threads):
     code = f"""
         import os, signal, sys, threading, numpy as np, pykernels as pk
         from numpy.lib.stride_tricks import as_strided
@@ -371,6 +485,7 @@ def test_ctrl_c_ends_a_long_call(driver, threads):
 REGISTERS = {"x86_64": (7, 0xFFC0, 0x8040, 0x4000), "aarch64": (0, 0xFFFFFFFF, 1 << 24, 1 << 22)}
 WORD, CONTROL, FLUSH, UPWARD = REGISTERS.get(platform.machine(), (0, 0, 0, 0))
 with_fenv = pytest.mark.skipif(not CONTROL or platform.libc_ver()[0] != "glibc", reason="needs glibc's fenv_t")
+every_operation_in_another_mode = pytest.mark.parametrize("call", OPERATIONS, ids=str)
 
 
 def float_environment():
@@ -391,40 +506,53 @@ def float_mode(bits):
 
 
 @with_fenv
-@pytest.mark.parametrize("bits", [0, FLUSH, UPWARD], ids=["default", "flush", "upward"])
-def test_the_callers_mode_is_kept_and_changes_no_result(bits):
-    for call in ELEMENTWISE + ROWWISE:
-        operands = call.operands((pick(400, 4), 300))
-        for x in operands:
-            if stored(x).dtype.kind == "f":
-                x[::2, ::2] *= np.finfo(x.dtype).tiny
-                x[1::2, ::3] *= 30
-        expected = stored(call(*operands)).tobytes()
-        for limit in (1, None):
-            with threadpool_limits(limit), float_mode(bits) as mode:
-                result = call(*operands)
-                assert float_environment()[WORD] & CONTROL == mode, str(call)
-            assert stored(result).tobytes() == expected, str(call)
+@every_operation_in_another_mode
+def test_the_callers_mode_is_kept_and_changes_no_result(call, pools):
+    arrays = call.arrays((pick(400, 4), 300))
+    for x in arrays:
+        if stored(x).dtype.name in FLOATS:
+            # A sum shows its subnormal terms only if it has no others, so the first row has nothing else.
+            x[::2, ::2] *= ml_dtypes.finfo(x.dtype).tiny
+            x[0, 1::2] *= ml_dtypes.finfo(x.dtype).tiny
+            x[1::2, ::3] *= 30
+    operands = call.arrange(*arrays)
+    expected = bits_of(call(*operands))
+    for bits, limit in itertools.product((0, FLUSH, UPWARD), (1, None)):
+        with pools.limit(limits=limit), float_mode(bits) as mode:
+            result = call(*operands)
+            assert float_environment()[WORD] & CONTROL == mode
+        assert bits_of(result) == expected, f"mode {bits:#x}"
+
+
+def assert_programs_ignore_the_mode(job, target):
+    results = {}
+    for bits in (0, FLUSH, UPWARD):
+        with targets.use(target), float_mode(bits):  # A change of target forgets every program.
+            result = job()
+        results[bits] = bits_of(result)
+    assert [hex(bits) for bits in results if results[bits] != results[0]] == []
 
 
 @with_fenv
-@pytest.mark.parametrize("bits", [FLUSH, UPWARD], ids=["flush", "upward"])
-def test_the_callers_mode_changes_no_constant_of_a_program(bits, target):
+@every_operation_in_another_mode
+def test_the_callers_mode_changes_no_constant_of_a_program(call, target):
+    assert_programs_ignore_the_mode(functools.partial(call, *call.operands((4, 300))), target)
+
+
+@with_fenv
+def test_the_callers_mode_changes_no_number_that_is_passed(target):
     x, q = random((4, 300)), random((4, 300), Q8)
-    jobs = [functools.partial(call, *call.operands((4, 300))) for call in ELEMENTWISE + ROWWISE]
-    jobs += [
+    jobs = [
         lambda: pk.multiply(x, 0.7),
         lambda: pk.hardsigmoid(x, 0.7, 0.35),
         lambda: pk.softmax(q, scale=0.7, dtype=np.float32),
         lambda: pk.dequantize(pk.quantize(x, pk.QuantType(np.int16, 0.0007))),
         lambda: pk.fuse(lambda x: x * 0.7 + 1e-40)(x),
+        lambda: pk.dense(x, x, 0.7, residual=0.35),
+        lambda: pk.attention(x, x[::-1], x, scale=0.007),
     ]
     for job in jobs:
-        results = []
-        for mode in (0, bits):
-            with targets.use(target), float_mode(mode):  # a change of target forgets every program
-                results.append(stored(job()).tobytes())
-        assert results[0] == results[1], job
+        assert_programs_ignore_the_mode(job, target)
 
 
 @once
@@ -509,9 +637,57 @@ def test_failed_scratch_is_a_memory_error_and_nothing_is_written():
     assert python(code, OMP_NUM_THREADS="8192").split() == ["True", "False", "True"]
 
 
+def assert_no_leak(good, bad, watched, rounds):
+    """`good` holds calls, and `bad` pairs of an error and a call that raises it."""
+
+    def measure(rounds):
+        for _ in range(rounds):
+            for call in good:
+                call()
+            for error, call in bad:
+                with contextlib.suppress(error):
+                    call()
+                    pytest.fail("no error")
+        gc.collect()
+        # Python's cache of attribute look-ups holds on to some thousand names that NumPy makes afresh.
+        (getattr(sys, "_clear_internal_caches", None) or sys._clear_type_cache)()
+        return tracemalloc.get_traced_memory()[0], [sys.getrefcount(value) for value in watched]
+
+    limit = min(15 * rounds, 4096)  # The smallest object takes 16 bytes.
+    with without_old_objects():
+        tracemalloc.start()
+        try:
+            memory, references = measure(20)
+            later = [measure(rounds)]
+            if later[0][0] - memory >= limit:  # The test runner's own threads allocate too, but a leak would go on.
+                memory = later[0][0]
+                later.append(measure(rounds))
+            memory_after, references_after = later[-1]
+        finally:
+            tracemalloc.stop()
+    assert references_after == references
+    assert memory_after - memory < limit
+
+
+@once
+@every_operation
+def test_no_operation_leaks_memory_or_references(call):
+    operands = call.operands((4, 16))
+    result = call(*operands)
+    good, bad = [lambda: call(*operands)], [((TypeError, IndexError), lambda: call(*operands[:-1], "text"))]
+    if call.takes_out:
+        plan, short = pk.plan(call.function, *operands, **call.options), restore(result, lambda x: x[..., 1:])
+        good += [lambda: call(*operands, out=result), lambda: plan(*operands)]
+        bad += [(ValueError, lambda: call(*operands, out=short))]
+    arrays = [stored(x) for x in [*operands, result] if hasattr(x, "dtype")]
+    options = [value for value in call.options.values() if not isinstance(value, int | str)]  # All code shares those.
+    watched = [call.function, *operands, result, *arrays, *(x.dtype for x in arrays), *options]
+    assert_no_leak(good, bad, watched, pick(500, 60))
+
+
 @once
 @pytest.mark.parametrize("count", [pick(10_000, 1000), pytest.param(1_000_000, marks=pytest.mark.slow)])
-def test_calls_leak_neither_memory_nor_references(count):
+def test_unusual_calls_leak_neither_memory_nor_references(count):
     x, out, mask, q = random((4, 16)), np.empty((4, 16), np.float32), random((4, 16), "bool"), random((4, 16), Q8)
     half, row, alpha = x.astype(np.float16), x[0].copy(), float("0.3")
     fused, plan = pk.fuse(lambda a, b: pk.gelu(a + b)), pk.plan(pk.softmax, x)
@@ -538,25 +714,5 @@ def test_calls_leak_neither_memory_nor_references(count):
         (pk.UnsupportedError, lambda: pk.exp("text")),
     ]
 
-    def measure(rounds):
-        for _ in range(rounds):
-            for call in good:
-                call()
-            for error, call in bad:
-                with contextlib.suppress(error):
-                    call()
-                    pytest.fail("no error")
-        gc.collect()
-        # Python's cache of attribute look-ups holds on to some thousand names that NumPy makes afresh.
-        (getattr(sys, "_clear_internal_caches", None) or sys._clear_type_cache)()
-        watched = (x, out, mask, q, q.data, half, row, alpha, fused, plan, Q8, x.dtype, half.dtype, q.data.dtype)
-        return tracemalloc.get_traced_memory()[0], [sys.getrefcount(value) for value in watched]
-
-    tracemalloc.start()
-    try:
-        memory, references = measure(50)
-        memory_after, references_after = measure(count // len(good + bad) + 1)
-    finally:
-        tracemalloc.stop()
-    assert references_after == references
-    assert memory_after - memory < 4096  # in the default run, one object lost by one of the calls is twice this
+    watched = (x, out, mask, q, q.data, half, row, alpha, fused, plan, Q8, x.dtype, half.dtype, q.data.dtype)
+    assert_no_leak(good, bad, watched, count // len(good + bad) + 1)

@@ -23,7 +23,7 @@ ENCODED = re.compile(r"^ *\w+:\t(?:(?:26|2e|36|3e|64|65|67) )*(c4|c5|62) [^\t\n]
 
 def expected_level(module: Path) -> int:
     target = module.name.partition("_")[0]
-    return TARGETS.get(target, BASELINE) if module.parent == PACKAGE / "_targets" else BASELINE
+    return TARGETS.get(target, BASELINE) if module.parent == PACKAGE / "_kernels" else BASELINE
 
 
 def highest_level(module: Path) -> tuple[int, str]:

@@ -8,4 +8,4 @@ copy=$(realpath "$1")
 cd "$(dirname "$0")/.."
 tools/require.sh rsync:rsync
 rsync -a --delete --exclude='*.so' --exclude=__pycache__ \
-    pykernels bench examples tests setup.py pyproject.toml README.md "$copy"
+    pykernels bench docs examples tests tools Makefile setup.py pyproject.toml README.md "$copy"

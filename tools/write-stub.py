@@ -11,13 +11,14 @@ import numpy as np
 import pykernels as pk
 from pykernels._call.arguments import Argument
 from pykernels._call.bind import Function
-from pykernels._ops.registry import FUNCTIONS, PUBLIC
+from pykernels._ops.layer import Layer
+from pykernels._ops.registry import CLASSES, FUNCTIONS, PUBLIC
 
 STUB = Path(__file__).parents[1] / "pykernels" / "__init__.pyi"
 HEAD = """\
 # Written by tools/write-stub.py. Other libraries' arrays, and tracers, take each function's last form.
 # mypy: disable-error-code="overload-overlap, overload-cannot-match"
-from typing import Any, Literal, SupportsFloat, TypeAlias, TypeVar, overload
+from typing import Any, Literal, SupportsFloat, SupportsIndex, TypeAlias, TypeVar, overload
 
 import numpy as np
 from numpy.typing import DTypeLike, NDArray
@@ -31,12 +32,15 @@ _Plain: TypeAlias = _Array | np.generic | float
 _Axis: TypeAlias = int | str | tuple[int | str, ...] | None
 _Out = TypeVar("_Out")
 """
-TYPES = {"number": "SupportsFloat", "flag": "bool", "keepdims": "bool", "axis": "_Axis"}
+TYPES = {
+    "number": "SupportsFloat", "flag": "bool", "keepdims": "bool", "axis": "_Axis", "integer": "SupportsIndex",
+    "integers": "int | tuple[int, ...]",
+}  # fmt: skip
 
 
 def of_quantized(function: Function) -> set[str]:
     """The classes that a quantized first operand gives, found by planning."""
-    if function.__name__ in ("dense", "attention", "rope"):
+    if issubclass(CLASSES[function.__name__], Layer):
         return {"_Array"}
     found = set()
     required = [each for each in function.arguments if each.default is inspect.Parameter.empty]
@@ -54,6 +58,7 @@ def of_quantized(function: Function) -> set[str]:
 def form(function: Function, first: str, others: str, out: str, dtype: str, returns: str) -> str:
     def parameter(argument: Argument) -> str:
         has_default = argument.default is not inspect.Parameter.empty
+        is_typed = (argument.typed or argument.raw) and argument.fits != "rows"
         if argument.takes in ("out", "dtype"):
             kind = out if argument.takes == "out" else dtype
             has_default = "None" in kind
@@ -62,19 +67,22 @@ def form(function: Function, first: str, others: str, out: str, dtype: str, retu
         elif argument.takes == "choice":
             kind = f"Literal[{', '.join(map(repr, argument.choices))}]".replace("'", '"')
         else:
-            kind = TYPES.get(argument.takes, others if argument.typed or argument.raw else "Any")
+            kind = TYPES.get(argument.takes, others if is_typed else "Any")
         return f"{argument.name}: {kind}{' = ...' * has_default}"
 
     parts = list(map(parameter, function.arguments))
     kinds = [each.kind for each in inspect.signature(function).parameters.values()]
-    parts.insert(kinds.index(inspect.Parameter.KEYWORD_ONLY), "*")
-    return f"@overload\ndef {function.__name__}({', '.join(parts)}) -> {returns}: ..."
+    if inspect.Parameter.KEYWORD_ONLY in kinds:
+        parts.insert(kinds.index(inspect.Parameter.KEYWORD_ONLY), "*")
+    return f"def {function.__name__}({', '.join(parts)}) -> {returns}: ..."
 
 
 def forms(function: Function) -> list[str]:
+    if (count := CLASSES[function.__name__].result_count) > 1:
+        return [form(function, "Any", "Any", "Any", "Any", f"tuple[{', '.join(['Any'] * count)}]")]
     either, any_type = "_Plain | QuantizedArray", "DTypeLike | QuantType | None"
     of_default_type = " | ".join(sorted(of_quantized(function)))
-    return [
+    overloads = [
         form(function, "_Array | QuantizedArray", either, "None", "QuantType", "QuantizedArray"),
         form(function, "_Array", "_Plain", "None", "DTypeLike | None", "_Array"),
         *([form(function, "QuantizedArray", either, "None", "None", of_default_type)] if of_default_type else []),
@@ -82,6 +90,7 @@ def forms(function: Function) -> list[str]:
         form(function, "object", "object", "None", any_type, "Any"),
         form(function, "object", "object", "_Out", any_type, "_Out"),
     ]
+    return [f"@overload\n{each}" for each in overloads]
 
 
 def stub() -> str:

@@ -1,7 +1,5 @@
 """oneDNN's blocked layouts: nChw4c, nChw8c and nChw16c."""
 
-from __future__ import annotations
-
 import operator
 from collections.abc import Callable, Iterator
 from typing import Any, NoReturn

@@ -1,7 +1,5 @@
 """Choosing a `QuantType` for some values."""
 
-from __future__ import annotations
-
 import numpy as np
 from numpy.lib.array_utils import normalize_axis_index
 from numpy.typing import ArrayLike, DTypeLike

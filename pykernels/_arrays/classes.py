@@ -1,7 +1,5 @@
 """Telling other libraries' classes without importing them."""
 
-from __future__ import annotations
-
 import sys
 
 

@@ -1,13 +1,9 @@
-# Each type's place in NAMES of types.py.
+# The element types. A code is the type's index in NAMES of types.py. INT4 follows, which only packed weights have.
 
 cdef enum:
-    BOOL_CODE, INT8_CODE, INT16_CODE, INT32_CODE, INT64_CODE, UINT8_CODE, UINT16_CODE, UINT32_CODE, UINT64_CODE
-    FLOAT16_CODE, FLOAT32_CODE, FLOAT64_CODE, BFLOAT16_CODE
+    BOOL, INT8, INT16, INT32, INT64, UINT8, UINT16, UINT32, UINT64, F16, F32, F64, BF16, INT4
 
 
-cdef inline int size_of_code(int code) noexcept nogil:
-    return b"\1\1\2\4\10\1\2\4\10\2\4\10\2"[code]
-
-
-cdef inline bint exceeds_float32(int code) noexcept nogil:
-    return size_of_code(code) > 2 and code != FLOAT32_CODE
+cdef inline int item_size(int code) noexcept nogil:
+    cdef const char* sizes = b"\1\1\2\4\10\1\2\4\10\2\4\10\2"
+    return sizes[code]

@@ -1,7 +1,5 @@
 """The numbers in pandas' objects. Nullable and Arrow columns become NumPy's types, with NaN for NA."""
 
-from __future__ import annotations
-
 from typing import Any
 
 import numpy as np

@@ -1,7 +1,5 @@
 """Other libraries' arrays as NumPy arrays, without a copy. None of those libraries is imported."""
 
-from __future__ import annotations
-
 from collections.abc import Callable
 from functools import lru_cache
 from typing import Any

@@ -1,7 +1,5 @@
 """Units and masks. A result would lose them, so they are refused, whichever library carries them."""
 
-from __future__ import annotations
-
 from collections import UserList, deque
 from collections.abc import Iterable
 from typing import Any

@@ -1,7 +1,5 @@
 """Element types, by name: the rule for promotion, and the rule for the type to compute in."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cache
@@ -12,7 +10,7 @@ import numpy as np
 from .._errors import UnsupportedError
 from .._runtime.imports import import_late
 
-# A type's code is its place here. "wide" is a 128-bit integer that only temporaries and Python integers have.
+# A type's code is its index here. "wide" is a 128-bit integer that only temporaries and Python integers have.
 NAMES = (
     "bool", "int8", "int16", "int32", "int64", "uint8", "uint16", "uint32", "uint64",
     "float16", "float32", "float64", "bfloat16",
@@ -31,7 +29,7 @@ FLOAT32_REACH = 3.39e38  # a Python number below this is finite as a float32 and
 class Quantization(NamedTuple):
     """All that a program depends on in a `QuantType`. The scales and zero points themselves are operands."""
 
-    owner: int  # the place in the call of the first array of this type; results follow the operands
+    owner: int  # the index in the call of the first array of this type; results follow the operands
     scale_owner: int  # and of the first with these scales
     per_channel: bool = False
     one_channel: bool = False
@@ -39,10 +37,11 @@ class Quantization(NamedTuple):
     zero_varies: bool = False
     has_zero_point: bool = True
     is_moderate: bool = True  # products and ratios of such scales are normal float32 numbers
-    # Rounded to float32, its real values would blur a result of under this many bytes: one of its own type, or one of
-    # the type that was asked for.
-    blurs_own: int = 0
-    blurs_asked: int = 0
+    along_last_axis: bool = False  # its scales run along the last axis
+    # Rounding its real values to float32 could move an integer result by too much of a step. A result of fewer bytes
+    # than this is therefore computed in float64. The first is for a result of this same type, the second for any other.
+    float64_below_own: int = 0
+    float64_below_other: int = 0
     fixed: tuple[float, int] | None = None  # the scale and zero point, where an operation sets them
 
 
@@ -129,9 +128,21 @@ def compute_type(operands: Sequence[Type], result: Type, sensitive: bool = False
     if result.dtype not in FLOATS and SIZES[result.dtype] > 2:
         wide |= bool(result.quant) or not all(operand.dtype in FLOATS for operand in strong)
     for quant in (operand.quant for operand in operands if operand.quant):
-        blurs = quant.blurs_own if result.quant and result.quant.owner == quant.owner else quant.blurs_asked
-        wide |= sensitive or not quant.is_moderate or result.dtype not in FLOATS and SIZES[result.dtype] < blurs
+        is_own = result.quant and result.quant.owner == quant.owner
+        limit = quant.float64_below_own if is_own else quant.float64_below_other
+        wide |= sensitive or not quant.is_moderate or result.dtype not in FLOATS and SIZES[result.dtype] < limit
     return "float64" if wide else "float32"
+
+
+def accumulator_type(arrays: Sequence[Type]) -> str:
+    """What a layer adds up in, for these operands and results: float32, unless that cannot hold one of their types."""
+    return "float64" if any(fractional(each.dtype) == "float64" for each in arrays) else "float32"
+
+
+def fused_compute_type(operands: Sequence[Type], results: Sequence[Type]) -> str:
+    """What a fused function or an epilogue computes in. A plain integer result has no say, since it is rounded."""
+    arrays = [each for each in operands if not each.weak]
+    return accumulator_type([*arrays, *(each for each in results if not each.is_integer)]) if arrays else "float64"
 
 
 def numpy_dtype(name: str, swapped: bool = False) -> np.dtype:

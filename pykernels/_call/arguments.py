@@ -1,12 +1,10 @@
 """What an operation says of each of its arguments. Binding, resolving, plans, tracing and `help` all read this."""
 
-from __future__ import annotations
-
 import math
 from collections.abc import Callable
 from dataclasses import dataclass
 from inspect import Parameter
-from typing import Any, Literal
+from typing import Any, Literal, get_args
 
 import numpy as np
 
@@ -15,8 +13,10 @@ from .._arrays.quantized import QuantizedArray
 from .._arrays.spec import Placeholder, Spec
 
 Shape = tuple[int, ...]
-# What a caller may pass. The first four become operands of the call. The others are settings.
-Takes = Literal["array", "number", "bound", "number or array", "flag", "choice", "axis", "keepdims", "dtype", "out"]
+# What a caller may pass: operands of the call, settings that choose its operation, and the rest.
+Operands = Literal["array", "weights", "number", "bound", "number or array"]
+Settings = Literal["flag", "choice", "integer", "integers"]  # the last is a tuple; one integer counts as a tuple of one
+Takes = Literal[Operands, Settings, "activation", "axis", "keepdims", "dtype", "out"]
 # How an operand's shape must relate to that of its anchor, which in a plain call is the first operand.
 Fits = Literal[
     "broadcast",  # as in NumPy
@@ -24,6 +24,9 @@ Fits = Literal[
     "same",
     "along",  # it has the shape of the anchor's axes that `axis` names
     "per line",  # it has one value for each line along those axes
+    "own",  # a layer's `result_shape` checks it, and its driver reads it
+    "rows",  # likewise, and all its axes but the last must broadcast to the result's
+    "computed",  # no caller passes it: a layer's driver computes it, in the result's shape
     "made",  # no caller passes it: `maker` makes it from the anchor's shape and those axes, if it has several rows
     "made per line",
 ]
@@ -46,19 +49,21 @@ class Argument:
     maker: Callable[[Shape, Shape], np.ndarray | None] | None = None
     anchor: int = 1  # the operands, as bits, whose broadcast shape this one must fit
     axis: int | None = None  # in place of the call's
+    selects: bool = False  # it chooses among the other operands' values, so NaN cannot stand in for a missing one
+    # For an operand that a driver reads: a new result gets its order in memory, and `out` may be this very array.
+    is_like_result: bool = False
 
     @property
     def is_operand(self) -> bool:
-        return self.takes in ("array", "number", "bound", "number or array")
+        return self.takes in get_args(Operands)
+
+    @property
+    def is_setting(self) -> bool:
+        return self.takes in get_args(Settings)
 
     @property
     def has_one_value_a_line(self) -> bool:
         return self.fits in ("per line", "made per line")
-
-    @property
-    def selects(self) -> bool:
-        """Its integers and bools choose among the other operands' values, so NaN cannot stand in for a missing one."""
-        return self.name in ("mask", "condition")
 
     def checked(self, value: Any) -> object:
         """A parameter as a Python number, unless it may be an array and is one."""

@@ -16,11 +16,11 @@ cdef class Binder:
     cdef void* vectorcall
     cdef dict __dict__
     cdef object __weakref__
-    cdef list stages  # the output stages of dense layers that have this as their activation
 
     # `values` has `count` positional arguments, and then one for each of `names`, which may be None.
     cdef Call bind(self, PyObject** values, Py_ssize_t count, tuple names)
     cdef object call(self, PyObject** values, Py_ssize_t count, tuple names)
+    cdef Call as_activation(self, Call layer)
 
 
 cdef int make_quick_to_call(type kind) except -1
@@ -34,7 +34,7 @@ cdef inline Py_ssize_t find_name(tuple names, name) except -2:
     return names.index(name) if name in names else -1
 
 
-cdef inline void fill(tuple items, Py_ssize_t place, value) noexcept:
-    # An empty place of a new tuple.
+cdef inline void fill(tuple items, Py_ssize_t index, value) noexcept:
+    # An empty slot of a new tuple.
     Py_INCREF(value)
-    PyTuple_SET_ITEM(items, place, value)
+    PyTuple_SET_ITEM(items, index, value)

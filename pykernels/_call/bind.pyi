@@ -19,5 +19,5 @@ class Function(Binder):
     def arguments(self) -> tuple[Argument, ...]: ...
     def __init__(
         self, name: str, doc: str, positional: tuple[Argument, ...], keywords: tuple[Argument, ...],
-        make: Callable[..., Operation],
+        make: Callable[..., Operation], binds: bool = True,
     ) -> None: ...  # fmt: skip

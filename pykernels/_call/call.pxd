@@ -3,7 +3,7 @@ from libc.stdint cimport uint64_t
 
 
 cdef enum Fit:  # in the order of arguments.Fits
-    BROADCAST, WITHIN, SAME, ALONG, PER_LINE, MADE
+    BROADCAST, WITHIN, SAME, ALONG, PER_LINE, OWN, ROWS, COMPUTED, MADE
 
 cdef enum:
     MAX_SPECIAL = 48
@@ -15,6 +15,8 @@ cdef struct Role:
     uint64_t anchor
     bint has_own_axis
     bint is_strong  # a Python number counts as an array
+    bint is_like_result
+    bint is_weights
     int specials
     double special[MAX_SPECIAL]
 
@@ -22,16 +24,19 @@ cdef struct Role:
 cdef class Operation:
     cdef readonly tuple operands, per_line
     cdef readonly bint reduces
+    cdef readonly int accumulator
     cdef int count, results
+    cdef bint has_fits          # some operand does not simply broadcast
     cdef uint64_t line_results  # `per_line`, as bits
     cdef Role* roles
     cdef tuple spans
     cdef uint64_t serial
     cdef object last_program
+    cdef dict result_shapes     # of a layer, by its operands' shapes
 
     cdef object run(self, Call call)
     cdef object describe(self, Call call)
-    cdef tuple place(self, Call call, tuple operands)
+    cdef tuple line_up(self, Call call, tuple operands)
 
 
 @cython.final
@@ -39,7 +44,7 @@ cdef class Call:
     cdef readonly Operation operation
     cdef readonly tuple operands
     cdef readonly object out, dtype, axis
-    cdef readonly bint keepdims, is_placed
+    cdef readonly bint keepdims, is_lined_up
     cdef list held
 
     cpdef object run(self)

@@ -5,7 +5,7 @@ from cpython.float cimport PyFloat_CheckExact
 from cpython.long cimport PyLong_CheckExact
 from cpython.mem cimport PyMem_Calloc, PyMem_Free
 
-from pykernels._call.computed cimport Computed
+from pykernels._weights.panels cimport Packed
 
 from collections import namedtuple
 from functools import lru_cache
@@ -44,6 +44,8 @@ cdef class Operation:
 
     If it `reduces`, it works on lines along the call's axes. Each of its `spans` is a set of operands, as bits, that
     together must fill those axes. A subclass sets a `name` for messages, and the `precedence` of its operands' labels.
+
+    A layer has an operand that its driver computes. `accumulator` is the index of that, and -1 in other operations.
     """
 
     def __init__(self, operands, per_line=(False,), reduces=False, spans=()):
@@ -56,10 +58,16 @@ cdef class Operation:
             raise MemoryError
         self.count, self.results, self.serial = len(operands), len(per_line), next(serials)
         self.line_results = sum([is_line << i for i, is_line in enumerate(per_line)])
+        self.accumulator, self.has_fits, self.result_shapes = -1, False, {}
         for k, argument in enumerate(operands):
             role = &self.roles[<int>k]
             role.fit, role.anchor = min(get_args(Fits).index(argument.fits), MADE), argument.anchor
-            role.has_own_axis, role.is_strong = argument.axis is not None, reduces and not spans and argument.typed
+            role.has_own_axis, role.is_weights = argument.axis is not None, argument.takes == "weights"
+            role.is_strong = role.fit in (OWN, ROWS) or reduces and not spans and argument.typed
+            role.is_like_result = role.fit == BROADCAST or argument.is_like_result
+            self.has_fits |= role.fit != BROADCAST
+            if role.fit == COMPUTED:
+                self.accumulator = k
             set_special(role, argument.special)
 
     def __dealloc__(self):
@@ -71,25 +79,26 @@ cdef class Operation:
     cdef object describe(self, Call call):
         raise NotImplementedError
 
-    cdef tuple place(self, Call call, tuple operands):
+    cdef tuple line_up(self, Call call, tuple operands):
         raise NotImplementedError
 
 
 @cython.final
 @cython.freelist(4)
+@cython.no_gc  # nothing that it holds can refer to it
 cdef class Call:
     """An operation with its operands and settings. With several results, `out` is None or a tuple."""
 
     def __init__(
-        self, Operation operation not None, operands, out=None, dtype=None, axis=-1, keepdims=True, is_placed=False
+        self, Operation operation not None, operands, out=None, dtype=None, axis=-1, keepdims=True, is_lined_up=False
     ):
         self.operation, self.operands, self.out, self.dtype = operation, tuple(operands), out, dtype
-        self.axis, self.keepdims, self.is_placed = axis, keepdims, is_placed
+        self.axis, self.keepdims, self.is_lined_up = axis, keepdims, is_lined_up
         if len(self.operands) != len(operation.operands):
             raise TypeError(f"{operation.name} has {len(operation.operands)} operands, not {len(self.operands)}")
 
     def _fields(self):
-        names = "operation", "operands", "out", "dtype", "axis", "keepdims", "is_placed"
+        names = "operation", "operands", "out", "dtype", "axis", "keepdims", "is_lined_up"
         return {name: getattr(self, name) for name in names}
 
     def __reduce__(self):
@@ -111,11 +120,11 @@ cdef class Call:
         """Resolve alone: raise what `run` would, or give a `Description`. An operand may be a `Spec`."""
         return self.through_frontend(True)
 
-    def placed(self):
+    def lined_up(self):
         """This call with every operand shaped so that plain broadcasting lines it up. No operand is read."""
         shapes = [operand if is_native(operand) else Spec._like(operand) for operand in self.operands]
-        operands = self.operation.place(self.replace(operands=shapes, out=None), self.operands)
-        return self.replace(operands=operands, is_placed=True)
+        operands = self.operation.line_up(self.replace(operands=shapes, out=None), self.operands)
+        return self.replace(operands=operands, is_lined_up=True)
 
     cdef object hold(self, value):
         # Keeps alive what a view points to.
@@ -127,8 +136,8 @@ cdef class Call:
         for k, operand in enumerate(self.operands):
             if is_native(operand):
                 continue
-            place, borrower = <tuple>_route_of(type(operand))
-            first = min(first, <Py_ssize_t>place)
+            index, borrower = <tuple>_route_of(type(operand))
+            first = min(first, <Py_ssize_t>index)
             if borrower is not borrowed_view and self.operation.operands[k].selects:
                 refuse_na(operand, self.operation.operands[k].name)
         if results > 1 and self.out is not None and not (type(self.out) is tuple and len(self.out) == results):
@@ -142,7 +151,7 @@ cdef class Call:
         else:
             out = tuple([as_native(part, describing, True) for part in self.out])
         cdef Call call = new_call(self.operation, operands, out, self.dtype)
-        call.axis, call.keepdims, call.is_placed = self.axis, self.keepdims, self.is_placed
+        call.axis, call.keepdims, call.is_lined_up = self.axis, self.keepdims, self.is_lined_up
         return self.operation.describe(call) if describing else with_outs(self.operation.run(call), self.out, results)
 
 
@@ -165,7 +174,7 @@ cdef int set_special(Role* role, tuple special) except -1:
 cdef inline bint is_native(value) noexcept:
     return (
         cnp.PyArray_CheckExact(value) or value is None or PyFloat_CheckExact(value) or PyLong_CheckExact(value)
-        or type(value) is quantized_array or is_numpy_number(value) or isinstance(value, Computed)
+        or type(value) is quantized_array or is_numpy_number(value) or isinstance(value, Packed)
     )
 
 
@@ -202,11 +211,11 @@ cdef object with_outs(result, out, Py_ssize_t results):
     # The caller gets back the very objects that it passed.
     if out is None or results == 1:
         return result if out is None else out
-    return tuple([made if given is None else given for made, given in zip(result, out)])
+    return tuple([new if given is None else given for new, given in zip(result, out)])
 
 
 @lru_cache(maxsize=256)
 def _route_of(kind):
-    """The place of the front end that takes this class, and what makes a NumPy array of it where none does."""
-    places = [place for place, frontend in enumerate(FRONTENDS) if frontend.takes(kind)]
-    return min(places, default=len(FRONTENDS)), borrower_of(kind)
+    """The index of the front end that takes this class, and what makes a NumPy array of it where none does."""
+    indices = [index for index, frontend in enumerate(FRONTENDS) if frontend.takes(kind)]
+    return min(indices, default=len(FRONTENDS)), borrower_of(kind)

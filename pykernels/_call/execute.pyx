@@ -1,15 +1,18 @@
 """Step three of a call: allocate the results, keep them apart from the operands, and run the program."""
+cimport numpy as cnp
 from cpython.object cimport PyObject, PyTypeObject
 from cpython.ref cimport Py_INCREF
 from libc.stdint cimport uint64_t
 from libc.string cimport memcmp
 
-from pykernels._call.call cimport BROADCAST
-from pykernels._call.resolve cimport placed_operands, resolve
-from pykernels._call.views cimport Extent, extent_of, shape_of, view_array
-from pykernels._chunks.call cimport DIVIDED_BY_ZERO, SUSPECT_MASK
-from pykernels._drivers.code cimport SCALAR, TILE, Code
-from pykernels._drivers.work cimport MAX_DIMS, View, Work, broadcast_strides, has_axis, order_axes, product
+from pykernels._arrays.axes cimport MAX_DIMS, has_axis, order_axes, product
+from pykernels._call.call cimport Call, Operation
+from pykernels._call.program cimport Program
+from pykernels._call.resolve cimport lined_up_operands, resolve
+from pykernels._call.resolved cimport Resolved
+from pykernels._drivers.views cimport as_tuple, has_shape, view_array
+from pykernels._drivers.work cimport View, Work, broadcast_strides
+from pykernels._kernels.chunks.call cimport DIVIDED_BY_ZERO, SUSPECT_MASK
 
 import warnings
 
@@ -29,10 +32,12 @@ cdef extern from "numpy/arrayobject.h":
 
 
 cdef class TileOperation(Operation):
-    """An operation that the tile drivers run. A subclass has two methods.
+    """An operation that is resolved to a program, and then executed. A subclass has two methods.
 
     `result_types(call, types, asked, explicit)` gives each result's `Type`, or refuses the call.
     `build(graph, results)` gives each result's stored `Value`. Both run once for each set of types.
+
+    A layer also has `result_shape(*shapes)` and `driver(types, results)`, and its `build` gives the epilogue.
     """
 
     cdef object run(self, Call call):
@@ -47,23 +52,23 @@ cdef class TileOperation(Operation):
         cdef int i, d
         shapes, dtypes = [], []
         for i in range(resolved.results):
-            view = &resolved.work.view[program.routine.code.operands + i]
+            view = &resolved.work.view[program.first_result + i]
             if not view.ndim:  # a new result is described as C-contiguous
                 view[0] = result_view(call, &resolved, i)
                 view.strides = strides = <Py_ssize_t*>cnp.PyArray_DATA(call.hold(np.empty(view.ndim, np.intp)))
                 for d in range(view.ndim):
                     strides[d] = program.storages[i].itemsize * product(view.shape, d + 1, view.ndim)
             view.skipped = result_view(call, &resolved, i).skipped
-            shapes.append(shape_of(view.shape, view.ndim))
+            shapes.append(as_tuple(view.shape, view.ndim))
             dtypes.append(program.quant_type(i, &resolved) or program.storages[i])
         return Description(tuple(shapes), tuple(dtypes), *program.describe(&resolved))
 
-    cdef tuple place(self, Call call, tuple operands):
-        return placed_operands(call, operands)
+    cdef tuple line_up(self, Call call, tuple operands):
+        return lined_up_operands(call, operands)
 
 
 cdef inline View result_view(Call call, const Resolved* resolved, int result) noexcept:
-    # Its shape, and its place in the index space.
+    # Its shape, and where it lies in the index space.
     if call.operation.line_results >> result & 1:
         return View(NULL, resolved.line_ndim, &resolved.line_shape[0], NULL, resolved.line_skipped, True, True)
     return View(NULL, resolved.work.ndim, &resolved.work.shape[0], NULL, 0, True, True)
@@ -78,8 +83,8 @@ cdef int order_like_operands(
     cdef int[MAX_DIMS] axes, own
     cdef int k, d, voters = 0, ndim = 0
     for k in range(resolved.operands):
-        if call.operation.roles[k].fit == BROADCAST:
-            broadcast_strides(&work.view[k], work, theirs + voters * work.ndim)
+        if call.operation.roles[k].is_like_result:
+            broadcast_strides(&work.view[k], work.ndim, theirs + voters * work.ndim)
             voters += 1
     for d in range(work.ndim):
         axes[d], own[d] = d, ndim
@@ -96,8 +101,9 @@ cdef inline cnp.ndarray allocate(Call call, const Resolved* resolved, const View
     cdef Py_ssize_t[MAX_DIMS] strides
     cdef bint plain = True
     cdef int k
-    for k in range(resolved.operands if resolved.work.ndim > 1 and resolved.work.size else 0):
-        plain &= resolved.work.view[k].contiguous or call.operation.roles[k].fit != BROADCAST
+    if resolved.work.ndim > 1 and resolved.work.size:
+        for k in range(resolved.operands):
+            plain &= resolved.work.view[k].contiguous or not call.operation.roles[k].is_like_result
     if not plain:
         order_like_operands(call, resolved, view, strides, dtype.itemsize)
     Py_INCREF(dtype)  # the constructor steals it
@@ -106,11 +112,27 @@ cdef inline cnp.ndarray allocate(Call call, const Resolved* resolved, const View
     )
 
 
-cdef bint is_same_memory(const Work* work, const View* a, const View* b) noexcept:
+cdef struct Extent:
+    const char* low
+    const char* high
+
+
+cdef inline Extent extent_of(const View* view, Py_ssize_t size) noexcept:
+    cdef Extent extent = Extent(view.data, view.data + size)
+    cdef int d
+    for d in range(view.ndim):
+        if view.strides[d] > 0:
+            extent.high += view.strides[d] * (view.shape[d] - 1)
+        else:
+            extent.low += view.strides[d] * (view.shape[d] - 1)
+    return extent
+
+
+cdef bint is_same_memory(int ndim, const View* a, const View* b) noexcept:
     cdef Py_ssize_t[MAX_DIMS] first, second
-    broadcast_strides(a, work, first)
-    broadcast_strides(b, work, second)
-    return a.data == b.data and memcmp(first, second, work.ndim * sizeof(Py_ssize_t)) == 0
+    broadcast_strides(a, ndim, first)
+    broadcast_strides(b, ndim, second)
+    return a.data == b.data and memcmp(first, second, ndim * sizeof(Py_ssize_t)) == 0
 
 
 cdef bint shares_memory(const Resolved* resolved, int k, int result) except -1:
@@ -120,32 +142,38 @@ cdef bint shares_memory(const Resolved* resolved, int k, int result) except -1:
 cdef int view_copy(Call call, Resolved* resolved, int k) except -1:
     cdef uint64_t skipped = resolved.work.view[k].skipped
     array = <object>resolved.array[k]
-    array = call.hold(array[tuple([slice(None if stride else 1) for stride in array.strides])].copy("K"))
+    copy = array[tuple([slice(None if stride else 1) for stride in array.strides] + [...])].copy("K")
+    array = call.hold(copy if copy.shape == array.shape else np.broadcast_to(copy, array.shape))
     view_array(&resolved.work.view[k], array)
     resolved.work.view[k].skipped, resolved.array[k] = skipped, <PyObject*>array
     return 0
 
 
-cdef inline int keep_apart(Call call, Resolved* resolved, const Code* code, int result) except -1:
-    # Points the views of operands that this `out` partly overlaps at copies. An operand that is `out` itself needs
-    # none: each tile is read before it is written.
+cdef inline int keep_apart(Call call, Resolved* resolved, Program program, int result) except -1:
+    # Points the views of operands that this `out` overlaps at copies. An operand that is `out` itself needs none,
+    # if each of its tiles is read before that same tile is written.
     cdef Work* work = &resolved.work
-    cdef int k, place = code.operands + result
-    cdef Extent written = extent_of(&work.view[place], code.slots[place].size), read
+    cdef const View* out = &work.view[program.first_result + result]
+    cdef Py_ssize_t size = cnp.PyArray_ITEMSIZE(<cnp.ndarray>resolved.array[resolved.operands + result]), read_size
+    cdef Extent written = extent_of(out, size), read
+    cdef bint is_driver_input, may_be_out
+    cdef int k
     for k in range(resolved.operands, resolved.operands + result):
         if resolved.array[k] != NULL and shares_memory(resolved, k, result):
             raise ValueError("two results would be written to the same memory: pass separate arrays")
     for k in range(resolved.operands):
-        if code.slots[k].level == SCALAR:
+        is_driver_input = program.driver_reads >> k & 1
+        if not resolved.array[k] or not (work.view[k].ndim or is_driver_input):  # a program reads its scalars first
             continue
-        read = extent_of(&work.view[k], code.slots[k].size)
+        read_size = cnp.PyArray_ITEMSIZE(<cnp.ndarray>resolved.array[k])
+        read = extent_of(&work.view[k], read_size)
         if read.high <= written.low or written.high <= read.low:
             continue
         work.may_stream = False
-        if code.slots[k].size == code.slots[place].size and code.slots[place].level == TILE:
-            if is_same_memory(work, &work.view[k], &work.view[place]):
-                continue
-        if shares_memory(resolved, k, result):
+        may_be_out = read_size == size and not call.operation.line_results >> result & 1
+        if is_driver_input:
+            may_be_out &= call.operation.roles[k].is_like_result and has_shape(&work.view[k], out.shape, out.ndim)
+        if not (may_be_out and is_same_memory(work.ndim, &work.view[k], out)) and shares_memory(resolved, k, result):
             view_copy(call, resolved, k)
     return 0
 
@@ -153,11 +181,11 @@ cdef inline int keep_apart(Call call, Resolved* resolved, const Code* code, int 
 cdef inline object prepare_result(Program program, Call call, Resolved* resolved, int result):
     # Returns what the caller will get.
     cdef View wanted = result_view(call, resolved, result)
-    cdef View* view = &resolved.work.view[program.routine.code.operands + result]
+    cdef View* view = &resolved.work.view[program.first_result + result]
     if resolved.array[resolved.operands + result]:
         view.skipped = wanted.skipped
         if resolved.work.size:
-            keep_apart(call, resolved, &program.routine.code, result)
+            keep_apart(call, resolved, program, result)
         return call.out if resolved.results == 1 else call.out[result]
     array = allocate(call, resolved, &wanted, <cnp.dtype>program.storages[result])
     view_array(view, array)
@@ -194,7 +222,7 @@ cdef inline object execute(Program program, Call call, Resolved* resolved):
         results = prepare_result(program, call, resolved, 0)
     else:
         results = [prepare_result(program, call, resolved, i) for i in range(resolved.results)]
-    if flags := program.run(resolved):
+    if flags := program.run(resolved, NULL):
         warn_of(flags)
     if resolved.results == 1:
         return as_returned(results, resolved, 0)

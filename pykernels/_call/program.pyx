@@ -1,15 +1,12 @@
 """One operation, built for one set of types. It holds no scale and no array, so all calls of those types share it."""
 cimport cython
 cimport numpy as cnp
-from libc.stdint cimport uint64_t
 from libc.string cimport memcpy
 
 from pykernels._arrays.scales cimport Scales
 from pykernels._call.cache cimport recall, remember
-from pykernels._call.computed cimport Computed
-from pykernels._call.views cimport view_array
 from pykernels._drivers.code cimport LINE, TILE, Code
-from pykernels._drivers.staged cimport Stage
+from pykernels._drivers.views cimport view_array
 from pykernels._drivers.work cimport View
 
 import numpy as np
@@ -36,7 +33,7 @@ def _lowered(operation, graph, results):
         values = zip(operation.build(graph, results), results, strict=True)
         return [graph.on_bits("swap_bytes", value) if result.swapped else value for value, result in values]
 
-    with DefaultMode():  # constants are worked out here
+    with DefaultMode():  # constants are folded here
         return lower(graph, build)
 
 
@@ -47,24 +44,42 @@ def _look_up(index, entry):
 
 @cython.final
 cdef class Program:
-    def __init__(self, bytes key, operation, types, results):
-        graph = Graph(types, [argument.has_one_value_a_line for argument in operation.operands])
-        listing = _lowered(operation, graph, results)
-        per_line = [slot[0] == LINE for slot in listing.slots[listing.operands :][: len(results)]]
-        if tuple(per_line) != operation.per_line or not operation.reduces and any([s.reduction for s in listing.steps]):
-            raise TypeError(f"the formula of {operation.name} does not fit its along_axis and gives_one_value_a_line")
-        self.key, self.routine, self.precheck = key, Routine(listing), graph.precheck
-        first, stop = listing.stage_starts[:2]
-        self.kernels = "+".join([step.name for step in listing.steps[first:stop]])
-        self.only_copies = self.kernels == "identity" and types[0] == results[0]
-        self.nbytes = self.routine.nbytes + len(self.kernels) + 2048
+    def __init__(self, bytes key, operation, list types, list results):
+        self.key, self.nbytes, self.first_result, self.accumulator = key, 2048, len(types), operation.accumulator
         self.storages = tuple([numpy_dtype(each.dtype, each.swapped) for each in results])
         self.quants = tuple([
             QuantType(each.dtype, *each.quant.fixed) if each.quant and each.quant.fixed else each.quant
             for each in results
         ])
+        if self.accumulator >= 0:
+            self.driver, self.kernels = operation.driver(types, results), "none"
+            self.driver_reads = sum([1 << k for k, decoder in enumerate(self.driver.decoders) if decoder])
+            if not self.driver.accumulator_type:
+                return
+            types = [
+                None if self.driver_reads >> k & 1 or operation.operands[k].takes == "weights" else each
+                for k, each in enumerate(types)
+            ]
+            types[self.accumulator] = Type(self.driver.accumulator_type)
+        self.build_routine(operation, types, results)
+
+    cdef int build_routine(self, operation, list types, list results) except -1:
+        graph = Graph(types, [argument.has_one_value_a_line for argument in operation.operands])
+        listing = _lowered(operation, graph, results)
+        per_line = tuple([slot[0] == LINE for slot in listing.slots[listing.operands :][: len(results)]])
+        reduces = any([instruction.reduction for instruction in listing.instructions])
+        if per_line != operation.per_line or reduces and not operation.reduces:
+            raise TypeError(f"the formula of {operation.name} does not fit its along_axis and gives_one_value_a_line")
+        self.routine, self.first_result, self.precheck = Routine(listing), listing.operands, graph.precheck
+        first, stop = listing.path_starts[:2]
+        self.kernels = "+".join([instruction.name for instruction in listing.instructions[first:stop]])
+        self.nbytes += self.routine.nbytes + len(self.kernels)
         for k, (owner, name, dtype) in enumerate(graph.parts, len(types)):
             self.parts[k] = Part(owner, PARTS.index((name, dtype)))
+        if self.driver is not None:
+            copied = listing.instructions[first].args == [self.accumulator] and types[self.accumulator] == results[0]
+            self.only_copies = self.kernels == "identity" and copied
+            return 0
         # A function of one 8-bit or 16-bit array is run on every value once, and then looked up: the bits are the same.
         arrays = [k for k, slot in enumerate(listing.slots[: listing.operands]) if slot[0]]
         if len(arrays) == len(results) == 1 and arrays[0] < len(types) and not operation.reduces:
@@ -72,11 +87,12 @@ cdef class Program:
             if size <= 2 and listing.cost > (BYTE_LOOKUP_COST if size == SIZES[results[0].dtype] == 1 else LOOKUP_COST):
                 self.tabled, self.table_from = arrays[0], TABLE_FROM[size]
                 self.look_up = _look_up(types[arrays[0]].dtype, results[0].dtype)
+        return 0
 
     cdef int view_scales(self, Resolved* resolved) except -1:
         """Puts the views of the scales and zero points between the operands' and the results'."""
         cdef View* views = resolved.work.view
-        cdef int k, first_result = self.routine.code.operands
+        cdef int k, first_result = self.first_result
         cdef Part part
         for k in range(resolved.results - 1, -1, -1):
             views[first_result + k] = views[resolved.operands + k]
@@ -120,35 +136,35 @@ cdef class Program:
         view_array(&every.view[self.tabled], values)
         view_array(&every.view[code.operands], entries)
         every.ndim, every.shape[0], every.size, every.reduced, every.may_stream = 1, len(values), len(values), 0, False
-        return remember(key, False if self.routine.run(&every) else entries, entries.nbytes)
+        return remember(key, False if self.routine.run(&every, NULL) else entries, entries.nbytes)
 
-    cdef void view_table(self, Work* work, char** address) noexcept:
-        work.view[0], work.view[2] = work.view[self.tabled], work.view[self.routine.code.operands]
-        work.view[1] = View(<char*>address, 0, NULL, NULL, 0, True, True)
+    cdef int run_layer(self, Resolved* resolved, Cost* planned) except -1:
+        cdef LayerCall call
+        call.work, call.first_result, call.weights = &resolved.work, self.first_result, resolved.weights
+        call.scales, call.channel_axis = resolved.scales, resolved.channel_axis
+        call.epilogue, call.accumulator, call.only_copies = NULL, self.accumulator, self.only_copies
+        if self.routine is not None:
+            call.epilogue = &self.routine.code
+        return self.driver.run(&call, planned) if resolved.work.size else 0
 
-    cdef int run(self, Resolved* resolved) except -1:
-        """Returns the kernels' flags."""
+    cdef int run(self, Resolved* resolved, Cost* planned) except -1:
+        """Returns the kernels' flags. If the call is only `planned`, that is filled in, and nothing runs."""
         cdef Work* work = &resolved.work
-        cdef Stage stage
-        if resolved.computed_places:
-            stage = Stage(&self.routine.code, work, resolved.computed_places, self.only_copies, False, 1, 0)
-            return (<Computed>resolved.computed).drive(&stage)
-        if self.look_up is None or work.size < self.table_from or (entries := self.table(work)) is False:
-            return self.routine.run(work)
-        cdef char* address = cnp.PyArray_BYTES(entries)
-        self.view_table(work, &address)
-        return self.look_up.run(work)
+        if self.driver is not None:
+            return self.run_layer(resolved, planned)
+        if self.look_up is None or work.size < self.table_from:
+            return self.routine.run(work, planned)
+        if (entries := None if planned else self.table(work)) is False:
+            return self.routine.run(work, planned)
+        cdef char* address = NULL if planned else cnp.PyArray_BYTES(entries)
+        work.view[0], work.view[2] = work.view[self.tabled], work.view[self.first_result]
+        work.view[1] = View(<char*>&address, 0, NULL, NULL, 0, True, True)
+        return self.look_up.run(work, planned)
 
     cdef tuple describe(self, Resolved* resolved):
         """The implementation's name, the threads and the scratch bytes."""
-        cdef Work* work = &resolved.work
-        cdef bint looks_up = self.look_up is not None and work.size >= self.table_from
-        cdef Stage stage = Stage(&self.routine.code, work, resolved.computed_places, self.only_copies, True, 1, 0)
-        if looks_up:
-            self.view_table(work, NULL)
-        if resolved.computed_places:
-            (<Computed>resolved.computed).drive(&stage)
-            driver, threads, scratch_bytes = (<Computed>resolved.computed).driver, stage.threads, stage.scratch_bytes
-        else:
-            driver, threads, scratch_bytes = (self.look_up if looks_up else self.routine).describe(work)
-        return f"{target()}:{driver}:{'look_up' if looks_up else self.kernels}", threads, scratch_bytes
+        cdef Cost cost = Cost("dense", 1, 0)  # what plans call the driver for contiguous arrays
+        cdef bint looks_up = self.look_up is not None and resolved.work.size >= self.table_from
+        self.run(resolved, &cost)
+        driver = cost.driver.decode() if self.driver is None else self.driver.name
+        return f"{target()}:{driver}:{'look_up' if looks_up else self.kernels}", cost.threads, cost.scratch_bytes

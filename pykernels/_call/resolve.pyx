@@ -1,23 +1,31 @@
 """Step two of a call: from shapes and types alone to the results' shapes and the program, or to a refusal."""
 cimport numpy as cnp
+from cpython.float cimport PyFloat_CheckExact
+from cpython.long cimport PyLong_CheckExact
 from cpython.object cimport PyObject
 from libc.stdint cimport uint64_t
 from libc.string cimport memcmp
 
+from pykernels._arrays.axes cimport MAX_DIMS, has_axis
 from pykernels._arrays.scales cimport Scales
 from pykernels._call.cache cimport recall, remember
-from pykernels._call.call cimport BROADCAST, MADE, Operation
+from pykernels._call.call cimport ALONG, MADE, PER_LINE, SAME, WITHIN, Operation, Role
+from pykernels._call.operands cimport (
+    ABSENT, ZERO_D, dtype_code, read_array, read_quantization, read_weights, special_class, type_of,
+)
 from pykernels._call.resolved cimport Key, Traits
-from pykernels._call.views cimport has_shape, shape_of
-from pykernels._drivers.work cimport MAX_DIMS, MAX_OPERANDS, View, Work, has_axis
+from pykernels._call.shapes cimport (
+    Axes, broadcast, find_layer_shape, line_up, read_axes, require_within_layer, shape_of_lines,
+)
+from pykernels._drivers.views cimport as_tuple, has_shape
+from pykernels._drivers.work cimport MAX_OPERANDS, View, Work
 
 import numpy as np
 
 from .._arrays.spec import Spec
+from .._arrays.types import NAMES
 from .._errors import UnsupportedError
 from .._runtime.targets import on_change
-
-include "shapes.pxi"
 
 cnp.import_array()
 
@@ -30,43 +38,48 @@ def _forget_programs():
     generation += 1
 
 
-cdef int type_code(cnp.dtype dtype) except -1:
-    """A type's place in NAMES, and 16 more if its bytes are swapped."""
-    return dtype_code(dtype)
-
-
-cdef inline int read_operands(Call call, Resolved* resolved, list placements) except -1:
-    cdef Operation operation = call.operation
-    cdef int k, code, fit
-    resolved.operands, resolved.results = operation.count, operation.results
-    resolved.computed_places = 0
+cdef inline int read_operands(Call call, Resolved* resolved, list changes) except -1:
+    # `changes`, if given, receives what `line_up` returns for each operand.
+    cdef const Role* role
+    cdef int k, code
+    resolved.operands, resolved.results = call.operation.count, call.operation.results
     for k in range(resolved.operands):
-        operand = call.operands[k]
-        if operation.roles[k].is_strong and (PyFloat_CheckExact(operand) or PyLong_CheckExact(operand)):
+        operand, role = call.operands[k], &call.operation.roles[k]
+        if role.is_weights:
+            read_weights(resolved, k, operand, call)
+            continue
+        if role.is_strong and (PyFloat_CheckExact(operand) or PyLong_CheckExact(operand)):
             operand = call.hold(np.asarray(operand))
         read_array(resolved, k, operand, call)
         code = resolved.key.traits[k].code
-        if code >= ZERO_D and code != ABSENT and operation.roles[k].specials:
-            if resolved.work.view[k].data and not resolved.scales[k]:
-                resolved.key.traits[k].special = special_class(operand, code, &operation.roles[k])
-        fit = operation.roles[k].fit
-        if fit == BROADCAST or call.is_placed:
-            continue
-        if fit == MADE or code != ABSENT and (code < ZERO_D or fit in (SAME, ALONG)):
-            placement = place(resolved, k, call)
-            if placements is not None:
-                placements[k] = placement
+        if role.specials and ZERO_D <= code != ABSENT and resolved.work.view[k].data and not resolved.scales[k]:
+            resolved.key.traits[k].special = special_class(operand, code, role)
+    return fit_operands(call, resolved, changes) if call.operation.has_fits else 0
+
+
+cdef int fit_operands(Call call, Resolved* resolved, list changes) except -1:
+    cdef int k, code, fit
+    if call.operation.accumulator >= 0:
+        find_layer_shape(resolved, call)
+    if call.is_lined_up:
+        return 0
+    for k in range(resolved.operands):
+        code, fit = resolved.key.traits[k].code, call.operation.roles[k].fit
+        if fit == MADE or code != ABSENT and (fit in (SAME, ALONG) or code < ZERO_D and fit in (WITHIN, PER_LINE)):
+            change = line_up(resolved, k, call)
+            if changes is not None:
+                changes[k] = change
     return 0
 
 
-cdef tuple placed_operands(Call call, tuple operands):
+cdef tuple lined_up_operands(Call call, tuple operands):
     """`operands`, which have the shapes of the call's, transposed and given axes as its views are."""
     cdef Resolved resolved
     cdef const View* view
-    cdef list placed = [None] * len(operands)
-    read_operands(call, &resolved, placed)
+    cdef list lined_up = [None] * len(operands)
+    read_operands(call, &resolved, lined_up)
     for k, operand in enumerate(operands):
-        if call.operation.roles[k].fit == MADE and not call.is_placed:
+        if call.operation.roles[k].fit == MADE and not call.is_lined_up:
             continue
         view, index = &resolved.work.view[k], []
         while view.skipped and index.count(slice(None)) < view.ndim:
@@ -74,10 +87,10 @@ cdef tuple placed_operands(Call call, tuple operands):
         if isinstance(operand, Spec) and None in index:
             extents = list(operand.shape)
             operand = operand._reshaped([1 if part is None else extents.pop(0) for part in index])
-        elif placed[k] or None in index:
-            operand = (operand.transpose(placed[k]) if placed[k] else operand)[tuple(index)]
-        placed[k] = operand
-    return tuple(placed)
+        elif lined_up[k] or None in index:
+            operand = (operand.transpose(lined_up[k]) if lined_up[k] else operand)[tuple(index)]
+        lined_up[k] = operand
+    return tuple(lined_up)
 
 
 cdef int read_asked_type(Resolved* resolved, int k, dtype, Call call) except -1:
@@ -127,12 +140,15 @@ cdef inline int find_index_space(Call call, Resolved* resolved, uint64_t outs) e
     cdef int d, added
     # As in NumPy, the operands may broadcast to `out`. Along an axis that would change the sums.
     cdef uint64_t chosen = (<uint64_t>1 << resolved.operands) - 1 | (0 if call.operation.reduces else outs)
+    if call.operation.accumulator >= 0:
+        require_within_layer(resolved, call)
+        chosen = <uint64_t>1 << call.operation.accumulator
     work.ndim, work.size, work.reduced, work.may_stream = broadcast(work.view, chosen, work.shape), 1, 0, outs != 0
     for d in range(work.ndim):
         work.size *= work.shape[d]
         size *= work.shape[d]
     if size > 2.0**59:
-        raise MemoryError(f"a result of shape {shape_of(work.shape, work.ndim)} is too large to allocate")
+        raise MemoryError(f"a result of shape {as_tuple(work.shape, work.ndim)} is too large to allocate")
     if not call.operation.reduces:
         return 0
     read_axes(&axes, call.axis, work.ndim, True)
@@ -152,11 +168,13 @@ cdef inline int find_index_space(Call call, Resolved* resolved, uint64_t outs) e
 cdef inline int check_out(const View* view, PyObject* array, const Py_ssize_t* shape, int ndim) except -1:
     cdef int d
     if not has_shape(view, shape, ndim):
-        given = shape_of(view.shape, view.ndim)
-        raise ValueError(f"out has shape {given}, but the result has shape {shape_of(shape, ndim)}")
+        given = as_tuple(view.shape, view.ndim)
+        raise ValueError(f"out has shape {given}, but the result has shape {as_tuple(shape, ndim)}")
     if array and not cnp.PyArray_ISWRITEABLE(<cnp.ndarray>array):
         raise ValueError("out is read-only: pass a writable array, or leave out= away")
-    for d in range(0 if view.contiguous else ndim):
+    if view.contiguous:
+        return 0
+    for d in range(ndim):
         if view.strides[d] == 0 and view.shape[d] > 1:
             raise ValueError("out is a broadcast view, whose elements share memory: pass a copy of it")
     return 0
@@ -172,10 +190,11 @@ cdef int find_channel_axis(Resolved* resolved, int k, Call call) except -1:
         if scales.axis is not None and call.operation.line_results >> (k - resolved.operands) & 1:
             raise UnsupportedError(f"{call.operation.name} cannot quantize its result per channel: call quantize on it")
     cdef int own = scales.channel_axis(view.shape, view.ndim), back = -1
-    for _ in range(view.ndim - own if own >= 0 else 0):
-        back += 1
-        while view.skipped >> back & 1:
+    if own >= 0:
+        for _ in range(view.ndim - own):
             back += 1
+            while view.skipped >> back & 1:
+                back += 1
     resolved.channel_axis[k] = back
     return 0
 
@@ -211,13 +230,13 @@ cdef Program resolve(Call call, Resolved* resolved):
             find_channel_axis(resolved, k, call)
             read_quantization(resolved, k)
     cdef Program program = find_program(call, resolved)
-    for k in range(resolved.operands, resolved.operands + resolved.results if outs else 0):
+    for k in range(resolved.operands, resolved.operands + resolved.results):
         if not outs >> k & 1:
             continue
         if call.operation.line_results >> (k - resolved.operands) & 1:
             check_out(&work.view[k], resolved.array[k], resolved.line_shape, resolved.line_ndim)
         else:
             check_out(&work.view[k], resolved.array[k], work.shape, work.ndim)
-    if program.routine.code.operands > resolved.operands:
+    if program.first_result > resolved.operands:
         program.view_scales(resolved)
     return program

@@ -2,20 +2,22 @@
 from cpython.object cimport PyObject
 from libc.stdint cimport uint8_t, uint64_t
 
+from pykernels._arrays.axes cimport MAX_DIMS
 from pykernels._drivers.code cimport Scalar
-from pykernels._drivers.work cimport MAX_DIMS, MAX_OPERANDS, Work
+from pykernels._drivers.work cimport MAX_OPERANDS, Work
+from pykernels._kernels.panels cimport Panels
 
 
 cdef struct Traits:
     # All that a program depends on in one array. `Type` says the same in Python.
     uint8_t code
-    uint8_t special   # 0 for not known; odd between two of its argument's special values, and even at one
+    uint8_t special   # 2 i at its argument's special value i, counted from 1; odd between those; 0 if not known
     uint8_t explicit  # a result's type was asked for by dtype=
     uint8_t quantization
     uint8_t owner
     uint8_t scale_owner
-    uint8_t blurs_own
-    uint8_t blurs_asked
+    uint8_t float64_below_own
+    uint8_t float64_below_other
 
 
 cdef struct Key:
@@ -33,8 +35,7 @@ cdef struct Resolved:
     PyObject* scales[MAX_OPERANDS]  # NULL unless it is quantized
     int channel_axis[MAX_OPERANDS]  # counted back from the call's last axis
     Scalar number[MAX_OPERANDS]
-    PyObject* computed              # a `Computed`, which is the operands that the next field has a bit for
-    uint64_t computed_places
+    const Panels* weights           # of a layer that has some
     int line_ndim                   # of a result that has one value a line
     Py_ssize_t line_shape[MAX_DIMS]
     uint64_t line_skipped

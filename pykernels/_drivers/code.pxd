@@ -1,30 +1,32 @@
 # A program in the form that the drivers read.
 from libc.stdint cimport uint8_t, uint64_t
 
-from pykernels._chunks.call cimport MAX_ARGUMENTS, Call, Kernel
-from pykernels._drivers.reductions cimport Reduction
 from pykernels._drivers.work cimport MAX_ARRAYS
+from pykernels._kernels.chunks.call cimport MAX_ARGUMENTS, KernelCall, Kernel
 from pykernels._runtime.machine cimport want_mode
 
 
 cdef enum:
     MAX_SLOTS = 256
-    MAX_STAGES = 8
+    MAX_PATHS = 8
 
 cdef enum Level:
     SCALAR  # one value a call
     LINE    # one value for each line that is reduced
     TILE    # one value an element
 
+cdef enum Reduction:
+    ELEMENTWISE, SUM, MAXIMUM
+
 ctypedef uint64_t[2] Scalar
 
 
-cdef struct Step:
+cdef struct Instruction:
     Kernel kernel
     Kernel row_kernel   # faster, if the arguments in `uniform` have one value a row
     unsigned uniform
     Level level
-    const Reduction* reduction  # NULL in an elementwise step
+    Reduction reduction
     int arity
     int arg[MAX_ARGUMENTS]  # slots; -1 stands for none
     int out
@@ -42,9 +44,10 @@ cdef struct Slot:
 
 
 cdef struct Code:
-    # Slots are the operands, the results, and then constants and temporaries. Steps are the prologue, which works on
-    # scalars, and then the stages: a tile that raises the alarm in one stage is run again by the next.
-    Step* steps
+    # The slots are the operands, the results, and then constants and temporaries. The instructions are the prologue,
+    # which works on scalars, and then the paths: the fast one, and its fallbacks. A tile that fails a check on one path
+    # is run again on the next.
+    Instruction* instructions
     Slot* slots
     Scalar* constants
     int operands
@@ -52,29 +55,29 @@ cdef struct Code:
     int moving_count    # those that are no scalars
     uint8_t moving[MAX_ARRAYS]
     int slot_count
-    int stage_count
-    int stage_start[MAX_STAGES + 1]
-    int split_stage     # the first of those for lines in parts
+    int path_count
+    int path_start[MAX_PATHS + 1]
+    int split_path     # the first of the paths for lines that span several tiles
     int early           # a temporary that may live in the first result's memory
     int length          # the scalar that receives a line's length
     int tile_items
     bint along_axis
     bint writes_tiles   # some result has one value an element
-    bint rows_only      # a step has limits, or sums across the lines
+    bint rows_only      # an instruction has limits, or sums across the lines
     bint needs_one_pass  # it gives only totals, and none waits for another
     int line_parts      # 0, or the runs of lines that each have their own sums across
-    bint single         # one step, so nothing needs to stay in the cache
-    bint single_line    # one step, which makes the result of each whole line
+    bint single         # one instruction, so nothing needs to stay in the cache
+    bint single_line    # one instruction, which makes the result of each whole line
     bint spreads
     bint bound_by_memory
     int lanes
     double nanoseconds  # an element, roughly
 
 
-cdef inline int run_kernel(const Step* step, const Call* call, uint64_t* mode) noexcept nogil:
+cdef inline int run_kernel(const Instruction* instruction, const KernelCall* call, uint64_t* mode) noexcept nogil:
     cdef unsigned varying = 0
     cdef int k
-    for k in range(step.arity):
-        varying |= call.arg[k].step << k
-    want_mode(mode, step.flush)
-    return (step.kernel if varying & step.uniform else step.row_kernel)(call)
+    for k in range(instruction.arity):
+        varying |= call.arg[k].stride << k
+    want_mode(mode, instruction.flush)
+    return (instruction.kernel if varying & instruction.uniform else instruction.row_kernel)(call)

@@ -3,43 +3,44 @@ from cpython.mem cimport PyMem_Calloc, PyMem_Free
 from libc.stdint cimport uint64_t, uintptr_t
 from libc.string cimport memcpy
 
-from pykernels._chunks.call cimport MAX_ARGUMENTS, Call, Kernel, Plane
-from pykernels._drivers cimport parallel, reductions
-from pykernels._drivers.code cimport LINE, MAX_SLOTS, MAX_STAGES, SCALAR, TILE, Scalar, Slot, Step, run_kernel
+from pykernels._arrays.axes cimport has_axis, product
+from pykernels._drivers cimport parallel
+from pykernels._drivers.code cimport (
+    LINE, MAX_PATHS, MAX_SLOTS, MAXIMUM, SCALAR, SUM, TILE, Instruction, Slot, run_kernel,
+)
+from pykernels._drivers.contiguous cimport TASK_ITEMS, ContiguousJob, contiguous_width, run_contiguous
+from pykernels._drivers.layout cimport Layout, allot_scratch, count_tasks, lay_out
 from pykernels._drivers.parallel cimport Parallel, run_releasing
-from pykernels._drivers.reductions cimport Reduction
-from pykernels._drivers.work cimport MAX_ARRAYS, MAX_OPERANDS, has_axis, product
-from pykernels._runtime cimport team
+from pykernels._drivers.split cimport Passes, plan_passes, run_passes
+from pykernels._drivers.tile cimport TileJob, run_tiles
+from pykernels._drivers.work cimport MAX_ARRAYS, MAX_OPERANDS
+from pykernels._kernels.chunks.call cimport MAX_ARGUMENTS, Kernel, KernelCall, Plane
 from pykernels._runtime.machine cimport get_mode, restore_mode
 
 from .._runtime.caches import last_cache_size
 
-# Each driver includes the one that it is a special case of, or builds on.
-include "contiguous.pxi"
-
 # What the arrays in the drivers' structures have room for. Lowering checks a program against these.
 LIMITS = {
     "arrays": MAX_OPERANDS, "arrays and scales": MAX_ARRAYS, "constants and temporaries": MAX_SLOTS,
-    "stages": MAX_STAGES, "arguments in a step": MAX_ARGUMENTS,
+    "paths": MAX_PATHS, "arguments of a kernel": MAX_ARGUMENTS,
 }
 
-cdef Reduction MAXIMUM = Reduction(reductions.start_max, reductions.merge_max, reductions.finish_max)
-cdef Reduction SUM = Reduction(reductions.start_sum, reductions.merge_sum, reductions.finish_sum)
 cdef Py_ssize_t last_cache_bytes = last_cache_size()
 
 
 cdef class Routine:
-    """A `Listing` from the lowering step, in the form that the drivers read."""
+    """A `Listing` from `lower`, in the form that the drivers read."""
 
     def __cinit__(self, listing):
         cdef Code* code = &self.code
-        cdef Step* step
+        cdef Instruction* instruction
         cdef int i, k
-        self.nbytes = len(listing.steps) * sizeof(Step) + len(listing.slots) * (sizeof(Slot) + sizeof(Scalar))
-        code.steps = <Step*>PyMem_Calloc(len(listing.steps), sizeof(Step))
+        self.nbytes = len(listing.instructions) * sizeof(Instruction)
+        self.nbytes += len(listing.slots) * (sizeof(Slot) + sizeof(Scalar))
+        code.instructions = <Instruction*>PyMem_Calloc(len(listing.instructions), sizeof(Instruction))
         code.slots = <Slot*>PyMem_Calloc(len(listing.slots), sizeof(Slot))
         code.constants = <Scalar*>PyMem_Calloc(len(listing.slots), sizeof(Scalar))
-        if not (code.steps and code.slots and code.constants):
+        if not (code.instructions and code.slots and code.constants):
             raise MemoryError
         code.operands, code.arrays = listing.operands, listing.operands + listing.results
         for i, (level, size, constant) in enumerate(listing.slots):
@@ -50,72 +51,64 @@ cdef class Routine:
             if i < code.arrays and code.slots[i].level != SCALAR:
                 code.moving[code.moving_count] = i
                 code.moving_count += 1
-        for i, listed in enumerate(listing.steps):
-            step = &code.steps[i]
-            step.kernel, step.row_kernel = <Kernel><uintptr_t>listed.kernel, <Kernel><uintptr_t>listed.row_kernel
-            step.uniform, step.level = listed.uniform, listed.level
+        for i, listed in enumerate(listing.instructions):
+            instruction = &code.instructions[i]
+            instruction.kernel = <Kernel><uintptr_t>listed.kernel
+            instruction.row_kernel = <Kernel><uintptr_t>listed.row_kernel
+            instruction.uniform, instruction.level = listed.uniform, listed.level
             if listed.reduction:
-                step.reduction = &MAXIMUM if listed.reduction == "max" else &SUM
-            step.arity, step.out, step.totals, step.limits = len(listed.args), listed.out, listed.totals, listed.limits
-            step.flush, step.may_shrink, step.shares_pass = listed.flush, listed.may_shrink, listed.shares_pass
-            for k in range(step.arity):
-                step.arg[k] = listed.args[k]
-            step.share, code.spreads = listed.share, code.spreads or listed.share > 0
-            code.rows_only |= step.limits >= 0
-        for i, start in enumerate(listing.stage_starts):
-            code.stage_start[i] = start
-        code.slot_count, code.stage_count = len(listing.slots), len(listing.stage_starts) - 1
-        code.split_stage, code.early, code.length = listing.split_stage, listing.early, listing.length
+                instruction.reduction = MAXIMUM if listed.reduction == "max" else SUM
+            instruction.arity, instruction.out = len(listed.args), listed.out
+            instruction.totals, instruction.limits = listed.totals, listed.limits
+            instruction.flush, instruction.may_shrink = listed.flush, listed.may_shrink
+            instruction.shares_pass = listed.shares_pass
+            for k in range(instruction.arity):
+                instruction.arg[k] = listed.args[k]
+            instruction.share, code.spreads = listed.share, code.spreads or listed.share > 0
+            code.rows_only |= instruction.limits >= 0
+        for i, start in enumerate(listing.path_starts):
+            code.path_start[i] = start
+        code.slot_count, code.path_count = len(listing.slots), len(listing.path_starts) - 1
+        code.split_path, code.early, code.length = listing.split_path, listing.early, listing.length
         code.tile_items, code.lanes, code.nanoseconds = listing.tile_items, listing.lanes, listing.nanoseconds
         code.line_parts, code.rows_only = listing.line_parts, code.rows_only or listing.line_parts
-        passes = sum([bool(listed.reduction) and not listed.shares_pass for listed in listing.steps])
+        passes = sum([bool(listed.reduction) and not listed.shares_pass for listed in listing.instructions])
         code.needs_one_pass = passes == 1 and not (code.writes_tiles or code.rows_only)
         code.bound_by_memory = listing.bound_by_memory
-        code.single = len(listing.steps) == code.stage_start[0] + 1 and not code.along_axis
-        code.single_line = code.split_stage == 1 and code.stage_start[1] == code.stage_start[0] + 1
+        code.single = len(listing.instructions) == code.path_start[0] + 1 and not code.along_axis
+        code.single_line = code.split_path == 1 and code.path_start[1] == code.path_start[0] + 1
 
     def __dealloc__(self):
-        PyMem_Free(self.code.steps)
+        PyMem_Free(self.code.instructions)
         PyMem_Free(self.code.slots)
         PyMem_Free(self.code.constants)
 
-    cdef int run(self, const Work* work) except -1:
+    cdef int run(self, const Work* work, Cost* planned) except -1:
         """Returns the kernels' flags. Whatever can fail, but for a signal, does so before anything is written."""
         cdef Scalar[MAX_SLOTS] scalars
+        cdef Parallel threads
         if not writes_anything(&self.code, work):
             return 0
-        cdef int status = run_prologue(&self.code, work, scalars)
+        cdef int status = 0 if planned else run_prologue(&self.code, work, scalars)
         cdef Py_ssize_t width = contiguous_width(&self.code, work)
-        if width:
-            return status | drive_contiguous(&self.code, work, scalars, width)
-        return status | drive_tiles(&self.code, work, scalars)
-
-    cdef tuple describe(self, const Work* work):
-        """The driver's name, the threads and the scratch bytes that `run` would use."""
-        cdef Layout layout
-        cdef Passes passes
-        cdef int threads = team.size_for(work.size * self.code.nanoseconds)
-        cdef Py_ssize_t width = contiguous_width(&self.code, work)
-        if width and self.code.along_axis:
-            return "rows", threads if width < work.size else 1, 0
-        if width or not writes_anything(&self.code, work):
-            return "dense", threads, 0  # the name that plans have always shown
-        lay_out(&layout, &self.code, work)
-        threads = threads if count_tasks(&layout) > 1 else 1
-        place_scratch(&layout, &self.code, should_stream(&self.code, work, threads))
-        cdef Py_ssize_t shared_bytes = plan_passes(&passes, &self.code, &layout, threads) if layout.split else 0
-        free_layout(&layout)
-        driver = "columns" if layout.columns else "rows" if self.code.along_axis else "tiles"
-        return "split" if layout.split else driver, threads, threads * layout.scratch_bytes + shared_bytes
+        parallel.start(&threads, planned)
+        try:
+            if width:
+                return status | drive_contiguous(&self.code, work, scalars, width, &threads)
+            return status | drive_tiles(&self.code, work, scalars, &threads)
+        finally:
+            parallel.end(&threads)
 
 
 cdef inline bint writes_anything(const Code* code, const Work* work) noexcept:
     # An empty line still has a total.
     cdef int k
-    for k in range(code.operands, 0 if work.size else code.arrays):
+    if work.size:
+        return True
+    for k in range(code.operands, code.arrays):
         if product(work.view[k].shape, 0, work.view[k].ndim):
             return True
-    return work.size > 0
+    return False
 
 
 cdef inline bint should_stream(const Code* code, const Work* work, int threads) noexcept:
@@ -131,8 +124,8 @@ cdef inline bint should_stream(const Code* code, const Work* work, int threads) 
 
 
 cdef int run_prologue(const Code* code, const Work* work, Scalar* scalars) noexcept nogil:
-    cdef Call call
-    cdef const Step* step
+    cdef KernelCall call
+    cdef const Instruction* instruction
     cdef uint64_t mode, before
     cdef double length = 1
     cdef int i, k, status = 0
@@ -144,53 +137,51 @@ cdef int run_prologue(const Code* code, const Work* work, Scalar* scalars) noexc
         for k in range(work.ndim):
             length *= work.shape[k] if has_axis(work.reduced, k, work.ndim) else 1
         memcpy(scalars[code.length], &length, 8)
-    if code.stage_start[0]:
+    if code.path_start[0]:
         mode = before = get_mode()
-        call.rows, call.width, call.stream, call.next_step = 1, 1, False, 0
-        for i in range(code.stage_start[0]):
-            step = &code.steps[i]
-            for k in range(step.arity):
-                call.arg[k] = Plane(<char*>scalars[step.arg[k]], 0, 1)
-            call.ahead[0] = call.ahead[1] = call.out = Plane(<char*>scalars[step.out], 0, 1)
-            status |= run_kernel(step, &call, &mode)
+        call.rows, call.width, call.stream, call.next_stride = 1, 1, False, 0
+        for i in range(code.path_start[0]):
+            instruction = &code.instructions[i]
+            for k in range(instruction.arity):
+                call.arg[k] = Plane(<char*>scalars[instruction.arg[k]], 0, 1)
+            call.ahead[0] = call.ahead[1] = call.out = Plane(<char*>scalars[instruction.out], 0, 1)
+            status |= run_kernel(instruction, &call, &mode)
         restore_mode(before)
     return status
 
 
-cdef int drive_contiguous(const Code* code, const Work* work, Scalar* scalars, Py_ssize_t width) except -1:
-    cdef Parallel threads
+cdef inline int drive_contiguous(
+    const Code* code, const Work* work, Scalar* scalars, Py_ssize_t width, Parallel* threads
+) except -1:
     cdef double nanoseconds = work.size * code.nanoseconds
     cdef Py_ssize_t tasks = work.size // width if code.along_axis else (work.size + TASK_ITEMS - 1) // TASK_ITEMS
-    parallel.begin(&threads, nanoseconds, tasks)
+    if threads.planned and code.along_axis:
+        threads.planned.driver = "rows"
+    parallel.begin(threads, nanoseconds, tasks)
     cdef bint stream = not code.along_axis and should_stream(code, work, threads.team.threads)
     cdef ContiguousJob job = ContiguousJob(code, work, scalars, width, stream)
-    try:
-        if threads.team.threads > 1:
-            parallel.reserve(&threads, 0, 0)
-        return run_releasing(&threads, run_contiguous, &job, tasks, nanoseconds)
-    finally:
-        parallel.end(&threads)
+    if threads.team.threads > 1:
+        parallel.reserve(threads, 0, 0)
+    return run_releasing(threads, run_contiguous, &job, tasks, nanoseconds)
 
 
-cdef int drive_tiles(const Code* code, const Work* work, Scalar* scalars) except -1:
+cdef int drive_tiles(const Code* code, const Work* work, Scalar* scalars, Parallel* threads) except -1:
     cdef Layout layout
     cdef Passes passes
-    cdef Parallel threads
     cdef TileJob job = TileJob(code, &layout, scalars)
     cdef double nanoseconds = work.size * code.nanoseconds
-    lay_out(&layout, code, work)
+    lay_out(&layout, code, work, threads)
     cdef Py_ssize_t tasks = code.line_parts or count_tasks(&layout)
-    parallel.begin(&threads, nanoseconds, tasks)
-    place_scratch(&layout, code, should_stream(code, work, threads.team.threads))
-    try:
-        if layout.split:
-            parallel.reserve(&threads, layout.scratch_bytes, plan_passes(&passes, code, &layout, threads.team.threads))
-            with nogil:
-                return run_passes(&passes, &job, &threads, nanoseconds)
-        parallel.reserve(&threads, layout.scratch_bytes, 0)
-        if code.line_parts:
-            return run_releasing(&threads, run_line_parts, &job, tasks, nanoseconds)
-        return run_releasing(&threads, run_whole_tiles, &job, tasks, nanoseconds)
-    finally:
-        parallel.end(&threads)
-        free_layout(&layout)
+    parallel.begin(threads, nanoseconds, tasks)
+    allot_scratch(&layout, code, should_stream(code, work, threads.team.threads))
+    cdef Py_ssize_t shared_bytes = plan_passes(&passes, code, &layout, threads.team.threads) if layout.split else 0
+    parallel.reserve(threads, layout.scratch_bytes, shared_bytes)
+    if threads.planned:
+        threads.planned.driver = (
+            "split" if layout.split else "columns" if layout.columns else "rows" if code.along_axis else "tiles"
+        )
+        return 0
+    if layout.split:
+        with nogil:
+            return run_passes(&passes, &job, threads, nanoseconds)
+    return run_releasing(threads, run_tiles, &job, tasks, nanoseconds)

@@ -4,13 +4,23 @@ from pykernels._runtime.team cimport Team
 
 # Does tasks `first` to `stop` of a job with one thread's scratch, and returns the kernels' flags. The scratch starts
 # with a cache line of zeros, and keeps what the thread's earlier tasks of the call left there.
+# The thread is in the default floating-point mode, and gets its own back afterwards.
 ctypedef int (*Tasks)(void* job, Py_ssize_t first, Py_ssize_t stop, uint8_t[::1] scratch) noexcept nogil
 
 
+cdef struct Cost:
+    # What a plan shows of a call.
+    const char* driver
+    int threads
+    Py_ssize_t scratch_bytes
+
+
 cdef struct Parallel:
-    # The threads and the scratch of one call, from `begin` to `end`.
-    Team team
+    # The threads and the memory of one call, from `start` to `end`.
+    Cost* planned           # if not NULL, the functions here only fill this in, and no task runs
+    Team team               # it has no threads until `begin`
     void* memory
+    void* strides           # a layout's, which `end` frees too
     char* scratch           # a row for each thread, aligned to a cache line
     Py_ssize_t row_bytes
     Py_ssize_t* taken       # a cache line for each share, which starts with how many of its tasks are taken
@@ -23,6 +33,14 @@ cdef struct Parallel:
 cdef int begin(Parallel* parallel, double nanoseconds, Py_ssize_t tasks) except -1
 cdef int reserve(Parallel* parallel, Py_ssize_t row_bytes, Py_ssize_t shared_bytes) except -1
 cdef int parallel_for(Parallel* parallel, Tasks run, void* job, Py_ssize_t count, double nanoseconds) except -1 nogil
+cdef int run_alone(Parallel* parallel, Tasks run, void* job, Py_ssize_t first, Py_ssize_t stop) noexcept nogil
 cdef int run_releasing(Parallel* parallel, Tasks run, void* job, Py_ssize_t count, double nanoseconds) except -1
-cdef int run_tasks(Tasks run, void* job, Py_ssize_t count, double nanoseconds, Py_ssize_t scratch_bytes) except -1
+cdef int run_tasks(
+    Parallel* parallel, Tasks run, void* job, Py_ssize_t count, double nanoseconds, Py_ssize_t row_bytes
+) except -1
 cdef void end(Parallel* parallel) noexcept
+
+
+cdef inline void start(Parallel* parallel, Cost* planned) noexcept:
+    parallel.planned, parallel.team.threads, parallel.memory, parallel.strides = planned, 0, NULL, NULL
+    parallel.row_bytes, parallel.taken = 0, NULL

@@ -1,12 +1,12 @@
 """`parallel_for`: the one place where threads start. Every driver hands it numbered tasks."""
 from cpython.exc cimport PyErr_CheckSignals
-from cpython.mem cimport PyMem_RawFree, PyMem_RawMalloc
+from cpython.mem cimport PyMem_Free, PyMem_RawFree, PyMem_RawMalloc
 from cython.parallel cimport prange, threadid
-from libc.stdint cimport uintptr_t
+from libc.stdint cimport uint64_t, uintptr_t
 from libc.string cimport memset
 
 from pykernels._runtime cimport team
-from pykernels._runtime.machine cimport now
+from pykernels._runtime.machine cimport get_mode, now, restore_mode, want_mode
 
 
 cdef extern from * nogil:
@@ -22,11 +22,14 @@ cdef enum:
 cdef double FIRST_ROUND_NS = 2e6, ROUND_SECONDS = 0.02, SIGNALS_EVERY_SECONDS = 0.1
 cdef double PIECE_NS = 1e4
 cdef double RELEASE_GIL_FROM_NS = 3000  # below this, handing the GIL over and back could cost more than the call
+cdef uint8_t[::1] NO_SCRATCH = None     # setting a view up would be a tenth of a small call
 
 
 cdef int begin(Parallel* parallel, double nanoseconds, Py_ssize_t tasks) except -1:
     """Chooses the threads for a call of this estimated time, which never has more tasks at once than this."""
-    parallel.memory, parallel.scratch, parallel.row_bytes, parallel.taken = NULL, NULL, 0, NULL
+    if parallel.planned:
+        parallel.team.threads = parallel.planned.threads = team.size_for(nanoseconds) if tasks > 1 else 1
+        return 0
     parallel.unchecked, parallel.budget, parallel.looked_at = 0, FIRST_ROUND_NS, 0
     return team.begin(&parallel.team, nanoseconds, tasks)
 
@@ -34,21 +37,27 @@ cdef int begin(Parallel* parallel, double nanoseconds, Py_ssize_t tasks) except 
 cdef int reserve(Parallel* parallel, Py_ssize_t row_bytes, Py_ssize_t shared_bytes) except -1:
     """`row_bytes` is a multiple of 64."""
     cdef Py_ssize_t thread, threads = parallel.team.threads, nbytes = threads * row_bytes
+    if parallel.planned:
+        parallel.planned.scratch_bytes = nbytes + shared_bytes
+        return 0
     parallel.memory = PyMem_RawMalloc(64 * (1 + threads) + nbytes + shared_bytes)
     if not parallel.memory:
         raise MemoryError(f"could not allocate {nbytes + shared_bytes} bytes of scratch; fewer threads need less")
     parallel.taken = <Py_ssize_t*>(<char*>parallel.memory + (-<uintptr_t>parallel.memory & 63))
     parallel.scratch = <char*>(parallel.taken + threads * LINE_WORDS)
     parallel.row_bytes, parallel.shared = row_bytes, parallel.scratch + nbytes
-    for thread in range(threads if row_bytes else 0):
-        memset(parallel.scratch + thread * row_bytes, 0, 64)
+    if row_bytes:
+        for thread in range(threads):
+            memset(parallel.scratch + thread * row_bytes, 0, 64)
     return 0
 
 
 cdef void end(Parallel* parallel) noexcept:
-    if parallel.memory:
+    if parallel.memory or parallel.strides:
         PyMem_RawFree(parallel.memory)
-    team.end(&parallel.team)
+        PyMem_Free(parallel.strides)
+    if parallel.team.threads and not parallel.planned:
+        team.end(&parallel.team)
 
 
 cdef inline Py_ssize_t part_start(Py_ssize_t count, Py_ssize_t part, Py_ssize_t parts) noexcept nogil:
@@ -60,6 +69,16 @@ cdef struct Round:
     void* job
     Py_ssize_t first, count
     Py_ssize_t piece  # the tasks that a thread takes at a time; 0 for its whole share
+
+
+cdef inline int run_in_default_mode(
+    Tasks run, void* job, Py_ssize_t first, Py_ssize_t stop, uint8_t[::1] scratch
+) noexcept nogil:
+    cdef uint64_t mode = get_mode(), before = mode
+    want_mode(&mode, False)
+    cdef int status = run(job, first, stop, scratch)
+    restore_mode(before)
+    return status
 
 
 cdef int run_share(Parallel* parallel, const Round* tasks, int own, uint8_t[::1] scratch) noexcept nogil:
@@ -76,7 +95,7 @@ cdef int run_share(Parallel* parallel, const Round* tasks, int own, uint8_t[::1]
                 at = start + fetch_add(parallel.taken + share * LINE_WORDS, tasks.piece, RELAXED)
             taken = min(tasks.piece or stop, stop - at)
             if taken > 0:
-                status |= tasks.run(tasks.job, tasks.first + at, tasks.first + at + taken, scratch)
+                status |= run_in_default_mode(tasks.run, tasks.job, tasks.first + at, tasks.first + at + taken, scratch)
                 at, done = at + taken, done + taken
     team.finish_share(&parallel.team, threadid(), max(done, 1) * <double>threads / tasks.count if tasks.piece else 1)
     return status
@@ -88,22 +107,30 @@ cdef int run_team(Parallel* parallel, const Round* tasks) noexcept nogil:
     cdef int share, status = 0, threads = parallel.team.threads
     scratch._data, scratch.shape[0], scratch.strides[1] = parallel.scratch, threads, 1
     scratch.shape[1] = scratch.strides[0] = parallel.row_bytes
-    for share in range(threads if tasks.piece else 0):
-        parallel.taken[share * LINE_WORDS] = 0
+    if tasks.piece:
+        for share in range(threads):
+            parallel.taken[share * LINE_WORDS] = 0
     for share in prange(threads, num_threads=threads, schedule="static"):
         status |= run_share(parallel, tasks, share, scratch[share])
     return status
 
 
+cdef int run_alone(Parallel* parallel, Tasks run, void* job, Py_ssize_t first, Py_ssize_t stop) noexcept nogil:
+    """On the calling thread, with the first row of scratch."""
+    cdef uint8_t[::1] scratch = None
+    scratch._data, scratch.shape[0], scratch.strides[0] = parallel.scratch, parallel.row_bytes, 1
+    return run_in_default_mode(run, job, first, stop, scratch)
+
+
 cdef inline int run_round(
     Parallel* parallel, Tasks run, void* job, Py_ssize_t first, Py_ssize_t count, double nanoseconds
 ) noexcept nogil:
-    cdef uint8_t[::1] scratch = None
     cdef int threads = parallel.team.threads
     cdef Round tasks = Round(run, job, first, count, 0)
+    if threads == 1 and not parallel.memory:
+        return run_in_default_mode(run, job, first, first + count, NO_SCRATCH)
     if threads == 1:
-        scratch._data, scratch.shape[0], scratch.strides[0] = parallel.scratch, parallel.row_bytes, 1
-        return run(job, first, first + count, scratch)
+        return run_alone(parallel, run, job, first, first + count)
     if parallel.taken and count > threads and nanoseconds > 4 * threads * PIECE_NS:
         tasks.piece = max(count // (threads * MOST_PIECES), <Py_ssize_t>(count * PIECE_NS / nanoseconds), 1)
     return run_team(parallel, &tasks)
@@ -145,20 +172,18 @@ cdef int parallel_for(Parallel* parallel, Tasks run, void* job, Py_ssize_t count
 
 cdef int run_releasing(Parallel* parallel, Tasks run, void* job, Py_ssize_t count, double nanoseconds) except -1:
     """`parallel_for`, without the GIL unless it is short."""
+    if parallel.planned:
+        return 0
     if nanoseconds < RELEASE_GIL_FROM_NS:
         return parallel_for(parallel, run, job, count, nanoseconds)
     with nogil:
         return parallel_for(parallel, run, job, count, nanoseconds)
 
 
-cdef int run_tasks(Tasks run, void* job, Py_ssize_t count, double nanoseconds, Py_ssize_t scratch_bytes) except -1:
-    """A whole call, from `begin` to `end`."""
-    cdef Parallel parallel
-    if not count:
-        return 0
-    begin(&parallel, nanoseconds, count)
-    try:
-        reserve(&parallel, scratch_bytes, 0)
-        return run_releasing(&parallel, run, job, count, nanoseconds)
-    finally:
-        end(&parallel)
+cdef int run_tasks(
+    Parallel* parallel, Tasks run, void* job, Py_ssize_t count, double nanoseconds, Py_ssize_t row_bytes
+) except -1:
+    """`begin`, `reserve` and `run_releasing`."""
+    begin(parallel, nanoseconds, count)
+    reserve(parallel, row_bytes, 0)
+    return run_releasing(parallel, run, job, count, nanoseconds)

@@ -1,3 +1,7 @@
 """The operations, one file a family. Importing a family makes its functions."""
 
-from . import activations, arithmetic, comparisons, conversion, logic, norms, numpy_math, softmax, totals  # noqa: F401
+import importlib
+import pkgutil
+
+for _family in pkgutil.iter_modules(__path__):
+    importlib.import_module(f"{__name__}.{_family.name}")

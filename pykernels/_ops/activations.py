@@ -1,7 +1,5 @@
 """The activations. Each passes NaN through, and gives its limit at infinity."""
 
-from __future__ import annotations
-
 import math
 from collections.abc import Sequence
 from dataclasses import replace
@@ -16,6 +14,7 @@ from .._errors import UnsupportedError
 from .._programs.conversions import convert
 from .._programs.graph import SCALAR, Graph, Operand, Value, constant
 from . import integers
+from .declared import Types
 from .elementwise import Elementwise
 from .formula import IN_RANGE, SIGNED_UNIT, UNIT, Operands, number_operand
 from .registry import function
@@ -37,9 +36,7 @@ class OnFloat16List(Elementwise):
     def takes_float16(self) -> bool:
         return self.upcast
 
-    def result_types(
-        self, call: Call, types: Sequence[Type | None], asked: Sequence[Type | None], explicit: Sequence[bool]
-    ) -> list[Type]:
+    def result_types(self, call: Call, types: Types, asked: Types, explicit: Sequence[bool]) -> list[Type]:
         (x,), (result,) = self.typed(types), super().result_types(call, types, asked, explicit)
         if x.dtype == "float16" and result.dtype not in ("float32", "float64") and not self.takes_float16():
             raise UnsupportedError(
@@ -160,7 +157,7 @@ class Clip(Elementwise):
     returns, keeps_quantization, sensitive = SAME_TYPE, True, False
     on_integers = staticmethod(integers.clip)
 
-    def natural_type(self, types: Sequence[Type | None]) -> Type:
+    def natural_type(self, types: Types) -> Type:
         result = super().natural_type(types)
         if result.quant and result.quant.one_channel and any(bound and not bound.scalar for bound in types[1:]):
             return replace(result, quant=result.quant._replace(per_channel=False))  # a bound may broadcast the channel

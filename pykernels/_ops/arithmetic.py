@@ -1,7 +1,5 @@
 """Arithmetic on two operands, broadcast as in NumPy."""
 
-from __future__ import annotations
-
 import math
 from collections.abc import Sequence
 from dataclasses import replace
@@ -14,6 +12,7 @@ from .._call.call import Call
 from .._programs.conversions import convert, load, load_steps, store_steps, widen_for
 from .._programs.graph import Graph, Operand, Value
 from . import integers
+from .declared import Types
 from .elementwise import Elementwise
 from .formula import Operands
 from .registry import function
@@ -71,6 +70,7 @@ class Add(Sum):
     """
 
     integer_forms = integers.wrapping("add"), integers.saturating_sum("add")
+    keeps_flags = True
 
 
 @function("subtract")
@@ -93,6 +93,7 @@ class Multiply(Saturating):
     """
 
     integer_forms = integers.wrapping("multiply"), integers.saturating_multiply
+    keeps_flags = True
 
 
 @function("squared_difference")
@@ -213,7 +214,7 @@ class Power(Binary):
 class Negative(Elementwise):
     sensitive = False
 
-    def natural_type(self, types: Sequence[Type | None]) -> Type:
+    def natural_type(self, types: Types) -> Type:
         return Type(promote(self.typed(types)))
 
 
@@ -229,19 +230,17 @@ class BiasAdd(Binary):
 
     arguments = (
         X,
-        replace(X, name="bias", doc="one value for each place along the axis", fits="along"),
+        replace(X, name="bias", doc="one value for each index along the axis", fits="along"),
         Argument("axis", "the axis of the bias: 1 for NCHW", -1, "axis"),
     )
     returns, kernel = "An array of x's shape and type.", "add"
     on_integers = staticmethod(integers.saturating_sum("add"))
 
-    def natural_type(self, types: Sequence[Type | None]) -> Type:
+    def natural_type(self, types: Types) -> Type:
         x, _ = self.typed(types)
         return Type("int8" if x.dtype == "bool" else x.dtype, quant=x.quant)
 
-    def result_types(
-        self, call: Call, types: Sequence[Type | None], asked: Sequence[Type | None], explicit: Sequence[bool]
-    ) -> list[Type]:
+    def result_types(self, call: Call, types: Types, asked: Types, explicit: Sequence[bool]) -> list[Type]:
         x, bias = self.typed(types)
         if x.quant and bias.quant and x.quant.scale_owner != bias.quant.scale_owner:
             scales = " and ".join(str(operand.dtype.scale) for operand in call.operands)

@@ -1,9 +1,5 @@
 """Comparisons, which are exact, and `where`."""
 
-from __future__ import annotations
-
-from collections.abc import Sequence
-
 import numpy as np
 
 from .._arrays.types import FLOAT32_REACH, FLOATS, RANGES, Type, compute_type, holding, promote, reach
@@ -12,6 +8,7 @@ from .._programs.conversions import convert, flag, load, load_steps, nonzero
 from .._programs.graph import Graph, Operand, Value
 from . import integers
 from .arithmetic import A, B, Binary
+from .declared import Types
 from .formula import Formula, Operands
 from .registry import function
 
@@ -54,7 +51,7 @@ class Comparison(Formula):
         super().__init__(as_mask=as_mask)
         self.flag_type = "uint8" if as_mask else "bool"
 
-    def natural_type(self, types: Sequence[Type | None]) -> Type:
+    def natural_type(self, types: Types) -> Type:
         return Type(self.flag_type)
 
     def evaluate(self, graph: Graph, operands: Operands, compute: str, weak_as: str = "") -> Value:
@@ -132,6 +129,9 @@ def _flags(graph: Graph, condition: Operand) -> Value:
     return nonzero(graph, load_steps(graph, condition, "float64") if condition.as_held().quant else condition.stored)
 
 
+CONDITION = Argument("condition", "an array of any type, which broadcasts with a and b", raw=True, selects=True)
+
+
 @function("where")
 class Where(Binary):
     """a where the condition is not zero, else b.
@@ -140,7 +140,7 @@ class Where(Binary):
     array([1., 0., 3.], dtype=float32)
     """
 
-    arguments = Argument("condition", "an array of any type, which broadcasts with a and b", raw=True), A, B
+    arguments = CONDITION, A, B
     keeps_bool = True
     on_integers = staticmethod(integers.unchanged)
 

@@ -1,7 +1,5 @@
 """Conversions between types, plain and quantized."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 from dataclasses import replace
 
@@ -12,6 +10,7 @@ from .._errors import UnsupportedError
 from .._programs.conversions import load, store_steps
 from .._programs.graph import Graph, Value
 from .activations import Identity
+from .declared import Types
 from .formula import Operands
 from .registry import function
 
@@ -31,9 +30,7 @@ class Cast(Identity):
     arguments = X, replace(DTYPE, doc="the result's type, a NumPy dtype; or pass `out`")
     returns, fusable = "An array of x's shape and the type asked for.", False
 
-    def result_types(
-        self, call: Call, types: Sequence[Type | None], asked: Sequence[Type | None], explicit: Sequence[bool]
-    ) -> list[Type]:
+    def result_types(self, call: Call, types: Types, asked: Types, explicit: Sequence[bool]) -> list[Type]:
         if not asked[0] or asked[0].quant:
             raise UnsupportedError(f"cast needs a plain dtype, not {_asked_name(call)}; for a QuantType, call quantize")
         return [asked[0]] if explicit[0] else super().result_types(call, types, asked, explicit)
@@ -50,9 +47,7 @@ class Quantize(Identity):
     arguments = X, replace(DTYPE, doc="the result's `QuantType`; or pass `out`")
     returns, fusable = "A `QuantizedArray` of x's shape.", False
 
-    def result_types(
-        self, call: Call, types: Sequence[Type | None], asked: Sequence[Type | None], explicit: Sequence[bool]
-    ) -> list[Type]:
+    def result_types(self, call: Call, types: Types, asked: Types, explicit: Sequence[bool]) -> list[Type]:
         if not (asked[0] and asked[0].quant):
             raise UnsupportedError(
                 f"quantize needs a QuantType, not {_asked_name(call)}; calibrate makes one, and cast gives plain types"
@@ -82,9 +77,7 @@ class Dequantize(Identity):
     def formula(self, graph: Graph, q: Value) -> Value:
         return q
 
-    def result_types(
-        self, call: Call, types: Sequence[Type | None], asked: Sequence[Type | None], explicit: Sequence[bool]
-    ) -> list[Type]:
+    def result_types(self, call: Call, types: Types, asked: Types, explicit: Sequence[bool]) -> list[Type]:
         if not self.typed(types)[0].quant:
             given = type(call.operands[0]).__name__
             raise UnsupportedError(f"dequantize takes a QuantizedArray, not {given}: wrap the stored integers in one")

@@ -1,12 +1,10 @@
 """What the elementwise families share."""
 
-from __future__ import annotations
-
-from collections.abc import Sequence
 from typing import Any
 
 from .._arrays.types import FLOATS, Type, promote
 from .._programs.graph import Graph, Value
+from .declared import Types
 from .formula import Formula, Operands
 
 
@@ -21,7 +19,7 @@ class Elementwise(Formula):
     def formula(self, graph: Graph, *values: Any, **named: Any) -> Value:
         return graph.apply(self.kernel or self.name, *named.values())
 
-    def natural_type(self, types: Sequence[Type | None]) -> Type:
+    def natural_type(self, types: Types) -> Type:
         first, *_ = typed = self.typed(types)
         if self.keeps_quantization and first.quant and all(each.quant == first.quant for each in typed):
             return Type(first.dtype, quant=first.quant)

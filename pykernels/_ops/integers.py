@@ -1,7 +1,5 @@
 """Operations on plain integers, which never pass through a float. Each function builds the result's stored value."""
 
-from __future__ import annotations
-
 from collections.abc import Callable, Sequence
 from functools import partial
 

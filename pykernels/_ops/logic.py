@@ -1,14 +1,11 @@
 """NumPy's logical and bitwise functions, as steps of a fused function."""
 
-from __future__ import annotations
-
-from collections.abc import Sequence
-
 from .._arrays.types import FLOATS, Type, promote
 from .._errors import UnsupportedError
 from .._programs.conversions import convert, load, wrap
 from .._programs.graph import Graph, Operand, Value, constant
 from .arithmetic import A, B
+from .declared import Types
 from .formula import Formula, Operands
 from .registry import function
 
@@ -25,20 +22,21 @@ def truth_of(graph: Graph, operand: Operand, compute: str) -> Value:
 
 class Logical(Formula):
     gives_flags, sensitive = True, False
+    connective: str  # a key of ON_TRUTHS, if it has two operands
 
-    def natural_type(self, types: Sequence[Type | None]) -> Type:
+    def natural_type(self, types: Types) -> Type:
         return Type("bool")
 
     def evaluate(self, graph: Graph, operands: Operands, compute: str, weak_as: str = "") -> Value:
         truths = [truth_of(graph, operand, compute) for operand in self.typed(operands)]
         if len(truths) == 1:
             return graph.apply("subtract", 1, *truths)
-        kernel, *constants = ON_TRUTHS[self.name.rpartition("_")[2]]
+        kernel, *constants = ON_TRUTHS[self.connective]
         return graph.apply(str(kernel), *truths, *map(float, constants))
 
 
 class Bitwise(Logical):
-    def natural_type(self, types: Sequence[Type | None]) -> Type:
+    def natural_type(self, types: Types) -> Type:
         common = promote([Type("bool") if each.of_flags else each for each in self.typed(types)])
         if common in FLOATS:
             raise UnsupportedError(
@@ -57,11 +55,12 @@ class Bitwise(Logical):
         ]
         if len(words) == 1:
             return wrap(graph, graph.apply("bitwise_xor", *words, constant(2**64 - 1, "uint64")), dtype)
-        return wrap(graph, graph.apply(self.name, *words), dtype)
+        return wrap(graph, graph.apply(f"bitwise_{self.connective}", *words), dtype)
 
 
 for _name in ON_TRUTHS:
-    function(f"logical_{_name}", public=False)(type("Logical", (Logical,), {"arguments": (A, B)}))
-    function(f"bitwise_{_name}", public=False)(type("Bitwise", (Bitwise,), {"arguments": (A, B)}))
+    _members = {"arguments": (A, B), "connective": _name}
+    function(f"logical_{_name}", public=False)(type("Logical", (Logical,), _members))
+    function(f"bitwise_{_name}", public=False)(type("Bitwise", (Bitwise,), _members))
 function("logical_not", public=False)(type("Not", (Logical,), {}))
 function("invert", public=False)(type("Invert", (Bitwise,), {}))

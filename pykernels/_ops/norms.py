@@ -1,9 +1,7 @@
-"""The norms. Each tries the cheapest sums first, and a check sends the tiles where those fail to the next stage.
+"""The norms. Each tries the cheapest sums first, and a check sends the tiles where those fail to a fallback.
 
-A later stage changes only the lines that failed, so a line's bits do not depend on its neighbours.
+A fallback changes only the lines that failed, so a line's bits do not depend on its neighbours.
 """
-
-from __future__ import annotations
 
 from dataclasses import replace
 
@@ -77,10 +75,10 @@ class LayerNorm(Norm):
 
         total, squares = graph.reduce("sums", "moments", x)
         centred, (mean, variance) = x, moments(total, squares, wide_eps)
-        if graph.stage:
+        if graph.fallback:
             centre = graph.apply("where", graph.apply("is_unreliable", mean, variance), mean, 0)
             centred, mean, variance = about(x, centre, wide_eps)
-        if graph.stage < 2:
+        if graph.fallback < 2:
             graph.check("is_unreliable", mean, variance)
         else:
             failed = graph.apply("is_unreliable", mean, variance)
@@ -108,7 +106,7 @@ class BySquares(Norm):
 
         x, wide_eps = graph.tile(x), _epsilon(graph, eps)
         square = divisor_squared(x, wide_eps)
-        if graph.stage:
+        if graph.fallback:
             x, wide_eps = _rescaled(graph, graph.apply("is_unreliable", 0, square), x, wide_eps, self.power)
             square = divisor_squared(x, wide_eps)
         else:

@@ -1,7 +1,5 @@
 """NumPy's and SciPy's elementwise functions that only `fuse` offers. Each is the kernel of its own name."""
 
-from __future__ import annotations
-
 from .arithmetic import A, B
 from .elementwise import Elementwise
 from .registry import function

@@ -1,7 +1,5 @@
 """The softmax family."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 from dataclasses import replace
 from functools import cached_property
@@ -11,11 +9,12 @@ import numpy as np
 
 from .._arrays.types import Type, compute_type
 from .._call.arguments import AXIS, KEEPDIMS, Argument, Shape, X
-from .._chunks.table import SIGNED
 from .._errors import UnsupportedError
+from .._kernels.chunks.table import SIGNED
 from .._programs.conversions import convert, load, load_steps, nonzero
 from .._programs.graph import TILE, Graph, Operand, Value, constant
 from .._programs.kernels import is_tuned_natively
+from .declared import Types
 from .formula import IN_RANGE, LOG_UNIT, UNIT, Formula, Operands
 from .registry import function
 
@@ -53,7 +52,7 @@ SCALE = Argument(
 )  # fmt: skip
 MASK = Argument(
     "mask", "a bool or integer mask keeps where it is not zero. A float one is added after scaling, and drops at -inf",
-    None, fits="within",
+    None, fits="within", selects=True,
 )  # fmt: skip
 CAUSAL = Argument("causal", "keep column j of row i where j <= i + columns - rows", False, "flag")
 TRIANGLE = Argument("triangle", "the causal mask", None, fits="made", maker=_triangle_unless_limits)
@@ -121,10 +120,10 @@ class Logits(NamedTuple):
     limits: Value | None
 
     def alive(self, graph: Graph, top: Value) -> Value | None:
-        """For each line, whether a mask leaves anything of it. Such lines are rare: the first stage only looks out."""
+        """For each line, whether a mask leaves anything of it. The fast path only checks that it does."""
         if not (self.keeps or self.addend):
             return None
-        if graph.stage == 0:
+        if graph.fallback == 0:
             graph.check("is_not_finite", top)
             return None
         kept = self.addend and graph.apply("is_not_equal", self.addend, -np.inf, 1)
@@ -143,7 +142,7 @@ class OnBlocked(Formula):
 
     @cached_property
     def on_padded(self) -> Formula | None:
-        """The same on a blocked array's memory; see _frontends/blocked.py."""
+        """The same on a blocked array's memory; see _interop/blocked.py."""
         return None if self.gives_one_value_a_line else type(self)(**self.settings, padded=True)
 
     def further_operands(self) -> Sequence[Argument]:
@@ -168,7 +167,7 @@ class Forward(OnBlocked):
         """Stored integers are exact as floats, so one scale for all of them is better applied to their differences."""
         return bool(x.quant and not x.quant.per_channel and (not mask or mask.is_integer))
 
-    def compute_type(self, types: Sequence[Type | None], result: Type) -> str:
+    def compute_type(self, types: Types, result: Type) -> str:
         (x,), scale, mask = self.typed(types), *types[1:3]
         low, high = scale and scale.between or (0, 0)
         if low >= HUGE_SCALE or high <= -HUGE_SCALE or x.quant and not self._in_steps(x, mask):
@@ -269,10 +268,10 @@ class LogSumExp(Forward):
     def formula(self, graph: Graph, logits: Logits) -> Value:
         x, limits = logits.x, logits.limits
         (top,) = graph.reduce("max", "identity", x, limits=limits)
-        if graph.stage == 0:
+        if graph.fallback == 0:
             graph.check("is_not_finite", top)
         result = graph.apply("add", graph.apply("multiply", top, logits.factor), logits.log_total(graph, top))
-        if graph.stage == 0:
+        if graph.fallback == 0:
             return result
         (nans,) = graph.reduce("sum", "identity", graph.apply("is_not_equal", x, x, 1), limits=limits)
         infinite = graph.apply("is_equal", graph.apply("absolute", top), np.inf, 1)

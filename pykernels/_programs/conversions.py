@@ -1,11 +1,9 @@
 """Between the types that arrays store and the types that kernels compute in."""
 
-from __future__ import annotations
-
 import numpy as np
 
 from .._arrays.types import FLOATS, HALVES, RANGES, SIZES, Quantization, Type, bounds_of, unsigned
-from .._chunks.table import COMPARISONS
+from .._kernels.chunks.table import COMPARISONS
 from .graph import LINE, SCALAR, Graph, Operand, Value, constant
 
 
@@ -40,6 +38,15 @@ def _pack(graph: Graph, value: Value, factor: Value, zero: Value, storage: str) 
     return packed.view(storage)
 
 
+def round_to_odd(graph: Graph, value: Value) -> Value:
+    """`value` as a float32 that rounds to a 16-bit float as `value` itself would."""
+    if value.dtype == "float32" or SIZES[value.dtype] <= 2:
+        return convert(graph, value, "float32")
+    if value.dtype in ("int64", "uint64") and not value.constant:
+        value = graph.apply("with_sticky_bit", value, result="float64")
+    return graph.apply("round_to_odd", convert(graph, value, "float64"), result="float32")
+
+
 def convert(graph: Graph, value: Value, dtype: str) -> Value:
     """`value` as `dtype`, rounded once; to an integer it also saturates, and NaN gives zero."""
     source = value.dtype
@@ -57,9 +64,7 @@ def convert(graph: Graph, value: Value, dtype: str) -> Value:
     if dtype == "bool":
         return flag(graph, "is_not_equal", value, constant(0, source)).view("bool")
     if dtype in HALVES:
-        if source != "float32" and SIZES[source] > 2:
-            value = graph.apply("round_to_odd", convert(graph, value, "float64"), result="float32")
-        return graph.apply("identity", convert(graph, value, "float32"), result=dtype)
+        return graph.apply("identity", round_to_odd(graph, value), result=dtype)
     if dtype in FLOATS:
         return graph.apply("identity", value, result=dtype)
     if source == "float32" and SIZES[dtype] <= 2:

@@ -74,7 +74,7 @@ def constant(number: float | np.ndarray, dtype: str) -> Value:
 
 
 class Graph:
-    """Collects the instructions of one stage at a time. Each stage is more careful than the last."""
+    """Collects the instructions of one path at a time: the fast path, and then each fallback, which is more careful."""
 
     def __init__(self, types: Sequence[Type | None], per_line: Sequence[bool]) -> None:
         self.types = types
@@ -85,15 +85,16 @@ class Graph:
         self.parts: dict[tuple[int, str, str], Value] = {}  # further inputs, as `part` was asked for them
         self.length = Value("float64", SCALAR)  # of a line; the driver fills it in
         self.precheck: Callable[[Sequence[object]], None] | None = None  # of the operands' values, before any write
-        self.has_whole_lines = True  # false while the stages for lines that are split are built
+        self.has_whole_lines = True  # false while the paths for lines that are split are built
         self.used_whole_lines = False
-        self.spreads = False  # whether all the steps share the prefetching, and not only the costly ones do it
+        self.spreads = False  # whether all the instructions share the prefetching, and not only the costly ones do it
         self.has_new_results = False  # then none is an operand's memory
         self.line_parts = 0  # if not 0, the lines are cut into as many runs, which each have their own sums across
-        self.start_stage(0)
+        self.start_path(0)
 
-    def start_stage(self, stage: int) -> None:
-        self.stage = stage
+    def start_path(self, fallback: int) -> None:
+        """`fallback` is 0 for the fast path."""
+        self.fallback = fallback
         self.instructions: list[Instruction] = []
         self.given_totals: list[Value] = []  # of whole lines, where the operands hold only a part of each
         self.flush = False  # whether new instructions run with subnormals as zero
@@ -167,8 +168,8 @@ class Graph:
         return self.has_whole_lines
 
     def check(self, name: str, *args: Value | float) -> None:
-        """Where `name(*args)` holds for a line, its tile is done again by the next stage."""
+        """Where `name(*args)` holds for a line, its tile is done again by the next fallback."""
         self.instructions.append(Instruction(name, self._values(args), None, self.flush))
 
     def producer(self, value: Value) -> Instruction | None:
-        return next((step for step in reversed(self.instructions) if step.out is value.memory), None)
+        return next((inst for inst in reversed(self.instructions) if inst.out is value.memory), None)

@@ -1,15 +1,12 @@
 """The chunk kernels of a target, by name and types."""
 
-from __future__ import annotations
-
 from functools import cache
 from typing import NamedTuple
 
 from .._arrays.types import SIZES
-from .._chunks.table import MODULES, Row
 from .._errors import UnsupportedError
-from .._runtime.imports import import_late
-from .._runtime.targets import target
+from .._kernels.chunks.table import MODULES, Row
+from .._runtime.targets import kernel_module, target
 from .graph import SCALAR, Instruction
 
 
@@ -24,7 +21,7 @@ Signature = tuple[str, tuple[str, ...], str, str]
 
 
 def vector_bytes() -> int:
-    return import_late(f"pykernels._targets.{target()}_float32").VECTOR_BYTES
+    return kernel_module("float32").VECTOR_BYTES
 
 
 def is_tuned_natively() -> bool:
@@ -36,39 +33,39 @@ def is_tuned_natively() -> bool:
 def _rows_by_name() -> dict[str, list[tuple[str, int, Row]]]:
     found: dict[str, list[tuple[str, int, Row]]] = {}
     for module, rows in MODULES.items():
-        for place, row in enumerate(rows):
-            found.setdefault(row.then or row.name, []).append((module, place, row))
+        for index, row in enumerate(rows):
+            found.setdefault(row.then or row.name, []).append((module, index, row))
     return found
 
 
 @cache
 def _variants(target_name: str, signature: Signature) -> list[Kernel]:
     found = []
-    for module, place, row in _rows_by_name().get(signature[0], ()):
+    for module, index, row in _rows_by_name().get(signature[0], ()):
         stored = {"v": module, "u": module, "flag": module, "check": ""}
         result = stored.get(row.result, row.result)
         if (result, row.reduces) == signature[2:] and tuple(stored.get(k, k) for k in row.arguments) == signature[1]:
-            address = import_late(f"pykernels._targets.{target_name}_{module}").ADDRESSES[place]
+            address = kernel_module(module, target_name).ADDRESSES[index]
             uniform = 0 if row.reduces else sum(1 << k for k, kind in enumerate(row.arguments) if kind == "u")
             size = SIZES.get(module) or max(SIZES[signature[1][0]], SIZES[result])
             found.append(Kernel(address, uniform, row.cost * size / vector_bytes(), row.flush))
     return found
 
 
-def variants(step: Instruction) -> list[Kernel]:
-    signature = (step.name, tuple([arg.dtype for arg in step.args]), step.out.dtype if step.out else "", step.reduces)
+def variants(inst: Instruction) -> list[Kernel]:
+    signature = (inst.name, tuple([arg.dtype for arg in inst.args]), inst.out.dtype if inst.out else "", inst.reduces)
     return _variants(target(), signature)
 
 
-def general(step: Instruction) -> Kernel | None:
-    """The kernel that runs `step` on any layout."""
-    varying = sum(1 << k for k, arg in enumerate(step.args) if arg.level != SCALAR)
-    return next((kernel for kernel in variants(step) if not kernel.uniform & varying), None)
+def general(inst: Instruction) -> Kernel | None:
+    """The kernel that runs `instruction` on any layout."""
+    varying = sum(1 << k for k, arg in enumerate(inst.args) if arg.level != SCALAR)
+    return next((kernel for kernel in variants(inst) if not kernel.uniform & varying), None)
 
 
-def choose(step: Instruction) -> tuple[Kernel, Kernel]:
+def choose(inst: Instruction) -> tuple[Kernel, Kernel]:
     """The general kernel, and the one that holds most arguments in registers."""
-    kernel = general(step)
+    kernel = general(inst)
     if not kernel:
-        raise UnsupportedError(f"the parameters of {step.name} must be scalars, not arrays")
-    return kernel, max(variants(step), key=lambda variant: (not kernel.uniform & ~variant.uniform, variant.uniform))
+        raise UnsupportedError(f"the parameters of {inst.name} must be scalars, not arrays")
+    return kernel, max(variants(inst), key=lambda variant: (not kernel.uniform & ~variant.uniform, variant.uniform))

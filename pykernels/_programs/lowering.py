@@ -1,7 +1,5 @@
 """From a graph to the listing that the drivers run: choose kernels, and share out scratch."""
 
-from __future__ import annotations
-
 from collections.abc import Callable
 from typing import NamedTuple
 
@@ -13,14 +11,14 @@ from .graph import LINE, SCALAR, TILE, Graph, Instruction, Value
 from .simplify import simplified
 
 # Of all a tile's operands and temporaries. A cheap program wants them in the L1 cache, until the calls of its
-# steps cost more than the misses; a costly one hides the misses.
-TILE_BYTES, CHEAP_TILE_BYTES, BYTES_A_STEP = 64 << 10, 8 << 10, 8 << 10
+# instructions cost more than the misses; a costly one hides the misses.
+TILE_BYTES, CHEAP_TILE_BYTES, BYTES_A_KERNEL = 64 << 10, 8 << 10, 8 << 10
 STREAM_BELOW = 0.11  # vector operations for each byte moved; streaming stores slow costlier programs down
 NANOSECONDS_AN_OPERATION, NANOSECONDS_A_BYTE = 0.2, 0.015
 
 
-class Step(NamedTuple):
-    """_drivers/code.pxd describes the fields of these two."""
+class Lowered(NamedTuple):
+    """An instruction with its kernels and slots. _drivers/code.pxd describes its fields, and those of `Listing`."""
 
     name: str
     kernel: int
@@ -39,12 +37,12 @@ class Step(NamedTuple):
 
 
 class Listing(NamedTuple):
-    steps: list[Step]
+    instructions: list[Lowered]
     slots: list[tuple[int, int, bytes]]  # level, item size, constant
-    stage_starts: list[int]
+    path_starts: list[int]
     operands: int
     results: int
-    split_stage: int
+    split_path: int
     early: int
     length: int
     tile_items: int
@@ -55,8 +53,8 @@ class Listing(NamedTuple):
     cost: float  # vector operations an element
 
 
-class Stage(NamedTuple):
-    steps: list[Instruction]
+class Path(NamedTuple):
+    instructions: list[Instruction]
     results: list[Value]
 
 
@@ -66,44 +64,44 @@ def require_room(what: str, count: int) -> None:
         raise UnsupportedError(f"this function has over {LIMITS[what]} {what}; fuse it in parts")
 
 
-def _stage(graph: Graph, values: list[Value]) -> Stage:
+def _path(graph: Graph, values: list[Value]) -> Path:
     """A result may be an operand's memory, so it is written only after the last read of one, and the last check."""
     inputs, writable = {value for value in graph.inputs if value and value.level}, set()
     if len(values) > 1:
         values = [graph.copy(value, value.level) if value.memory in inputs else value for value in values]
-    has_totals = any(step.reduces for step in graph.instructions)
+    has_totals = any(inst.reduces for inst in graph.instructions)
     graph.instructions = simplified(graph.instructions, values, graph.spreads and has_totals)
-    for step in reversed(graph.instructions):
-        writable.add(step.out)
-        may_overwrite = inputs.intersection(step.reads) and not graph.has_new_results
-        if step.is_check or may_overwrite or step.reduces:  # a split line reruns what precedes it
+    for inst in reversed(graph.instructions):
+        writable.add(inst.out)
+        may_overwrite = inputs.intersection(inst.reads) and not graph.has_new_results
+        if inst.is_check or may_overwrite or inst.reduces:  # a split line reruns what precedes it
             break
     results: list[Value] = []
     for value in values:
         if value.memory not in writable or value.level == SCALAR or value.memory in results:
             value = graph.copy(value, value.level or TILE)
         results.append(value.memory)
-    return Stage(graph.instructions, results)
+    return Path(graph.instructions, results)
 
 
-def _stages(graph: Graph, build: Callable[[Graph], list[Value]]) -> list[Stage]:
+def _paths(graph: Graph, build: Callable[[Graph], list[Value]]) -> list[Path]:
     """Up to the first that can run any tile."""
-    stages: list[Stage] = []
-    while not stages or any(step.is_check for step in stages[-1].steps):
-        require_room("stages", len(stages) + 1)
-        graph.start_stage(len(stages))
-        stages.append(_stage(graph, build(graph)))
-    return stages
+    paths: list[Path] = []
+    while not paths or any(inst.is_check for inst in paths[-1].instructions):
+        require_room("paths", len(paths) + 1)
+        graph.start_path(len(paths))
+        paths.append(_path(graph, build(graph)))
+    return paths
 
 
-def _early(steps: list[Instruction], operands: set[Value]) -> Value | None:
+def _early(instructions: list[Instruction], operands: set[Value]) -> Value | None:
     """Stored terms that may go straight to the result's memory, since nothing after them reads an operand."""
-    last = steps[-1]
-    for step in reversed(steps):
-        if step.reduces and step.out in last.reads:
-            assert step.out and last.out
-            return step.out if SIZES[step.out.dtype] == SIZES[last.out.dtype] and last.level == TILE else None
-        if step.is_check or any(value.level == TILE and value in operands for value in step.reads):
+    last = instructions[-1]
+    for inst in reversed(instructions):
+        if inst.reduces and inst.out in last.reads:
+            assert inst.out and last.out
+            return inst.out if SIZES[inst.out.dtype] == SIZES[last.out.dtype] and last.level == TILE else None
+        if inst.is_check or any(value.level == TILE and value in operands for value in inst.reads):
             break
     return None
 
@@ -142,102 +140,102 @@ class _Slots:
         self.free += sorted({self.of[value] for value in values if self.of.get(value) in self.temporaries})
 
 
-def _sharing_a_pass(steps: list[Instruction]) -> set[int]:
+def _sharing_a_pass(instructions: list[Instruction]) -> set[int]:
     """The reductions that need not wait for the one before, nor for any other of its pass."""
     sharing, waiting = set(), set[Value]()
-    for i, step in enumerate(steps):
-        waits = not waiting.isdisjoint(step.reads)
-        if step.is_check or step.reduces and waits:
+    for i, inst in enumerate(instructions):
+        waits = not waiting.isdisjoint(inst.reads)
+        if inst.is_check or inst.reduces and waits:
             waiting = set()
-        sharing.update([i] if step.reduces and waiting else [])
-        waiting.update(step.totals if step.reduces else step.writes if waits else ())
+        sharing.update([i] if inst.reduces and waiting else [])
+        waiting.update(inst.totals if inst.reduces else inst.writes if waits else ())
     return sharing
 
 
-def _assign(stage: Stage, slots: _Slots, broadcastable: set[Value], spreads: bool) -> list[Step]:
-    """`broadcastable` holds the tiles that may have a pitch or a step of zero; it grows."""
-    steps, slots.free = stage.steps, sorted(slots.temporaries)
-    last_read = {value: i for i, step in enumerate(steps) for value in step.reads}
-    listed, sharing = [], _sharing_a_pass(steps)
-    for i, step in enumerate(steps):
-        require_room("arguments in a step", len(step.args))
-        if not kernels.variants(step):
-            signature = f"{step.name}({', '.join(arg.dtype for arg in step.args)}) -> {step.out and step.out.dtype}"
-            raise LookupError(f"_chunks/table.py has no row for {signature} with reduces={step.reduces!r}")
-        kernel, row_kernel = kernels.choose(step)
-        args, limits = [slots.find(arg) for arg in step.args], slots.find(step.limits)
-        varying = {value for value in step.reads if value.level}
+def _assign(path: Path, slots: _Slots, broadcastable: set[Value], spreads: bool) -> list[Lowered]:
+    """`broadcastable` holds the tiles that may have a pitch or a stride of zero; it grows."""
+    instructions, slots.free = path.instructions, sorted(slots.temporaries)
+    last_read = {value: i for i, inst in enumerate(instructions) for value in inst.reads}
+    listed, sharing = [], _sharing_a_pass(instructions)
+    for i, inst in enumerate(instructions):
+        require_room("arguments of a kernel", len(inst.args))
+        if not kernels.variants(inst):
+            signature = f"{inst.name}({', '.join(arg.dtype for arg in inst.args)}) -> {inst.out and inst.out.dtype}"
+            raise LookupError(f"_kernels/chunks/table.py has no row for {signature} with reduces={inst.reduces!r}")
+        kernel, row_kernel = kernels.choose(inst)
+        args, limits = [slots.find(arg) for arg in inst.args], slots.find(inst.limits)
+        varying = {value for value in inst.reads if value.level}
         may_shrink = (
-            step.level == TILE and not step.reduces and step.out not in stage.results and varying <= broadcastable
+            inst.level == TILE and not inst.reduces and inst.out not in path.results and varying <= broadcastable
         )
         may_shrink = may_shrink and bool(varying)
-        # A broadcast tile is read again for each row, so the step that reads it cannot write over it.
+        # A broadcast tile is read again for each row, so the instruction that reads it cannot write over it.
         done = [value for value in varying if last_read[value] == i]
-        late = [value for value in done if step.reduces and value.level != TILE or value in broadcastable]
+        late = [value for value in done if inst.reduces and value.level != TILE or value in broadcastable]
         late = [] if may_shrink and len(varying) == 1 else late
         slots.release([value for value in done if value not in late])
-        out, totals = slots.find(step.out), [slots.find(total) for total in step.totals]
-        slots.release(late + [value for value in step.writes if value not in last_read])
+        out, totals = slots.find(inst.out), [slots.find(total) for total in inst.totals]
+        slots.release(late + [value for value in inst.writes if value not in last_read])
         if may_shrink:
-            broadcastable.update(step.writes)
-        listed.append(Step(
-            step.name, kernel.address, row_kernel.address, row_kernel.uniform, step.level,
-            step.reduces.removesuffix("s"), args, out, [*totals, -1, -1][:2], limits,
-            kernel.flush or step.flush, may_shrink, i in sharing,
-            kernel.cost * (spreads and step.level == TILE and step.reduces != "across"),
+            broadcastable.update(inst.writes)
+        listed.append(Lowered(
+            inst.name, kernel.address, row_kernel.address, row_kernel.uniform, inst.level,
+            inst.reduces.removesuffix("s"), args, out, [*totals, -1, -1][:2], limits,
+            kernel.flush or inst.flush, may_shrink, i in sharing,
+            kernel.cost * (spreads and inst.level == TILE and inst.reduces != "across"),
         ))  # fmt: skip
-    whole = sum(step.share for step in listed) if sum(step.level == TILE for step in listed) > 1 else 0
-    return [step._replace(share=whole and step.share / whole) for step in listed]
+    whole = sum(inst.share for inst in listed) if sum(inst.level == TILE for inst in listed) > 1 else 0
+    return [inst._replace(share=whole and inst.share / whole) for inst in listed]
 
 
 def lower(graph: Graph, build: Callable[[Graph], list[Value]]) -> Listing:
-    """`build` is called once for each stage, and returns the results' stored values."""
-    stages, split_stage = _stages(graph, build), 0
+    """`build` is called once for each path, and returns the results' stored values."""
+    paths, split_path = _paths(graph, build), 0
     if graph.used_whole_lines:
-        graph.has_whole_lines, split_stage = False, len(stages)
-        stages += _stages(graph, build)
-        require_room("stages", len(stages))
-    read = {value for stage in stages for step in stage.steps for value in step.reads}
+        graph.has_whole_lines, split_path = False, len(paths)
+        paths += _paths(graph, build)
+        require_room("paths", len(paths))
+    read = {value for path in paths for inst in path.instructions for value in inst.reads}
     graph.parts = {key: value for key, value in graph.parts.items() if value in read}
     operands = [*graph.inputs, *graph.parts.values()]
     along_axis = any(value and value.level == LINE for value in operands) or any(
-        step.reduces for step in stages[0].steps
+        inst.reduces for inst in paths[0].instructions
     )
     slots = _Slots()
     for operand in operands:
         slots.add(operand)
-    results, early = [slots.add(result) for result in stages[0].results], -1
+    results, early = [slots.add(result) for result in paths[0].results], -1
     require_room("arrays and scales", len(slots.table))
     tiles = {value for value in operands if value and value.level == TILE}
-    prologue, staged = [], []
-    for stage in stages:
-        slots.of.update(zip(stage.results, results, strict=True))
-        if len(results) == 1 and (stored := _early(stage.steps, tiles)):
+    prologue, bodies = [], []
+    for path in paths:
+        slots.of.update(zip(path.results, results, strict=True))
+        if len(results) == 1 and (stored := _early(path.instructions, tiles)):
             slots.of[stored] = early = slots.add(stored) if early < 0 else early
-        listed = _assign(stage, slots, tiles - {operands[0]} if along_axis else set(tiles), graph.spreads)
-        prologue += [step for step in listed if step.level == SCALAR]
-        staged.append([step for step in listed if step.level != SCALAR])
+        listed = _assign(path, slots, tiles - {operands[0]} if along_axis else set(tiles), graph.spreads)
+        prologue += [inst for inst in listed if inst.level == SCALAR]
+        bodies.append([inst for inst in listed if inst.level != SCALAR])
     require_room("constants and temporaries", len(slots.table))
 
-    starts = [len(prologue) + sum(map(len, staged[:k])) for k in range(len(staged) + 1)]
-    used = {slot for step in staged[0] for slot in (*step.args, step.out) if slot >= 0 and slot != early}
+    starts = [len(prologue) + sum(map(len, bodies[:k])) for k in range(len(bodies) + 1)]
+    used = {slot for inst in bodies[0] for slot in (*inst.args, inst.out) if slot >= 0 and slot != early}
     sizes = {slot: slots.table[slot][1] for slot in used if slots.table[slot][0] == TILE}
-    on_tiles = [step for step in stages[0].steps if step.level == TILE]
-    cost = sum(kernels.choose(step)[0].cost / (2 if step.limits else 1) for step in on_tiles)
+    on_tiles = [inst for inst in paths[0].instructions if inst.level == TILE]
+    cost = sum(kernels.choose(inst)[0].cost / (2 if inst.limits else 1) for inst in on_tiles)
     moved = sum(size for slot, size in sizes.items() if slot <= results[-1])
     cheap = cost < STREAM_BELOW * moved
-    tile_bytes = min(CHEAP_TILE_BYTES + BYTES_A_STEP * max(len(staged[0]), 2), TILE_BYTES) if cheap else TILE_BYTES
-    if along_axis and len(staged[0]) == 1:  # nothing passes from step to step
+    tile_bytes = min(CHEAP_TILE_BYTES + BYTES_A_KERNEL * max(len(bodies[0]), 2), TILE_BYTES) if cheap else TILE_BYTES
+    if along_axis and len(bodies[0]) == 1:  # nothing passes from one kernel to another
         tile_bytes = TILE_BYTES
-    elif along_axis and graph.spreads:  # more lines in a tile share the cost of the steps on totals
-        tile_bytes = min(max(BYTES_A_STEP * len(staged[0]), tile_bytes), 4 * TILE_BYTES)
+    elif along_axis and graph.spreads:  # more lines in a tile share the cost of the instructions on totals
+        tile_bytes = min(max(BYTES_A_KERNEL * len(bodies[0]), tile_bytes), 4 * TILE_BYTES)
     return Listing(
-        steps=prologue + [step for steps in staged for step in steps],
+        instructions=prologue + [inst for instructions in bodies for inst in instructions],
         slots=slots.table,
-        stage_starts=starts,
+        path_starts=starts,
         operands=len(operands),
         results=len(results),
-        split_stage=split_stage,
+        split_path=split_path,
         early=early,
         length=-1 if graph.length.constant else slots.of.get(graph.length, -1),
         tile_items=max(tile_bytes // sum(sizes.values()) // 512 * 512, 512),

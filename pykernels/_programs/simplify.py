@@ -1,6 +1,4 @@
-"""Rewrites of a stage's steps that change no bit of its results."""
-
-from __future__ import annotations
+"""Rewrites of a path's instructions that change no bit of its results."""
 
 from collections import Counter
 from collections.abc import Iterator
@@ -12,96 +10,96 @@ from .graph import SCALAR, TILE, Instruction, Value
 COMMUTING = ("add", "multiply")
 
 
-def _needed(steps: list[Instruction], results: list[Value]) -> list[Instruction]:
-    """Without the steps that neither a result nor a check depends on."""
+def _needed(instructions: list[Instruction], results: list[Value]) -> list[Instruction]:
+    """Without the instructions that neither a result nor a check depends on."""
     live, kept = {result.memory for result in results}, []
-    for step in reversed(steps):
-        if step.is_check or live.intersection(step.writes):
-            live.update(step.reads)
-            kept.append(step)
+    for inst in reversed(instructions):
+        if inst.is_check or live.intersection(inst.writes):
+            live.update(inst.reads)
+            kept.append(inst)
     return kept[::-1]
 
 
-def _absorb_conversions(steps: list[Instruction]) -> list[Instruction]:
+def _absorb_conversions(instructions: list[Instruction]) -> list[Instruction]:
     """Let a kernel read or write a half type itself, where the table has such a kernel."""
     producers: dict[Value, Instruction] = {}
 
     def unconverted(value: Value) -> Value:
-        step = producers.get(value)
+        inst = producers.get(value)
         return (
-            step.args[0] if step and step.name == "identity" and step.args[0].dtype in HALVES and value.level else value
+            inst.args[0] if inst and inst.name == "identity" and inst.args[0].dtype in HALVES and value.level else value
         )
 
     merged = []
-    for step in steps:
-        inner = producers.get(step.args[0])
-        if inner and not inner.reduces and step.name == "identity" and step.out and step.out.dtype in HALVES:
+    for inst in instructions:
+        inner = producers.get(inst.args[0])
+        if inner and not inner.reduces and inst.name == "identity" and inst.out and inst.out.dtype in HALVES:
             options = (
-                inner._replace(args=args, out=step.out) for args in (tuple(map(unconverted, inner.args)), inner.args)
+                inner._replace(args=args, out=inst.out) for args in (tuple(map(unconverted, inner.args)), inner.args)
             )
-            step = next((option for option in options if kernels.general(option)), step)
-        if step.out:
-            producers[step.out] = step
-        merged.append(step)
+            inst = next((option for option in options if kernels.general(option)), inst)
+        if inst.out:
+            producers[inst.out] = inst
+        merged.append(inst)
     return merged
 
 
-def _joins(step: Instruction, inners: list[Instruction | None]) -> Iterator[Instruction]:
-    """`step` together with those of the `inners`, which make its arguments, in each way that may have a kernel."""
+def _joins(inst: Instruction, inners: list[Instruction | None]) -> Iterator[Instruction]:
+    """`inst` together with those of the `inners`, which make its arguments, in each way that may have a kernel."""
     first, second, *_ = *inners, None
-    if first and second and step.name == "add" and first.name == second.name == "multiply":
-        yield step._replace(name="add_products", args=(*_scalar_last(first), *_scalar_last(second)))
-    if first and step.name == "where" and first.name.startswith("is_") and first.args[-1].constant.strip(b"\0"):
-        yield step._replace(name=f"where_{first.name}", args=(*first.args[:2], *step.args[1:]))
+    if first and second and inst.name == "add" and first.name == second.name == "multiply":
+        yield inst._replace(name="add_products", args=(*_scalar_last(first), *_scalar_last(second)))
+    if first and inst.name == "where" and first.name.startswith("is_") and first.args[-1].constant.strip(b"\0"):
+        yield inst._replace(name=f"where_{first.name}", args=(*first.args[:2], *inst.args[1:]))
     for k, inner in enumerate((first, second)):
         if inner:
-            name = f"{inner.name}{'<' if k and step.name not in COMMUTING else '>'}{step.name}"
-            yield step._replace(name=name, args=(*_scalar_last(inner), *step.args[:k], *step.args[k + 1 :]))
+            name = f"{inner.name}{'<' if k and inst.name not in COMMUTING else '>'}{inst.name}"
+            yield inst._replace(name=name, args=(*_scalar_last(inner), *inst.args[:k], *inst.args[k + 1 :]))
 
 
-def _scalar_last(step: Instruction) -> tuple[Value, ...]:
-    return step.args[::-1] if step.name in COMMUTING and step.args[0].level == SCALAR else step.args
+def _scalar_last(inst: Instruction) -> tuple[Value, ...]:
+    return inst.args[::-1] if inst.name in COMMUTING and inst.args[0].level == SCALAR else inst.args
 
 
-def _join_neighbours(steps: list[Instruction], results: list[Value]) -> list[Instruction]:
-    """Let a cheap step share the kernel of the one step that reads it, where the table has one."""
-    reads = Counter([*(value for step in steps for value in step.reads), *(result.memory for result in results)])
+def _join_neighbours(instructions: list[Instruction], results: list[Value]) -> list[Instruction]:
+    """Let a cheap instruction share the kernel of the one instruction that reads it, where the table has one."""
+    reads = Counter([*(value for inst in instructions for value in inst.reads), *(result.memory for result in results)])
     joinable: dict[Value, Instruction] = {}
     joined = []
-    for step in steps:
-        if step.level == TILE and not step.reduces:
+    for inst in instructions:
+        if inst.level == TILE and not inst.reduces:
             inners = [
-                inner if (inner := joinable.get(arg)) and inner.flush == step.flush else None for arg in step.args
+                inner if (inner := joinable.get(arg)) and inner.flush == inst.flush else None for arg in inst.args
             ]
-            step = next(filter(kernels.general, _joins(step, inners)), step)
-        if step.out and step.level == TILE and reads[step.out] == 1 and not step.reduces:
-            joinable[step.out] = step
-        joined.append(step)
+            inst = next(filter(kernels.general, _joins(inst, inners)), inst)
+        if inst.out and inst.level == TILE and reads[inst.out] == 1 and not inst.reduces:
+            joinable[inst.out] = inst
+        joined.append(inst)
     return joined
 
 
-def _sink(steps: list[Instruction]) -> list[Instruction]:
-    """Let a step on tiles wait for its first reader, so that a long line's earlier passes do not run it."""
+def _sink(instructions: list[Instruction]) -> list[Instruction]:
+    """Let an instruction on tiles wait for its first reader, so that a long line's earlier passes do not run it."""
     waiting: dict[Value, Instruction] = {}
     ordered: list[Instruction] = []
 
-    def put(step: Instruction) -> None:
-        for value in step.reads:
+    def put(inst: Instruction) -> None:
+        for value in inst.reads:
             if value in waiting:
                 put(waiting.pop(value))
-        ordered.append(step)
+        ordered.append(inst)
 
-    for step in steps:
-        if step.out and step.level == TILE and not step.reduces:
-            waiting[step.out] = step
+    for inst in instructions:
+        if inst.out and inst.level == TILE and not inst.reduces:
+            waiting[inst.out] = inst
         else:
-            put(step)
+            put(inst)
     while waiting:
         put(waiting.pop(next(iter(waiting))))
     return ordered
 
 
-def simplified(steps: list[Instruction], results: list[Value], may_reorder: bool) -> list[Instruction]:
-    steps = _needed(_absorb_conversions(steps), results)
-    steps = _needed(_join_neighbours(steps, results), results)
-    return _sink(steps) if may_reorder else steps
+def simplified(instructions: list[Instruction], results: list[Value], may_reorder: bool) -> list[Instruction]:
+    instructions = _needed(_absorb_conversions(instructions), results)
+    instructions = _needed(_join_neighbours(instructions, results), results)
+    return _sink(instructions) if may_reorder else instructions

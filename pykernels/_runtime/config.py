@@ -1,7 +1,5 @@
 """A report on the build and the process."""
 
-from __future__ import annotations
-
 import sys
 
 import numpy as np

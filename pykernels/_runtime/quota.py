@@ -1,7 +1,5 @@
 """The CPU quota of this process's control group."""
 
-from __future__ import annotations
-
 import math
 import os
 

@@ -1,23 +1,23 @@
 """The choice of instruction set."""
 
-from __future__ import annotations
-
 import os
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from importlib.util import find_spec
+from types import ModuleType
 
 from . import cpu
+from .imports import import_late
 
 # Called when the target changes, to forget what was built for the last one.
 on_change: list[Callable[[], None]] = []
 
-_available = [name for name in cpu.supported() if find_spec(f"pykernels._targets.{name}_float32")]
+_available = [name for name in cpu.supported() if find_spec(f"pykernels._kernels.{name}_float32")]
 # For a target, the instruction for 8-bit products that this CPU adds to it.
 _features = {
     {"avx_vnni": "avx2", "avx512_vnni": "avx512", "asimddp": "neon"}[name]: name
     for name in cpu.extensions()
-    if find_spec(f"pykernels._targets.{name}")
+    if find_spec(f"pykernels._kernels.{name}_gemm_int8")
 }
 
 
@@ -61,6 +61,11 @@ def available_targets() -> list[str]:
     'generic'
     """
     return list(_available)
+
+
+def kernel_module(name: str, built_for: str = "") -> ModuleType:
+    """The compiled kernels of this name, as built for the current target, or for another target or a feature."""
+    return import_late(f"pykernels._kernels.{built_for or _current}_{name}")
 
 
 def _switch(name: str) -> None:

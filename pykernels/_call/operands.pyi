@@ -1,0 +1,3 @@
+from .._arrays.types import Type
+
+def type_of_number(number: float, special: tuple[float, ...]) -> Type: ...

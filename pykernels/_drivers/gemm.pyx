@@ -1,0 +1,153 @@
+"""The GEMM driver. A task makes the sums of some rows and a strip of outputs; of a lone row, several strips."""
+cimport cython
+from libc.stdint cimport int32_t, uint8_t, uintptr_t
+
+from pykernels._arrays.axes cimport MAX_DIMS
+from pykernels._drivers.code cimport Code
+from pykernels._drivers.layer cimport Driver, LayerCall, estimate_nanoseconds, run_epilogue, set_tiles
+from pykernels._drivers.layout cimport Layout, append_axes, fill_box
+from pykernels._drivers.parallel cimport run_tasks
+from pykernels._drivers.tile cimport Worker, advance, fetch_tile, seek, start_worker
+from pykernels._drivers.work cimport Work
+from pykernels._kernels.gemm.call cimport FLOAT_BLOCK, INT8_BLOCK, STRIP, Gemm, GemmKernel, Tile, Widen
+from pykernels._kernels.input cimport Row, take
+from pykernels._kernels.panels cimport GROUP_MULTIPLE, PANEL
+from pykernels._runtime cimport team
+from pykernels._runtime.machine cimport want_mode
+
+
+cdef enum:
+    MOST_ROWS = 192
+    CACHED_X_BYTES = 384 << 10  # rows of x that stay in the L2 cache from strip to strip
+    MOST_X_BYTES = 2 << 20      # longer rows go in segments
+    MOST_SEGMENT = 1 << 16      # products of bytes that a 32-bit sum holds
+    FEWEST_ROWS = 96            # that repay reading the weights again
+    MOST_X_ITEMS = 1 << 22      # in a task, so that Ctrl-C is seen in time
+    LONE_ROW_OUTPUTS = 1024
+
+
+cdef struct GemmJob:
+    LayerCall* layer
+    Py_ssize_t tasks
+    double nanoseconds
+    const Gemm* gemm
+    GemmKernel kernel
+    Py_ssize_t rows  # in a tile, at most
+    Py_ssize_t segment
+
+
+cdef struct PackedPart:
+    # The part of x that a thread's last task left packed, which its next task probably needs again.
+    Py_ssize_t row_number  # of its first row, counted from 1: new scratch is zeros, and holds no part
+    Py_ssize_t input
+
+
+cdef char* share_out(const GemmJob* job, Tile* tile, char* free) noexcept nogil:
+    # Returns the end of a thread's scratch. It starts with a `PackedPart`, and then the epilogue's.
+    cdef const Layout* layout = &job.layer.layout
+    cdef Py_ssize_t rows = job.rows, runs = rows * job.segment // GROUP_MULTIPLE
+    free += 64 + layout.scratch_bytes
+    tile.row, tile.row_scales = <Row*>take(&free, rows * sizeof(Row)), <float*>take(&free, rows * 4)
+    tile.sums = take(&free, rows * (layout.box[layout.cut] + STRIP - 1 & -STRIP) * 8)
+    tile.lhs = take(&free, rows * job.segment * job.gemm.lhs_bytes)
+    tile.totals = <double*>take(&free, rows * STRIP * 8)
+    if job.gemm.lhs_bytes > 2:
+        tile.widened = take(&free, STRIP * FLOAT_BLOCK * (job.gemm.lhs_bytes + 1))
+    else:
+        tile.x_scales, tile.x_totals = <float*>take(&free, runs * 4), <int32_t*>take(&free, runs * 4)
+        tile.partial, tile.row_totals = take(&free, rows * STRIP * 4), <double*>take(&free, rows * 8)
+    return free
+
+
+cdef Py_ssize_t lone_row_outputs(Py_ssize_t outputs, double nanoseconds) except -1:
+    # An equal share for each thread, in whole panels, and short enough for Ctrl-C.
+    cdef Py_ssize_t threads = team.size_for(nanoseconds)
+    cdef Py_ssize_t pieces = threads * max((outputs - 1) // (threads * LONE_ROW_OUTPUTS) + 1, <int>(nanoseconds / 1e7))
+    return max((outputs + pieces - 1) // pieces + PANEL - 1 & -PANEL, STRIP)
+
+
+cdef int plan_gemm(GemmJob* job) except -1:
+    cdef const Gemm* gemm = job.gemm
+    cdef const Code* code = job.layer.epilogue
+    cdef const Work* work = job.layer.work
+    cdef Layout* layout = &job.layer.layout
+    cdef Py_ssize_t blocks, rows, inputs = max(gemm.weights.inputs, 1), outputs = gemm.weights.outputs
+    cdef Py_ssize_t all_rows = work.size // outputs
+    cdef int[MAX_DIMS] axes
+    cdef int d, cut, count = 0, last = work.ndim - 1
+    for d in range(last):
+        axes[count], count = d, count + (work.shape[d] > 1)
+    cut = append_axes(layout, code, work, job.layer.strides, axes, count, False).stop
+    append_axes(layout, code, work, job.layer.strides, &last, 1, False)
+    rows = min(max(CACHED_X_BYTES // gemm.lhs_bytes // inputs, FEWEST_ROWS), MOST_ROWS)
+    rows = min(rows, max(MOST_X_ITEMS // inputs, 12))
+    blocks = (all_rows + rows - 1) // rows
+    job.rows = fill_box(layout, 0, cut, rows)
+    if cut == 1:  # blocks of equal size, in whole tiles of the kernels
+        job.rows = layout.box[0] = min((all_rows + 12 * blocks - 1) // (12 * blocks) * 12, all_rows)
+    job.segment = min(MOST_X_BYTES // gemm.lhs_bytes // job.rows, MOST_SEGMENT, inputs + INT8_BLOCK - 1) & -INT8_BLOCK
+    job.nanoseconds = work.size * code.nanoseconds + estimate_nanoseconds(
+        <double>work.size * inputs, <double>blocks * gemm.weights.panel_bytes * outputs / PANEL
+    )
+    layout.box[cut] = min(outputs, STRIP if all_rows > 1 else lone_row_outputs(outputs, job.nanoseconds))
+    job.tasks = set_tiles(job.layer, STRIP * gemm.sum_bytes)
+    return 0
+
+
+cdef int run_strips(void* given, Py_ssize_t first, Py_ssize_t stop, uint8_t[::1] scratch) noexcept nogil:
+    cdef const GemmJob* job = <const GemmJob*>given
+    cdef const Layout* layout = &job.layer.layout
+    cdef Worker w
+    cdef Tile tile
+    cdef Py_ssize_t done
+    cdef int d, status = 0
+    cdef PackedPart* packed = <PackedPart*>&scratch[0]
+    start_worker(&w, &job.layer.tiles, scratch[64:])
+    share_out(job, &tile, <char*>&scratch[0])
+    cdef char* sums = tile.sums
+    tile.gemm, tile.segment = job.gemm, job.segment
+    tile.packed_row, tile.packed_input = packed.row_number - 1, packed.input
+    seek(&w, layout.kept, first)
+    for _ in range(stop - first):
+        fetch_tile(&w)
+        tile.first_row, tile.rows, done = 0, w.rows, 0
+        for d in range(layout.cut):
+            tile.first_row = tile.first_row * layout.shape[d] + w.index[d]
+        want_mode(&w.mode, False)
+        while done < w.width:
+            tile.first_output, tile.outputs = w.index[layout.cut] + done, min(w.width - done, <Py_ssize_t>STRIP)
+            tile.sums = sums + done * job.gemm.sum_bytes
+            job.kernel(&tile)
+            done += STRIP
+        status |= run_epilogue(&w, job.layer, sums)
+        advance(&w, layout.kept)
+    packed[0] = PackedPart(tile.packed_row + 1, tile.packed_input)
+    return status
+
+
+@cython.final
+cdef class GemmDriver(Driver):
+    """`x @ weights.T`. The operands are x, the weights, and a bias that is read only if it counts in steps."""
+
+    cdef GemmKernel kernel
+    cdef Widen widen
+    cdef bint quantizes
+    cdef int lhs_bytes
+
+    def __init__(self, name, decoders, accumulator_type, uintptr_t kernel, uintptr_t widen, is_int8, quantizes):
+        super().__init__(name, decoders, accumulator_type)
+        self.kernel, self.widen, self.quantizes = <GemmKernel>kernel, <Widen>widen, quantizes
+        self.lhs_bytes = 2 if is_int8 else self.real_bytes
+
+    cdef int drive(self, LayerCall* call) except -1:
+        cdef Gemm gemm
+        cdef GemmJob job
+        cdef Tile tile
+        gemm.weights, gemm.widen, gemm.quantizes = call.weights, self.widen, self.quantizes
+        gemm.lhs_bytes, gemm.sum_bytes, job.gemm, job.kernel = self.lhs_bytes, self.real_bytes, &gemm, self.kernel
+        self.open_input(&gemm.x, call, 0, call.work.ndim)
+        self.open_input(&gemm.bias, call, 2, 1)
+        job.layer = call
+        plan_gemm(&job)
+        cdef Py_ssize_t scratch_bytes = share_out(&job, &tile, NULL) - <char*>NULL
+        return run_tasks(&call.threads, run_strips, &job, job.tasks, job.nanoseconds, scratch_bytes)

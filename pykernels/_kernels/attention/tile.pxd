@@ -1,0 +1,223 @@
+# A tile of queries in a thread's scratch. All that it holds is in *panels* of vectors, in one of two layouts:
+#
+# - Many queries lie side by side in the lanes, so a panel serves LANES of them, with a vector for each entry. Keys and
+#   values are then read in place, an entry at a time, and softmax never crosses lanes.
+# - The few queries of decoding would leave lanes idle. Each has its own panel, with its entries along the lanes.
+from libc.float cimport DBL_MAX, DBL_MIN, FLT_MAX, FLT_MIN
+from libc.math cimport NAN, fabs, isfinite
+
+from pykernels._kernels.attention.call cimport KEYS, QUERIES, Attention, Needs, Queries
+from pykernels._kernels.chunks.access cimport copy_whole_vectors
+from pykernels._kernels.input cimport Input, Row, decode_padded, decode_row, first_row, moved, take
+from pykernels._kernels.simd.shuffle cimport transpose
+from pykernels._kernels.simd.simd cimport DOUBLE, LANES, load, real, splat, vec
+
+
+cdef enum:
+    MOST_LANES = 16
+
+
+cdef struct Buffer:
+    vec* first
+    Py_ssize_t pitch
+
+
+cdef struct Softmax:
+    # A panel's softmax so far. Its `v_dim` weighted sums of values follow.
+    vec maximum  # of the scores
+    vec total
+    vec kept  # not zero if any key is; NaN if a kept value is NaN or infinite
+
+
+cdef struct Tile:
+    const Attention* call
+    bint is_decode
+    int count, panels
+    int flags
+    Row keys, values             # the first of each
+    Py_ssize_t limits[QUERIES]   # how many keys each query sees
+    Row* query_rows
+    Row* mask_rows
+    bint has_one_mask_row
+    vec* scales                  # for each panel; never negative. Room for `shrinks` follows
+    vec* shrinks                 # NULL, or for each panel what keeps its sums from overflowing
+    Buffer q, scores, mask       # `mask` has what to add to the scores; its `first` is NULL if that is nothing
+    vec* mask_scratch
+    Py_ssize_t softmax_pitch
+    vec* softmax
+    vec* part
+    real* converted              # a block of keys or values, or rows on their way into panels
+
+
+cdef inline bint is_decode(const Attention* call) noexcept nogil:
+    return call.queries <= max(LANES // 2, 4)
+
+
+cdef inline Py_ssize_t whole_vectors(Py_ssize_t count) noexcept nogil:
+    return <size_t>(count + LANES - 1) // LANES
+
+
+cdef inline Py_ssize_t vectors_for(const Tile* tile, Py_ssize_t entries) noexcept nogil:
+    # In a panel.
+    return whole_vectors(entries) if tile.is_decode else entries
+
+
+cdef inline Py_ssize_t room_for(const Tile* tile, Py_ssize_t entries) noexcept nogil:
+    # Whole squares are transposed.
+    return whole_vectors(entries) * (1 if tile.is_decode else LANES)
+
+
+cdef inline real* entry_of(const Tile* tile, Buffer panels, int query, Py_ssize_t i) noexcept nogil:
+    if tile.is_decode:
+        return <real*>(panels.first + query * panels.pitch) + i
+    return <real*>(panels.first + query // LANES * panels.pitch + i) + query % LANES
+
+
+cdef inline Softmax* softmax_of(const Tile* tile, vec* sums, int panel) noexcept nogil:
+    return <Softmax*>(sums + panel * tile.softmax_pitch)
+
+
+cdef inline Buffer weighted_sums(const Tile* tile, vec* sums) noexcept nogil:
+    return Buffer(<vec*>(<Softmax*>sums + 1), tile.softmax_pitch)
+
+
+cdef inline Needs share_out(Tile* tile, const Attention* call, char* scratch) noexcept nogil:
+    cdef Needs needs
+    cdef char* free = scratch
+    tile.call, tile.is_decode = call, is_decode(call)
+    cdef Py_ssize_t panels = vectors_for_queries(tile, call.queries), panel_bytes = panels * sizeof(vec)
+    needs.pitch = whole_vectors(call.v_dim) * sizeof(vec)
+    take(&free, call.queries * needs.pitch)
+    tile.query_rows = <Row*>take(&free, 2 * call.queries * sizeof(Row))
+    tile.mask_rows, tile.scales = tile.query_rows + call.queries, <vec*>take(&free, 2 * panel_bytes)
+    tile.q.pitch, tile.scores.pitch = room_for(tile, call.head_dim), room_for(tile, KEYS)
+    tile.q.first = <vec*>take(&free, panel_bytes * tile.q.pitch)
+    tile.scores.first = <vec*>take(&free, panel_bytes * tile.scores.pitch)
+    tile.softmax_pitch = sizeof(Softmax) // sizeof(vec) + room_for(tile, call.v_dim)
+    needs.part_bytes = panel_bytes * tile.softmax_pitch + 63 & -64
+    tile.softmax, tile.part = <vec*>take(&free, needs.part_bytes), <vec*>take(&free, needs.part_bytes)
+    tile.mask_scratch = <vec*>take(&free, panel_bytes * tile.scores.pitch)
+    tile.converted = <real*>take(&free, KEYS * (whole_vectors(max(call.head_dim, call.v_dim)) + 1) * sizeof(vec))
+    needs.scratch_bytes = free - scratch
+    return needs
+
+
+cdef inline int vectors_for_queries(const Tile* tile, int queries) noexcept nogil:
+    return queries if tile.is_decode else whole_vectors(queries)
+
+
+cdef inline Needs needs_of(const Attention* call) noexcept nogil:
+    cdef Tile tile
+    return share_out(&tile, call, NULL)
+
+
+cdef inline void transpose_to(vec* to, const vec* square) noexcept nogil:
+    cdef vec[MOST_LANES] held
+    cdef int i
+    for i in range(LANES):
+        held[i] = square[i]
+    transpose(held)
+    for i in range(LANES):
+        to[i] = held[i]
+
+
+cdef inline const real* whole_vectors_of(
+    const Input* x, Row row, Py_ssize_t first, Py_ssize_t count, real* scratch
+) noexcept nogil:
+    # Part of a row as reals, padded with zeros.
+    if not x.is_real:
+        decode_padded(x, row, first, count, scratch, whole_vectors(count) * LANES, sizeof(real))
+    elif count % LANES:
+        copy_whole_vectors(scratch, row.data + first * sizeof(real), count)
+    else:
+        return <const real*>row.data + first
+    return scratch
+
+
+cdef inline void read_panels(
+    const Tile* tile, const Input* x, const Row* rows, Py_ssize_t first, Py_ssize_t count, Buffer to
+) noexcept nogil:
+    # From a row for each query. Lanes without a query repeat the last one.
+    cdef Py_ssize_t v, vectors = whole_vectors(count)
+    cdef const real* values[MOST_LANES]
+    cdef vec[MOST_LANES] square
+    cdef int panel, lane, query, queries = 1 if tile.is_decode else LANES
+    for panel in range(tile.panels):
+        for lane in range(queries):
+            query = min(panel * queries + lane, tile.count - 1)
+            values[lane] = whole_vectors_of(x, rows[query], first, count, tile.converted + lane * vectors * LANES)
+        for v in range(vectors):
+            if tile.is_decode:
+                to.first[panel * to.pitch + v] = load(values[0] + v * LANES)
+                continue
+            for lane in range(LANES):
+                square[lane] = load(values[lane] + v * LANES)
+            transpose_to(to.first + panel * to.pitch + v * LANES, square)
+
+
+cdef inline Row leading_row(const Input* x, const Queries* queries) noexcept nogil:
+    cdef Row row = first_row(x)
+    cdef int d
+    for d in range(x.ndim - 3):
+        row = moved(x, row, d, queries.leading[d])
+    return row
+
+
+cdef inline void find_query_rows(const Input* x, const Queries* queries, Row* rows) noexcept nogil:
+    cdef Row leading = leading_row(x, queries), head
+    cdef int h, r
+    for h in range(queries.heads):
+        head = moved(x, leading, x.ndim - 3, queries.kv_head * queries.call.group + queries.first_head + h)
+        for r in range(queries.rows):
+            rows[r * queries.heads + h] = moved(x, head, x.ndim - 2, queries.first_row + r)
+
+
+cdef inline void set_scale(Tile* tile, int query, double scale) noexcept nogil:
+    # The largest score must stay the largest, so the sign goes into q, as do 0 and NaN.
+    cdef real factor = NAN if not isfinite(scale) else (scale > 0) - (scale < 0)
+    cdef double least = DBL_MIN if DOUBLE else FLT_MIN, most = DBL_MAX if DOUBLE else FLT_MAX
+    cdef real size = min(max(fabs(scale), least), most / 2)
+    cdef Py_ssize_t i
+    if tile.is_decode:
+        tile.scales[query] = splat(size)
+    else:
+        (<real*>tile.scales)[query] = size
+    if factor != 1:
+        for i in range(tile.call.head_dim):
+            entry_of(tile, tile.q, query, i)[0] *= factor
+
+
+cdef inline Needs fill_tile(Tile* tile, const Queries* queries) noexcept nogil:
+    cdef const Attention* call = queries.call
+    cdef double scale = 0
+    cdef int h, r, query, axis = call.q.ndim - 3
+    cdef Needs needs = share_out(tile, call, queries.scratch)
+    tile.count, tile.flags, tile.shrinks = queries.rows * queries.heads, 0, NULL
+    tile.panels = vectors_for_queries(tile, tile.count)
+    tile.keys = moved(&call.k, leading_row(&call.k, queries), axis, queries.kv_head)
+    tile.values = moved(&call.v, leading_row(&call.v, queries), axis, queries.kv_head)
+    for r in range(queries.rows):
+        for h in range(queries.heads):
+            tile.limits[r * queries.heads + h] = (
+                queries.first_row + r + 1 + call.kv_len - call.q_len if call.causal else call.kv_len
+            )
+    find_query_rows(&call.q, queries, tile.query_rows)
+    read_panels(tile, &call.q, tile.query_rows, 0, call.head_dim, tile.q)
+    set_scale(tile, 0, 1 if call.scale.ndim else call.common_scale)
+    for query in range(tile.panels):
+        tile.scales[query] = splat((<real*>tile.scales)[0])
+    if call.scale.ndim:
+        find_query_rows(&call.scale, queries, tile.query_rows)
+        for query in range(tile.count):
+            decode_row(&call.scale, tile.query_rows[query], 0, 1, &scale)
+            set_scale(tile, query, scale)
+    elif not call.common_scale > 0:
+        for query in range(1, tile.count):
+            set_scale(tile, query, call.common_scale)
+    if call.mask.ndim:
+        find_query_rows(&call.mask, queries, tile.mask_rows)
+        tile.has_one_mask_row = not call.mask.scales and (
+            (queries.heads == 1 or not call.mask.strides[axis])
+            and (queries.rows == 1 or not call.mask.strides[axis + 1])
+        )
+    return needs

@@ -1,0 +1,48 @@
+# What the GEMM driver hands to a kernel: some rows of x, and a *strip* of the outputs.
+from libc.stdint cimport int32_t
+
+from pykernels._kernels.input cimport Input, Row
+from pykernels._kernels.panels cimport Panels
+
+
+cdef enum:
+    STRIP = 64        # outputs: four panels
+    FLOAT_BLOCK = 64  # inputs whose weights stay in the L1 cache while all the rows pass
+    INT8_BLOCK = 256
+
+
+ctypedef void (*Widen)(const Panels* weights, Py_ssize_t panel, Py_ssize_t first, int count, float* to) noexcept nogil
+
+
+cdef struct Gemm:
+    const Panels* weights
+    Input x
+    Input bias                # missing, unless it is an integer that counts in steps of both scales
+    bint quantizes            # a float x, to int8
+    int lhs_bytes             # that an input takes once it is packed, at most: 2 for the int8 kernels
+    int sum_bytes             # 4 or 8
+    Widen widen
+
+
+cdef struct Tile:
+    const Gemm* gemm
+    Py_ssize_t first_row
+    Py_ssize_t rows
+    Py_ssize_t first_output
+    int outputs               # the sums of the strip's others are not needed
+    Py_ssize_t segment        # inputs of x that `lhs` has room for
+    Py_ssize_t packed_row     # where in x the contents of `lhs` start
+    Py_ssize_t packed_input
+    # Scratch.
+    Row* row
+    char* lhs                 # x, packed: [block][row][input]
+    float* row_scales         # of a float x that is quantized a row at a time
+    double* row_totals        # the sum of each row's int8 values
+    float* x_scales           # [run][row]
+    int32_t* x_totals
+    char* widened
+    char* partial             # [row][output], as are the next two
+    double* totals
+    char* sums                # the result
+
+ctypedef void (*GemmKernel)(Tile* tile) noexcept nogil

@@ -1,0 +1,205 @@
+"""The float GEMM. Every sum is made of the same blocks in the same order, whatever the rows around it."""
+from libc.stdint cimport uintptr_t
+from libc.string cimport memcpy, memset
+
+from pykernels._arrays.codes cimport BF16, F32, F64
+from pykernels._kernels.chunks.access cimport copy_whole_vectors, for_each, real_code
+from pykernels._kernels.gemm.call cimport FLOAT_BLOCK, STRIP, Tile
+from pykernels._kernels.gemm.microkernel cimport (
+    ADDED, MOST_ROWS, SCALED_AND_ADDED, STORED, Run, microkernel, multiply_few, vectors_at_once, weights_at,
+)
+from pykernels._kernels.gemm.strips cimport (
+    PANELS, Strip, aim_ahead, find_rows, is_narrow, next_block, open_strip, strip_panel, take_run, tile_rows,
+)
+from pykernels._kernels.input cimport Input
+from pykernels._kernels.panels cimport (
+    GROUP_MULTIPLE, INPUT_MULTIPLE, PANEL, Panels, Storage, bytes_of, group_scale, padded,
+)
+from pykernels._kernels.simd.simd cimport DOUBLE, LANES, load, real, store, vec
+from pykernels._kernels.storages cimport STORAGES, storage_at
+
+
+cdef enum:
+    LONG_SUM = 4096  # inputs whose sums are made apart, so that the error of longer rows stays small
+
+
+cdef inline Storage native() noexcept nogil:
+    return storage_at(DOUBLE)  # the table starts with float32 and float64
+
+
+cdef void multiply_many(Run* run, Py_ssize_t rows) noexcept nogil:
+    if is_narrow(run.outputs):
+        microkernel(run, 0, rows, MOST_ROWS, native(), PANEL)
+    else:
+        microkernel(run, 0, rows, MOST_ROWS, native(), STRIP)
+
+
+cdef inline void multiply_if_stored_as(int index, int code, Run* run, Py_ssize_t row, int rows) noexcept nogil:
+    cdef Storage storage = storage_at(index)
+    if (storage.code == F64) == DOUBLE and storage.code == code:
+        multiply_few(run, row, rows, storage)
+
+
+cdef void multiply_rows(Run* run, Py_ssize_t row, int rows, int code) noexcept nogil:
+    for_each(STORAGES, multiply_if_stored_as, code, run, row, rows)
+
+
+cdef inline void widen_input(int k, const char* lanes, float* to, vec zero, Storage storage) noexcept nogil:
+    store(to + k * PANEL, weights_at(lanes, k, storage) - zero if storage.zero else weights_at(lanes, k, storage))
+
+
+cdef inline void widen_if_stored_as(
+    int index, int code, const char* rows, int count, float* to, const float* zeros
+) noexcept nogil:
+    cdef Storage storage = storage_at(index)
+    cdef int lane, k
+    if DOUBLE or storage.code == F64 or storage.code != code:
+        return
+    for k from 0 <= k < count by INPUT_MULTIPLE:
+        for lane from 0 <= lane < PANEL by LANES:
+            for_each(
+                INPUT_MULTIPLE, widen_input, rows + bytes_of(storage, k) + lane * storage.lane_bytes,
+                to + k * PANEL + lane, load(zeros + lane), storage,
+            )
+
+
+cdef void widen(const Panels* weights, Py_ssize_t panel, Py_ssize_t first, int count, float* to) noexcept nogil:
+    # Part of a panel as float32, without its scales. Only the float32 module's is called.
+    cdef const char* rows = weights.data + panel * weights.panel_bytes + bytes_of(weights.storage, first)
+    cdef float[PANEL] zeros
+    cdef int lane
+    if weights.storage.zero:
+        for lane in range(PANEL):
+            zeros[lane] = weights.zero[panel * PANEL + lane] - weights.storage.zero
+    for_each(STORAGES, widen_if_stored_as, weights.storage.code, rows, count, to, &zeros[0])
+
+
+cdef void widen_block(Tile* tile, Py_ssize_t first, int count) noexcept nogil:
+    cdef real* to
+    cdef float* single = <float*>(<real*>tile.widened + STRIP * FLOAT_BLOCK)
+    cdef int p, i
+    for p in range(PANELS):
+        to = <real*>tile.widened + p * PANEL * FLOAT_BLOCK
+        tile.gemm.widen(
+            tile.gemm.weights, strip_panel(tile.gemm.weights, tile.first_output, p), first, count,
+            single if DOUBLE else <float*>to,
+        )
+        if DOUBLE:
+            for i in range(count * PANEL):
+                to[i] = single[i]
+
+
+cdef inline void read_group_scales(const Strip* strip, Py_ssize_t group, real* to, int scale_code) noexcept nogil:
+    cdef int p, lane
+    for p in range(PANELS):
+        for lane in range(PANEL):
+            to[p * PANEL + lane] = group_scale(scale_code, strip.scales[p], group * PANEL + lane)
+
+
+cdef void move_sums(const Tile* tile, real* to, real* sums, bint adds) noexcept nogil:
+    cdef Py_ssize_t i
+    for i in range(tile.rows * STRIP):
+        to[i], sums[i] = to[i] + sums[i] if adds else sums[i], 0
+
+
+cdef void multiply_segment(Tile* tile, Py_ssize_t first, Py_ssize_t stop, real* scales) noexcept nogil:
+    cdef const Panels* weights = tile.gemm.weights
+    # Short blocks keep the rounding error of a long sum near that of a pairwise one.
+    cdef int run_length = FLOAT_BLOCK if weights.inputs > 128 and weights.group % FLOAT_BLOCK == 0 else GROUP_MULTIPLE
+    cdef bint widens = weights.storage.code != real_code() and (
+        DOUBLE or weights.has_zero_points or tile.rows >= weights.storage.widen_from
+    )
+    cdef Storage storage = native() if widens else weights.storage
+    cdef int p, rows, done, count
+    cdef Py_ssize_t row, block = first, input_bytes = bytes_of(storage, 1)
+    # Two tiles of 4 rows are quicker than one of 6 and one of 2.
+    cdef Py_ssize_t many = (tile.rows - 3 * (tile.rows % MOST_ROWS != 0)) // MOST_ROWS * MOST_ROWS
+    many *= storage.code == real_code()
+    cdef Strip strip
+    cdef Run run
+    open_strip(&strip, weights, tile.first_output, first, FLOAT_BLOCK)
+    run.outputs, run.sums, run.scales, run.to_fetch = tile.outputs, <real*>tile.sums, scales, strip.block_bytes
+    cdef int passes = many // MOST_ROWS + (tile.rows - many + 3) // 4
+    passes *= STRIP // (LANES * vectors_at_once(tile.rows, STRIP))
+    run.fetch_bytes = (<int>strip.block_bytes - 1) // (passes * FLOAT_BLOCK // INPUT_MULTIPLE) + 1
+    while block < stop:
+        count, run.fetched, done = padded(min(stop - block, <Py_ssize_t>FLOAT_BLOCK)), 0, 0
+        if block and not block % LONG_SUM:
+            move_sums(tile, <real*>tile.totals, <real*>tile.sums, block > LONG_SUM)
+        aim_ahead(&run.ahead, &strip, weights, block)
+        if widens:
+            widen_block(tile, block, count)
+        while done < count:
+            run.inputs = min(count - done, run_length)
+            run.x = <const real*>tile.lhs + (block - first) * tile.rows + done
+            run.update = SCALED_AND_ADDED if weights.storage.zero else ADDED if block + done else STORED
+            row = many
+            if weights.group and weights.storage.scale_code == BF16:
+                read_group_scales(&strip, take_run(&strip, weights, run_length), scales, BF16)
+            elif weights.group:
+                read_group_scales(&strip, take_run(&strip, weights, run_length), scales, F32)
+            for p in range(PANELS):
+                run.panel[p] = strip.panel[p] + done * input_bytes
+                if widens:
+                    run.panel[p] = tile.widened + (p * FLOAT_BLOCK + done) * input_bytes
+            if many:
+                multiply_many(&run, many)
+            while row < tile.rows:
+                rows = tile_rows(tile.rows - row, 4)
+                multiply_rows(&run, row, rows, storage.code)
+                row += rows
+            done += run_length
+        next_block(&strip)
+        block += FLOAT_BLOCK
+
+
+cdef void pack_lhs(Tile* tile, Py_ssize_t first, Py_ssize_t stop) noexcept nogil:
+    # The last block is padded with zeros, as the weights are.
+    cdef const Input* x = &tile.gemm.x
+    cdef Py_ssize_t r, rows, block, count, axis = max(x.ndim - 2, 0), whole = (stop - first) & -FLOAT_BLOCK
+    cdef real* lhs = <real*>tile.lhs
+    if stop - first > whole:
+        memset(lhs + whole * tile.rows, 0, tile.rows * FLOAT_BLOCK * sizeof(real))
+    if x.is_real:
+        for r in range(tile.rows):
+            for block from 0 <= block < whole by FLOAT_BLOCK:
+                source = tile.row[r].data + (first + block) * sizeof(real)
+                memcpy(lhs + block * tile.rows + r * FLOAT_BLOCK, source, FLOAT_BLOCK * sizeof(real))
+            source = tile.row[r].data + (first + whole) * sizeof(real)
+            copy_whole_vectors(lhs + whole * tile.rows + r * FLOAT_BLOCK, source, stop - first - whole)
+        return
+    r = 0
+    while r < tile.rows:  # the rows that follow each other along one axis are decoded together
+        rows = min(tile.rows - r, x.shape[axis] - (tile.first_row + r) % x.shape[axis])
+        for block from 0 <= block < stop - first by FLOAT_BLOCK:
+            count = min(stop - first - block, <Py_ssize_t>FLOAT_BLOCK)
+            to = lhs + block * tile.rows + r * FLOAT_BLOCK
+            x.decode(x, tile.row[r], axis, rows, first + block, count, to, FLOAT_BLOCK * sizeof(real))
+        r += rows
+
+
+cdef void gemm(Tile* tile) noexcept nogil:
+    cdef const Panels* weights = tile.gemm.weights
+    cdef real[STRIP] scales
+    cdef Py_ssize_t first = 0, stop, output
+    cdef int p, lane
+    for p in range(PANELS):
+        output = strip_panel(weights, tile.first_output, p) * PANEL
+        for lane in range(PANEL):
+            scales[p * PANEL + lane] = weights.scale[output + lane] if weights.storage.zero else 1
+    if weights.storage.zero or not weights.inputs or tile.outputs < STRIP:
+        memset(tile.sums, 0, tile.rows * STRIP * sizeof(real))
+    if tile.packed_row != tile.first_row:
+        find_rows(tile)
+    while first < weights.inputs:
+        stop = min(first + tile.segment, weights.inputs)
+        if tile.packed_row != tile.first_row or tile.packed_input != first:
+            pack_lhs(tile, first, stop)
+            tile.packed_row, tile.packed_input = tile.first_row, first
+        multiply_segment(tile, first, stop, scales)
+        first = stop
+    if weights.inputs > LONG_SUM:
+        move_sums(tile, <real*>tile.sums, <real*>tile.totals, True)
+
+
+KERNEL, WIDEN = <uintptr_t>gemm, <uintptr_t>widen

@@ -1,0 +1,116 @@
+# The walk along a strip's four panels, which the float and the int8 GEMM share. It goes a *block* of inputs at a time.
+# A block is made of *runs*: inputs whose products are added up in registers, and which share a group scale.
+from pykernels._kernels.chunks.access cimport for_each
+from pykernels._kernels.gemm.call cimport Tile
+from pykernels._kernels.input cimport Input, Row, first_row, moved
+from pykernels._kernels.panels cimport PANEL, Panels, bytes_of, scale_bytes
+from pykernels._kernels.simd.simd cimport LANES, prefetch
+
+
+cdef enum:
+    PANELS = 4             # in a strip
+    PREFETCH_BYTES = 2048  # ahead in each panel, at least
+
+
+cdef struct Strip:
+    const char* panel[PANELS]   # at the block in hand
+    const char* scales[PANELS]  # its group scales
+    Py_ssize_t scales_ahead     # how far ahead those are prefetched
+    Py_ssize_t block_bytes      # of a panel
+    Py_ssize_t group            # the one that the next run lies in
+    Py_ssize_t left_in_group
+
+
+cdef inline void find_rows(Tile* tile) noexcept nogil:
+    cdef const Input* x = &tile.gemm.x
+    cdef Py_ssize_t r, rest
+    cdef Row row
+    cdef int d
+    for r in range(tile.rows):
+        row, rest = first_row(x), tile.first_row + r
+        for d in range(x.ndim - 2, 0, -1):
+            if x.shape[d] > rest:  # a division takes longer than a short row
+                row, rest = moved(x, row, d, rest), 0
+            else:
+                row, rest = moved(x, row, d, rest % x.shape[d]), rest // x.shape[d]
+        tile.row[r] = moved(x, row, 0, rest) if x.ndim > 1 else row
+
+
+cdef inline Py_ssize_t strip_panel(const Panels* weights, Py_ssize_t first_output, int index) noexcept nogil:
+    # Past the last panel it is done again, and those sums are not used.
+    return min(<size_t>first_output // PANEL + index, <size_t>(weights.outputs - 1) // PANEL)
+
+
+cdef inline void open_strip(
+    Strip* strip, const Panels* weights, Py_ssize_t first_output, Py_ssize_t first, int block
+) noexcept nogil:
+    cdef Py_ssize_t panel, pitch = weights.groups * PANEL * scale_bytes(weights.storage)
+    cdef int p
+    strip.block_bytes = bytes_of(weights.storage, block)
+    for p in range(PANELS):
+        panel = strip_panel(weights, first_output, p)
+        strip.panel[p] = weights.data + panel * weights.panel_bytes + bytes_of(weights.storage, first)
+        strip.scales[p] = weights.group_scales + panel * pitch
+    strip.scales_ahead = PANELS * pitch if pitch <= PREFETCH_BYTES else PREFETCH_BYTES // 4
+    strip.group = first // weights.group if first and weights.group else 0
+    strip.left_in_group = weights.group * (strip.group + 1) - first
+
+
+cdef struct Ahead:
+    # What is prefetched during a block. From the end of a panel it goes on in that of the next strip.
+    const char* panel[PANELS]
+    Py_ssize_t end, jump
+
+
+cdef inline void aim_ahead(Ahead* ahead, const Strip* strip, const Panels* weights, Py_ssize_t first) noexcept nogil:
+    cdef Py_ssize_t distance = max(strip.block_bytes, min(weights.panel_bytes, <Py_ssize_t>PREFETCH_BYTES))
+    cdef int p
+    for p in range(PANELS):
+        ahead.panel[p] = strip.panel[p] + distance
+    ahead.end = weights.panel_bytes - bytes_of(weights.storage, first) - distance
+    ahead.jump = (PANELS - 1) * weights.panel_bytes
+
+
+cdef inline Py_ssize_t offset_ahead(const Ahead* ahead, Py_ssize_t offset) noexcept nogil:
+    return offset + ahead.jump if offset >= ahead.end else offset
+
+
+cdef inline void next_block(Strip* strip) noexcept nogil:
+    cdef int p
+    for p in range(PANELS):
+        strip.panel[p] += strip.block_bytes
+
+
+cdef inline Py_ssize_t take_run(Strip* strip, const Panels* weights, int inputs) noexcept nogil:
+    # The group of the next run, without a division.
+    cdef int p
+    if strip.left_in_group <= 0:
+        strip.group, strip.left_in_group = strip.group + 1, weights.group
+    strip.left_in_group -= inputs
+    for p in range(PANELS):
+        prefetch(strip.scales[p] + strip.group * PANEL * scale_bytes(weights.storage) + strip.scales_ahead)
+    return strip.group
+
+
+cdef inline void point_at(int v, const char** to, const char* const* panels, int first, int lane) noexcept nogil:
+    # Vector v of a tile that starts at output `first` of the strip. A tile starts a panel, or lies within one.
+    to[v] = panels[<unsigned>first // PANEL + v * LANES // PANEL] + (<unsigned>first % PANEL + v * LANES % PANEL) * lane
+
+
+cdef inline void prefetch_line(int line, const char* p) noexcept nogil:
+    prefetch(p + 64 * line)
+
+
+cdef inline void prefetch_panel(int v, const char** ahead, Py_ssize_t offset, int lines) noexcept nogil:
+    if v * LANES % PANEL == 0:
+        for_each(lines, prefetch_line, ahead[v] + offset)
+
+
+cdef inline bint is_narrow(int outputs) noexcept nogil:
+    # Whether a strip is better done a panel at a time. Targets with shorter vectors always do that.
+    return LANES == PANEL and outputs <= 2 * PANEL
+
+
+cdef inline int tile_rows(Py_ssize_t left, int most) noexcept nogil:
+    # Kernels exist for 1 to 4 rows, and for `most`. Two tiles of 4 are quicker than one of 6 and one of 2.
+    return 3 if left == 5 else most if left >= most and left != 7 and left != 8 else min(left, 4)

@@ -1,0 +1,50 @@
+/* Moves between lanes. shuffle.pxd gives each primitive's rule. */
+#pragma once
+#include "lanes.h"
+
+/* Lane i of the result is lane INDEX of a and b, counted on from a into b. */
+#ifdef __clang__
+#define PK_SHUFFLE(name, INDEX) PK_INLINE pk_vec name(pk_vec a, pk_vec b) { \
+    pk_vec picked = a; \
+    _Pragma("unroll") for (int i = 0; i < PK_LANES; i++) picked[i] = ((INDEX) < PK_LANES ? a : b)[(INDEX) % PK_LANES]; \
+    return picked; }
+#else
+typedef pk_real pk_plain_vec __attribute__((vector_size(sizeof(pk_vec))));
+typedef pk_word pk_indices __attribute__((vector_size(sizeof(pk_vec))));
+#define PK_SHUFFLE(name, INDEX) PK_INLINE pk_vec name(pk_vec a, pk_vec b) { \
+    pk_indices indices = {0}; \
+    _Pragma("GCC unroll 16") for (int i = 0; i < PK_LANES; i++) indices[i] = INDEX; \
+    return __builtin_shuffle((pk_plain_vec)a, (pk_plain_vec)b, indices); }
+#endif
+
+PK_SHUFFLE(pk_evens, 2 * i)
+PK_SHUFFLE(pk_odds, 2 * i + 1)
+PK_SHUFFLE(pk_zip_low, i / 2 + i % 2 * PK_LANES)
+PK_SHUFFLE(pk_zip_high, (i + PK_LANES) / 2 + i % 2 * PK_LANES)
+
+/* Each round moves one bit of the lane's number into the vector's. */
+PK_INLINE void pk_transpose(pk_vec *x) {
+    pk_vec next[PK_LANES];
+#pragma GCC unroll 4
+    for (int round = 0; round < __builtin_ctz(PK_LANES); round++) {
+#pragma GCC unroll 8
+        for (int i = 0; i < PK_LANES / 2; i++) {
+            next[i] = pk_evens(x[2 * i], x[2 * i + 1]);
+            next[i + PK_LANES / 2] = pk_odds(x[2 * i], x[2 * i + 1]);
+        }
+#pragma GCC unroll 16
+        for (int i = 0; i < PK_LANES; i++) x[i] = next[i];
+    }
+}
+
+PK_INLINE pk_vec pk_sum_each(const pk_vec *x) {
+    pk_vec sums[PK_LANES];
+#pragma GCC unroll 16
+    for (int i = 0; i < PK_LANES; i++) sums[i] = x[i];
+#pragma GCC unroll 4
+    for (int round = 1; round <= __builtin_ctz(PK_LANES); round++)
+#pragma GCC unroll 8
+        for (int i = 0; i < PK_LANES >> round; i++)
+            sums[i] = pk_evens(sums[2 * i], sums[2 * i + 1]) + pk_odds(sums[2 * i], sums[2 * i + 1]);
+    return sums[0];
+}

@@ -1,3 +1,0 @@
-import numpy as np
-
-def select(x: np.ndarray, values: np.ndarray, indices: np.ndarray, axis: int) -> None: ...

@@ -1,0 +1,161 @@
+"""`dense`."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+from typing import Any
+
+from .._arrays.types import FLOATS, Type, accumulator_type, fused_compute_type
+from .._call.arguments import Argument, Shape
+from .._call.call import Call
+from .._drivers.gemm import GemmDriver
+from .._drivers.layer import Driver
+from .._errors import UnsupportedError
+from .._programs.conversions import load, store
+from .._programs.graph import Graph, Value
+from .._runtime.targets import features, kernel_module
+from .arithmetic import Add
+from .declared import AnyType, Types, allowed_type
+from .layer import ACCUMULATOR, Layer, decoders
+from .registry import function
+
+ADD = Add(saturate=False)
+OWN_OPERANDS = 5  # x, the weights, the bias, the residual and the accumulator; the activation's follow
+
+
+def _has_8_bit_operands(x: Type, weights: Type) -> bool:
+    return x.dtype in ("int8", "uint8") and weights.dtype not in FLOATS
+
+
+def _has_exact_sums(x: Type, weights: Type) -> bool:
+    """Whether x and the weights are integers, and each sum has one scale."""
+    scales_vary = any(each.quant and each.quant.along_last_axis for each in (x, weights))
+    return _has_8_bit_operands(x, weights) and not scales_vary
+
+
+def _is_finer_than_float32(operand: Type | None) -> bool:
+    if operand is None or operand.quant:
+        return False
+    return operand.is_integer if operand.weak else accumulator_type([operand]) == "float64"
+
+
+@function("dense", binds=False)
+class Dense(Layer):
+    """activation(x @ weights.T + bias) + residual, over x's last axis, rounded once.
+
+    8-bit x with integer weights gives exact sums, and then a plain integer bias counts in steps of both scales.
+
+    >>> weights = pk.pack(np.float32([[1, 2], [3, -4]]))
+    >>> pk.dense(np.float32([1, 1]), weights, np.float32([0.5, 0.5]), activation=pk.relu)
+    array([3.5, 0. ], dtype=float32)
+    """
+
+    arguments = (
+        Argument("x", "an array, plain or quantized, with the inputs along its last axis", fits="own", typed=True),
+        Argument(
+            "weights", "`PackedWeights`, or an (outputs, inputs) array, which is then packed at each call",
+            takes="weights", fits="own",
+        ),
+        Argument("bias", "one value an output", None),
+    )  # fmt: skip
+    keywords = (
+        Argument("activation", "an elementwise pykernels function, or a fused one of one array", None, "activation"),
+        Argument("residual", "an array that broadcasts to the result", None),
+        Argument(
+            "quantize_input", "round a float x to 8 bits, so that integer weights get integer products", False, "flag"
+        ),
+    )
+    returns = (
+        "An array of x's shape with one entry an output along the last axis. It has x's float type; float32 for a\n"
+        "quantized x; and saturated int32 where all is plain integers."
+    )
+    outside_fuse = "call it outside, and pass the steps that follow it as activation="
+    quantize_input: bool
+    activation: Any = None  # a `Formula`, or the operation of a fused function
+
+    def further_operands(self) -> Sequence[Argument]:
+        if self.activation is None:
+            return (ACCUMULATOR,)
+        if self.activation.reduces or not self.activation.fusable:
+            raise UnsupportedError(f"activation must be elementwise: call {self.activation.name} on the layer's result")
+        fed = sum(1 << k for k in self.activation.first_argument)
+        return ACCUMULATOR, *(
+            replace(
+                argument, name="an array of the activation",
+                anchor=argument.anchor << OWN_OPERANDS | bool(argument.anchor & fed) << OWN_OPERANDS - 1,
+            )
+            for argument in self.activation.operands
+        )  # fmt: skip
+
+    def _for_activation(self, value: AnyType, operands: Sequence[AnyType | None]) -> list[AnyType | None]:
+        """Its operands, when it is applied to `value`."""
+        own = operands[OWN_OPERANDS:]
+        return [value if k in self.activation.first_argument else each for k, each in enumerate(own)]
+
+    def result_shape(self, x: Shape, weights: Shape, bias: Shape | None, residual: Shape | None) -> Shape:
+        outputs, inputs = weights
+        if x[-1:] != (inputs,):
+            hint = ", and look transposed: pass weight.T" if x[-1:] == (outputs,) else ""
+            raise ValueError(
+                f"x has shape {x}, but the weights, of shape {weights}, take {inputs} inputs along its last axis. "
+                f"They are (outputs, inputs){hint}."
+            )
+        if bias and bias != (outputs,):
+            raise ValueError(f"bias has shape {bias}, but must have one value an output: ({outputs},)")
+        return (*x[:-1], outputs)
+
+    def natural_type(self, types: Types) -> Type:
+        integers = Type("int32")
+        if all(each is None or each.is_integer for each in types[:4]):
+            if not self.activation or self.activation.natural_type(self._for_activation(integers, types)) == integers:
+                return integers
+        return super().natural_type([types[0], *[None] * (len(types) - 1)])
+
+    def result_types(self, call: Call, types: Types, asked: Types, explicit: Sequence[bool]) -> list[Type]:
+        natural, residual = self.natural_type(types), types[3]
+        if asked[0] and self.activation and not residual:  # the flags of a comparison may go to integers or to bool
+            last = self.activation.natural_type(self._for_activation(Type("float32"), types))
+            natural = last if last.is_integer else natural
+        return [allowed_type(self.name, natural, asked[0], explicit[0])]
+
+    def driver(self, types: Types, results: Sequence[Type]) -> Driver:
+        x, weights, bias, residual, *_ = types
+        assert x and weights
+        is_exact, quantizes = _has_exact_sums(x, weights), self.quantize_input and x.dtype in FLOATS
+        quantizes = quantizes and weights.dtype not in FLOATS
+        step_bias = bias if bias and bias.is_integer and _has_8_bit_operands(x, weights) else None
+        if step_bias and not is_exact:
+            raise UnsupportedError(
+                "an integer bias counts in steps of both scales, so it needs one scale for each row of x and each "
+                "output: pass a float bias, or pack with group=None"
+            )
+        if step_bias and step_bias.weak and step_bias.dtype != "int64":
+            raise ValueError("an integer bias must fit 64 bits: pass a float")
+        widen = kernel_module("gemm_float32").WIDEN
+        if not (is_exact or quantizes):
+            real = accumulator_type([x, weights, *results])
+            kernel = kernel_module(f"gemm_{real}").KERNEL
+            return GemmDriver(f"matmul({real})", decoders([x, None, None], real), real, kernel, widen, False, False)
+        real = accumulator_type(results)
+        if weights.quant and weights.quant.along_last_axis:  # the kernel adds the groups up in float32
+            real = "float32"
+        elif is_exact and any(map(_is_finer_than_float32, (residual, None if step_bias else bias))):
+            real = "float64"  # exact sums must stay so until what could cancel them has been added
+        feature = next(iter(features()), "")
+        inputs = [*decoders([x, None], "float32"), *decoders([step_bias], "float64")]
+        kernel = kernel_module("gemm_int8", feature).KERNEL
+        return GemmDriver(f"matmul({feature or 'bytes'})", inputs, real, kernel, widen, True, quantizes)
+
+    def build(self, graph: Graph, results: Sequence[Type]) -> list[Value]:
+        _, _, bias, residual, value, *_ = operands = graph.operands()
+        assert value
+        typed = [each for each in (value, bias, residual) if each]
+        if self.activation:
+            typed += self.activation.typed(self._for_activation(value, operands))
+        real = Type(fused_compute_type(typed, results))
+        if bias:
+            value = ADD.as_step(graph, [value, bias], real)
+        if self.activation:
+            value = self.activation.as_step(graph, self._for_activation(value, operands), real)
+        if residual:
+            value = ADD.as_step(graph, [value, residual], real)
+        return [store(graph, graph.tile(value.stored if value.is_real else load(graph, value, real.dtype)), results[0])]

@@ -1,0 +1,110 @@
+"""The memory of packed weights. `_kernels/panels.pxd` gives the layout, and packing.pyx fills it."""
+cimport numpy as cnp
+from libc.stdint cimport uint8_t, uintptr_t
+
+from pykernels._kernels.panels cimport GROUP_MULTIPLE, INPUT_MULTIPLE, Storage
+from pykernels._kernels.storages cimport STORAGES, storage_at
+
+from collections import namedtuple
+
+import numpy as np
+
+from .._arrays.types import NAMES
+
+cnp.import_array()
+
+Row = namedtuple("Row", "position zero scale_bytes largest")
+
+
+cdef dict table_by_name():
+    rows = {}
+    for index in range(STORAGES):
+        storage = storage_at(index)
+        rows[(*NAMES, "int4")[storage.code]] = Row(index, storage.zero, scale_bytes(storage), storage.largest)
+    return rows | {"uint8": rows["int8"]._replace(zero=0)}  # it differs only in its zero points
+
+
+TABLE = table_by_name()
+LARGEST_GROUP = 1 << 30
+
+cdef enum:
+    ALIGNMENT = 64
+
+
+cdef object panel_size(Storage storage, inputs):
+    return (inputs + -inputs % INPUT_MULTIPLE) * bytes_of(storage, 1)
+
+
+cdef tuple sizes_of(Storage storage, outputs, inputs, group):
+    # In Python's integers, which cannot overflow.
+    lanes = outputs + -outputs % PANEL
+    data = lanes // PANEL * panel_size(storage, inputs)
+    if not storage.zero:
+        return data, 0, 0, 0, 0
+    groups = -(-inputs // group) if group else 0
+    return data, lanes * groups * scale_bytes(storage), lanes * 4, lanes, 0 if group else lanes * 8
+
+
+def part_sizes(str storage not None, Py_ssize_t outputs, Py_ssize_t inputs, Py_ssize_t group):
+    """The bytes in `data`, `group_scales`, `scale`, `zero` and `total`, which lie in this order."""
+    cdef Storage layout = storage_at(TABLE[storage].position)
+    if outputs < 0 or inputs < 0:
+        raise ValueError(f"packed weights cannot have the shape {(outputs, inputs)}")
+    if group and (not layout.zero or group % GROUP_MULTIPLE or not 0 < group <= LARGEST_GROUP):
+        raise ValueError(f"{storage} weights cannot have groups of {group}")
+    return sizes_of(layout, outputs, inputs, group)
+
+
+cdef const Panels* filled(Packed packed) except NULL:
+    if not packed.panels.data:
+        raise ValueError("these PackedWeights hold nothing: make them with pack")
+    return &packed.panels
+
+
+cdef class Packed:
+    """The base of `PackedWeights`. It allocates the panels once, and leaves them to be filled."""
+
+    def __init__(
+        self, str storage not None, Py_ssize_t outputs, Py_ssize_t inputs, Py_ssize_t group, bint is_plain_integer
+    ):
+        cdef tuple sizes = part_sizes(storage, outputs, inputs, group)
+        cdef cnp.ndarray memory = np.empty(ALIGNMENT + sum(sizes), np.uint8)  # NumPy asks for huge pages
+        cdef char* data = <char*>cnp.PyArray_DATA(memory)
+        cdef Panels panels
+        data += -<uintptr_t>data & (ALIGNMENT - 1)
+        panels.storage = storage_at(TABLE[storage].position)
+        panels.outputs, panels.inputs, panels.group = outputs, inputs, group
+        panels.data, panels.panel_bytes, panels.has_zero_points = data, panel_size(panels.storage, inputs), False
+        panels.groups = (inputs + group - 1) // group if group else 0
+        panels.group_scales = data + <Py_ssize_t>sizes[0]
+        panels.scale = <const float*>(panels.group_scales + <Py_ssize_t>sizes[1])
+        panels.zero = <const uint8_t*>panels.scale + <Py_ssize_t>sizes[2]
+        panels.total = <const double*>(panels.zero + <Py_ssize_t>sizes[3])
+        if self.panels.data:
+            raise AttributeError("PackedWeights cannot be changed; pack new ones")
+        self.memory, self.panels, self.is_plain_integer = memory, panels, is_plain_integer
+
+    @property
+    def shape(self):
+        """(outputs, inputs)."""
+        return filled(self).outputs, self.panels.inputs
+
+    @property
+    def group(self):
+        """How many inputs share a scale. None where there is one scale for each output, or none."""
+        return filled(self).group or None
+
+    @property
+    def nbytes(self):
+        """The memory that they take, with scales and padding."""
+        return sum(sizes_of(filled(self).storage, self.panels.outputs, self.panels.inputs, self.panels.group))
+
+    def _parts(self):
+        """Read-only views of the bytes that `part_sizes` counts."""
+        cdef const Panels* panels = filled(self)
+        cdef Py_ssize_t size, start = panels.data - <const char*>cnp.PyArray_DATA(self.memory)
+        whole, parts = memoryview(self.memory).toreadonly(), []
+        for size in sizes_of(panels.storage, panels.outputs, panels.inputs, panels.group):
+            parts.append(np.frombuffer(whole, np.uint8, size, start))
+            start += size
+        return parts
