@@ -55,6 +55,22 @@ def test_a_tuple_is_a_setting():
         rope_of_part(x, cos, sin, lengths=(4, 1.5))
 
 
+def test_a_plan_keeps_a_list_setting_as_it_was():
+    x, cos, lengths = random((5, 12)), random((5, 3), seed=1), [4, 5]
+    plan = pk.plan(rope_of_part, x, cos, cos, lengths=lengths)
+    lengths.pop()
+    assert plan(x, cos, cos).shape == (5, 9)
+
+
+def test_layers_on_dask_arrays_of_unknown_size():
+    da = pytest.importorskip("dask.array")
+    q, k, kept = random((6, 4, 8)), random((1, 5, 8), seed=1), np.arange(6) != 2
+    lazy = da.from_array(q, (2, 4, 8))[da.from_array(kept, 2)]
+    ref.assert_equal(pk.attention(lazy, k, k).compute(), pk.attention(q[kept], k, k))
+    with pytest.raises(ValueError, match="compute_chunk_sizes"):
+        pk.top_k(lazy, 3, axis=0)
+
+
 def test_errors_name_the_function_that_was_called():
     x = random((4, 8))
     calls = {"dense": (x, x), "attention": (x, x, x), "rope": (x, x[:, :4], x[:, :4])}

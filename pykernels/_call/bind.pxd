@@ -26,6 +26,10 @@ cdef class Binder:
 cdef int make_quick_to_call(type kind) except -1
 
 
+cdef inline Py_ssize_t count_of(tuple names) noexcept:
+    return 0 if names is None else len(names)
+
+
 cdef inline Py_ssize_t find_name(tuple names, name) except -2:
     cdef Py_ssize_t i
     for i in range(len(names) - 1, -1, -1):  # `out` is near the end

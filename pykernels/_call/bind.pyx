@@ -89,7 +89,9 @@ cdef class Function(Binder):
     cdef int[MAX_PARAMETERS] operand_at  # the parameter of each operand
     cdef int[MAX_PARAMETERS] setting_at
     cdef int operand_count, setting_count
-    cdef int[<int>OUT + 1] index_of      # of the kinds from ACTIVATION on; a missing one is among the further defaults
+    # The parameter of each kind from ACTIVATION on. Where the function has none, this points past its own parameters,
+    # at one of the three defaults that follow them.
+    cdef int[<int>OUT + 1] index_of
     cdef double[MAX_PARAMETERS] quick_above  # a finite Python float above this needs no further check
     cdef bint binds
     cdef object make
@@ -140,7 +142,7 @@ cdef class Function(Binder):
         memcpy(matched, items_of(self.defaults), (self.count + 3) * sizeof(PyObject*))
         for i in range(count):
             matched[i] = values[i]
-        for i in range(0 if names is None else len(names)):
+        for i in range(count_of(names)):
             index = find_name(self.names, names[i])
             if index < count:
                 problem = "an unexpected keyword argument" if index < 0 else "multiple values for argument"
@@ -240,7 +242,7 @@ cdef class Function(Binder):
 
     cdef Call as_activation(self, Call layer):
         if not self.make.fusable:
-            raise refuse_activation(self)
+            raise UnsupportedError(f"{self.__name__} cannot be an activation: call it on the layer's result")
         return self.bind(items_of(STAND_IN), 1, None)
 
 

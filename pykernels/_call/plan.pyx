@@ -5,7 +5,7 @@ from cpython.object cimport PyObject, PyTypeObject
 from cpython.tuple cimport PyTuple_New
 
 from pykernels._arrays.axes cimport MAX_DIMS
-from pykernels._call.bind cimport Binder, fill, find_name, items_of, make_quick_to_call
+from pykernels._call.bind cimport Binder, count_of, fill, find_name, items_of, make_quick_to_call
 from pykernels._drivers.views cimport has_shape, view_array
 from pykernels._drivers.work cimport View
 
@@ -131,7 +131,7 @@ dtype('int8')
         settings -= {argument.name for argument in arguments if argument.takes == "activation"}  # it may change
         signatures = {key: signature_of(value) for key, value in planned.items() if key not in settings}
         defaults = {
-            key: tuple(value) if key == "axis" and type(value) is list else value for key, value in planned.items()
+            key: tuple(value) if key in settings and type(value) is list else value for key, value in planned.items()
             if key in settings or type(value) in PLAIN or key in options and not isinstance(value, Spec)
         }
         self._set_up(function, keys, signatures, defaults, shape, dtype, *found[2:])
@@ -190,7 +190,7 @@ dtype('int8')
             return self.function.call(values, count, None)
         cdef tuple merged = PyTuple_New(total)
         cdef PyObject** items = items_of(merged)
-        for i in range(count + (0 if names is None else len(names))):
+        for i in range(count + count_of(names)):
             index = i if i < count else find_name(self.keys, names[i - count])
             if count > self.positional or index >= 0 and items[index]:
                 keys = ", ".join(self.keys[: self.positional])

@@ -15,7 +15,7 @@ from .._arrays.types import NAMES
 
 
 cdef enum:
-    PIECE = 512  # items that pass through the stack at a time
+    RUN_ITEMS = 512  # items that pass through the stack at a time
 
 
 @cython.final
@@ -53,14 +53,14 @@ cdef class Decoder:
         return 0
 
 
-cdef inline void decode_piece(
+cdef inline void decode_run(
     const Input* x, Row row, int axis, Py_ssize_t rows, Py_ssize_t first, Py_ssize_t count, Plane to, bint gathers
 ) noexcept nogil:
     cdef const Code* code = <const Code*>x.decoder
     cdef Py_ssize_t r, stride = x.strides[x.ndim - 1], size = code.slots[0].size
     cdef bint channels_along_row = x.channel_axis == x.ndim - 1
     cdef Plane value = Plane(<char*>row.data + first * stride, x.strides[axis], 1)
-    cdef uint64_t[2][PIECE] temporaries
+    cdef uint64_t[2][RUN_ITEMS] temporaries
     cdef const Instruction* instruction
     cdef KernelCall call
     cdef int i, k, slot, last = code.path_start[1] - 1
@@ -97,12 +97,13 @@ cdef void decode(
         for r in range(rows):
             copy_items(<char*>to + r * pitch, moved(x, row, axis, r).data + first * stride, stride, count, size)
     elif code.single and not gathers:
-        decode_piece(x, row, axis, rows, first, count, Plane(<char*>to, pitch, 1), False)
+        decode_run(x, row, axis, rows, first, count, Plane(<char*>to, pitch, 1), False)
     else:
-        at_once = 1 if rows == 1 else max(PIECE // count, 1)
+        at_once = 1 if rows == 1 else max(RUN_ITEMS // count, 1)
         for r from 0 <= r < rows by at_once:
-            for done from 0 <= done < count by PIECE:
-                decode_piece(
+            for done from 0 <= done < count by RUN_ITEMS:
+                decode_run(
                     x, moved(x, row, axis, r), axis, min(rows - r, at_once), first + done,
-                    min(count - done, <Py_ssize_t>PIECE), Plane(<char*>to + r * pitch + done * size, pitch, 1), gathers,
+                    min(count - done, <Py_ssize_t>RUN_ITEMS), Plane(<char*>to + r * pitch + done * size, pitch, 1),
+                    gathers,
                 )

@@ -15,8 +15,10 @@ from pykernels._kernels.simd.simd cimport LANES, any_lane, either, less, load, m
 
 
 cdef enum:
-    PIECE = 1 << 18  # turns of a line between two chances for Ctrl-C. It takes one for each entry and each result
-    CHUNK = 512      # keys that are decoded at a time
+    # A line's entries are read, and then its results are written. A task does this many of either, and Ctrl-C is
+    # looked for between tasks.
+    TASK_ENTRIES = 1 << 18
+    CHUNK = 512  # keys that are decoded at a time
 
 
 cdef struct Entry:
@@ -30,7 +32,7 @@ cdef struct Job:
     int key_code        # float32, float64, int64 or uint64
     char* results[2]    # the values and the indices
     Py_ssize_t strides[2][MAX_DIMS]
-    Py_ssize_t length, k, pieces
+    Py_ssize_t length, k, parts
 
 
 cdef inline uint64_t float_key(uint64_t word, uint64_t sign, uint64_t infinity) noexcept nogil:
@@ -113,8 +115,8 @@ cdef inline void copy_value(const Input* x, Row row, Py_ssize_t index, char* to)
         decode_row(x, row, index, 1, to)
 
 
-cdef void select_piece(const Job* job, Row row, char** results, Py_ssize_t first, Entry* heap) noexcept nogil:
-    cdef Py_ssize_t i, rank, count, stop = min(first + PIECE, job.length), last = job.keys.ndim - 1
+cdef void select_part(const Job* job, Row row, char** results, Py_ssize_t first, Entry* heap) noexcept nogil:
+    cdef Py_ssize_t i, rank, count, stop = min(first + TASK_ENTRIES, job.length), last = job.keys.ndim - 1
     cdef uint64_t[CHUNK] keys
     if job.keys.is_real:
         offer(job, row.data + first * item_size(job.key_code), first, stop - first, heap)
@@ -123,7 +125,7 @@ cdef void select_piece(const Job* job, Row row, char** results, Py_ssize_t first
             count = min(stop - i, <Py_ssize_t>CHUNK)
             decode_row(&job.keys, row, i, count, keys)
             offer(job, <const char*>keys, i, count, heap)
-    for i in range(max(first, job.length), min(first + PIECE, job.length + job.k)):
+    for i in range(max(first, job.length), min(first + TASK_ENTRIES, job.length + job.k)):
         rank = job.length + job.k - 1 - i
         copy_value(&job.values, row, heap[0].index, results[0] + rank * job.strides[0][last])
         (<Py_ssize_t*>(results[1] + rank * job.strides[1][last]))[0] = heap[0].index
@@ -137,12 +139,12 @@ cdef int select_lines(void* given, Py_ssize_t first, Py_ssize_t stop, uint8_t[::
     cdef Py_ssize_t task, rest, index
     cdef int d
     for task in range(first, stop):
-        row, results[0], results[1], rest = first_row(&job.keys), job.results[0], job.results[1], task // job.pieces
+        row, results[0], results[1], rest = first_row(&job.keys), job.results[0], job.results[1], task // job.parts
         for d in range(job.keys.ndim - 2, -1, -1):
             index, rest = rest % job.keys.shape[d], rest // job.keys.shape[d]
             row = moved(&job.keys, row, d, index)
             results[0], results[1] = results[0] + index * job.strides[0][d], results[1] + index * job.strides[1][d]
-        select_piece(job, row, results, task % job.pieces * PIECE, <Entry*>&scratch[0])
+        select_part(job, row, results, task % job.parts * TASK_ENTRIES, <Entry*>&scratch[0])
     return 0
 
 
@@ -180,7 +182,7 @@ cdef class TopKDriver(Driver):
         keys.open(&job.keys, &x, ndim, scales, channel_axis)
         self.values.open(&job.values, &x, ndim, scales, channel_axis)
         job.key_code, job.length, job.k = keys.real_code, shape[ndim - 1], call.work.shape[axis]
-        job.pieces = (job.length + job.k + PIECE - 1) // PIECE
+        job.parts = (job.length + job.k + TASK_ENTRIES - 1) // TASK_ENTRIES
         return 0
 
     cdef int drive(self, LayerCall* call) except -1:
@@ -188,6 +190,6 @@ cdef class TopKDriver(Driver):
         self.read_operands(&job, call)
         cdef Py_ssize_t lines = call.work.size // job.k
         cdef double nanoseconds = lines * (0.5 * job.length + 50.0 * job.k)
-        parallel.begin(&call.threads, nanoseconds, lines if job.pieces == 1 else 1)  # a line's pieces share one heap
+        parallel.begin(&call.threads, nanoseconds, lines if job.parts == 1 else 1)  # a line's parts share one heap
         parallel.reserve(&call.threads, job.k * sizeof(Entry) + 63 & -64, 0)
-        return parallel.run_releasing(&call.threads, select_lines, &job, lines * job.pieces, nanoseconds)
+        return parallel.run_releasing(&call.threads, select_lines, &job, lines * job.parts, nanoseconds)

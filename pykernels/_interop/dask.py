@@ -132,8 +132,12 @@ def _layer(call: Call) -> Any:
     """Each block holds the layer's uncut axes whole, and the other axes broadcast."""
     da, layer = sys.modules["dask.array"], cast(Layer, call.operation)
     call = call.replace(operands=list(map(_layer_operand, layer.operands, call.operands))).lined_up()
+    shapes = [getattr(x, "shape", None) for x in call.operands[: layer.accumulator]]
+    uncut = layer.uncut_axes(*shapes) if all(shapes[:1]) else ()  # resolving refuses an operand without axes
+    for argument, own in zip(layer.operands, shapes, strict=False):
+        if own and any(math.isnan(own[d]) for d in uncut if -d <= len(own)):
+            raise ValueError(f"{argument.name} needs known chunk sizes: call compute_chunk_sizes() first")
     (shape, *_), dtypes, *_ = _described(call)
-    uncut = layer.uncut_axes(*(getattr(x, "shape", None) for x in call.operands[: layer.accumulator]))
     indices, indexed = [i for i, x in enumerate(call.operands) if hasattr(x, "shape")], []
     for i in indices:
         x = call.operands[i]
@@ -141,8 +145,6 @@ def _layer(call: Call) -> Any:
             indexed += [sys.modules["dask"].delayed(x, pure=True), None]  # one entry of the graph, for all blocks
             continue
         own = [d for d in uncut if -d <= x.ndim]
-        if any(math.isnan(x.shape[d]) for d in own):
-            raise ValueError(f"{layer.operands[i].name} needs known chunk sizes: call compute_chunk_sizes() first")
         labels = [f"{d} of {i}" if d in own else str(d) for d in range(-x.ndim, 0)]
         indexed += [da.asarray(x).rechunk(dict.fromkeys(own, -1)), labels]
     metas = [np.empty((0,) * len(shape), plain(dtype)) for dtype in dtypes]

@@ -85,7 +85,7 @@ class Attention(Layer):
         return (*rows, v[-1])
 
     def uncut_axes(self, q: Shape, k: Shape, *others: object) -> Shape:
-        return (-2, -1) if _heads(q) == _heads(k) else (-3, -2, -1)
+        return (-2, -1) if _heads(k) in (1, _heads(q)) else (-3, -2, -1)
 
     def driver(self, types: Types, results: Sequence[Type]) -> Driver:
         q, k, v, scale, mask, _ = types

@@ -77,14 +77,14 @@ class Dense(Layer):
             return (ACCUMULATOR,)
         if self.activation.reduces or not self.activation.fusable:
             raise UnsupportedError(f"activation must be elementwise: call {self.activation.name} on the layer's result")
-        fed = sum(1 << k for k in self.activation.first_argument)
-        return ACCUMULATOR, *(
-            replace(
-                argument, name="an array of the activation",
-                anchor=argument.anchor << OWN_OPERANDS | bool(argument.anchor & fed) << OWN_OPERANDS - 1,
-            )
-            for argument in self.activation.operands
-        )  # fmt: skip
+        return ACCUMULATOR, *map(self._as_own_operand, self.activation.operands)
+
+    def _as_own_operand(self, argument: Argument) -> Argument:
+        """An anchor is a set of operands, as bits. Those of the activation move up, behind the layer's own, and the
+        accumulator stands in for any that the layer's values go to."""
+        is_fed = any(argument.anchor >> k & 1 for k in self.activation.first_argument)
+        anchor = argument.anchor << OWN_OPERANDS | is_fed << (OWN_OPERANDS - 1)
+        return replace(argument, name="an array of the activation", anchor=anchor)
 
     def _for_activation(self, value: AnyType, operands: Sequence[AnyType | None]) -> list[AnyType | None]:
         """Its operands, when it is applied to `value`."""

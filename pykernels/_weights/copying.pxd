@@ -15,7 +15,7 @@ from pykernels._kernels.simd.simd cimport (
 from pykernels._kernels.storages cimport STORAGES, storage_at
 from pykernels._weights.panels cimport lane_at
 from pykernels._weights.reading cimport Packing, Scratch
-from pykernels._weights.unpacking cimport PIECE
+from pykernels._weights.unpacking cimport BLOCK_INPUTS
 
 
 cdef inline void narrow_if_stored_as(
@@ -42,8 +42,8 @@ cdef inline bint copy_floats(const Packing* job, Py_ssize_t top, Scratch* scratc
     cdef const Panels* panels = job.panels
     cdef Py_ssize_t first, count, output
     cdef bint unfit = False
-    for first from 0 <= first < panels.inputs by PIECE:
-        count = padded(min(<Py_ssize_t>PIECE, panels.inputs - first))
+    for first from 0 <= first < panels.inputs by BLOCK_INPUTS:
+        count = padded(min(<Py_ssize_t>BLOCK_INPUTS, panels.inputs - first))
         for output from top <= output < top + PANEL by LANES:
             if panels.storage.code == F32:
                 unfit |= job.read(job, output, first, scratch, lane_at(panels, output, first), 4 * PANEL)
@@ -61,8 +61,8 @@ cdef inline bint copy_doubles(const Packing* job, Py_ssize_t top, Scratch* scrat
     cdef Py_ssize_t first, count, output, i
     cdef double* to
     cdef bint unfit = False
-    for first from 0 <= first < job.panels.inputs by PIECE:
-        count = min(<Py_ssize_t>PIECE, job.panels.inputs - first)
+    for first from 0 <= first < job.panels.inputs by BLOCK_INPUTS:
+        count = min(<Py_ssize_t>BLOCK_INPUTS, job.panels.inputs - first)
         for output in range(top, top + PANEL):
             decode_padded(
                 x, moved(x, first_row(x), 0, output), first, count if output < job.panels.outputs else 0, scratch.wide,
@@ -85,17 +85,17 @@ cdef inline void copy_bytes(const Packing* job, Py_ssize_t top, Scratch* scratch
     cdef Py_ssize_t first, count, output, i
     cdef Row row
     cdef char* to
-    for first from 0 <= first < panels.inputs by PIECE:
-        count = min(<Py_ssize_t>PIECE, panels.inputs - first)
+    for first from 0 <= first < panels.inputs by BLOCK_INPUTS:
+        count = min(<Py_ssize_t>BLOCK_INPUTS, panels.inputs - first)
         for output from top <= output < top + PANEL by LANES:
             for i in range(LANES):
                 if output + i < panels.outputs:
                     row = moved(x, first_row(x), 0, output + i)
-                    copy_items(rows + i * PIECE, row.data + first * x.strides[1], x.strides[1], count, 1)
+                    copy_items(rows + i * BLOCK_INPUTS, row.data + first * x.strides[1], x.strides[1], count, 1)
                 else:
-                    memset(rows + i * PIECE, 128 - offset, PIECE)
+                    memset(rows + i * BLOCK_INPUTS, 128 - offset, BLOCK_INPUTS)
             for i from 0 <= i < count by 4 * LANES:
-                transpose4(<char*>(scratch.lanes + i), sizeof(vec), rows + i, PIECE)
+                transpose4(<char*>(scratch.lanes + i), sizeof(vec), rows + i, BLOCK_INPUTS)
             to = lane_at(panels, output, first)
             for i in range(padded(count) // 4):
                 store(to + i * 4 * PANEL, from_bits(bits(load(scratch.lanes + i * LANES)) ^ flip))

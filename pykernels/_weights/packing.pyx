@@ -18,7 +18,7 @@ from pykernels._weights.panels cimport Packed
 from pykernels._weights.reading cimport Packing, Scratch, read_lanes
 from pykernels._weights.rounding cimport round_lanes
 from pykernels._weights.totals cimport add_totals, has_zero_points
-from pykernels._weights.unpacking cimport PIECE, unpack_piece
+from pykernels._weights.unpacking cimport BLOCK_INPUTS, unpack_block
 
 from functools import lru_cache
 
@@ -71,9 +71,9 @@ cdef int unpack_rows(void* job, Py_ssize_t first, Py_ssize_t stop, uint8_t[::1] 
     cdef const Reading* reading = <const Reading*>job
     cdef Py_ssize_t i, done, inputs = reading.panels.inputs
     for i in range(first, stop):
-        for done from 0 <= done < inputs by PIECE:
-            count = min(inputs - done, <Py_ssize_t>PIECE)
-            unpack_piece(reading.panels, reading.rows[i], done, count, reading.out + i * inputs + done)
+        for done from 0 <= done < inputs by BLOCK_INPUTS:
+            count = min(inputs - done, <Py_ssize_t>BLOCK_INPUTS)
+            unpack_block(reading.panels, reading.rows[i], done, count, reading.out + i * inputs + done)
     return 0
 
 
@@ -129,7 +129,8 @@ def fill(Packed packed not None, weight, Scales quant, bint rounds):
         raise ValueError("these panels were made for other weights")
     if isinstance(weight, Packed):
         job.repacks = &(<Packed>weight).panels
-    _decoder = open_weights(&job, np.empty((1, PIECE)) if job.repacks else weight, quant)  # it must outlive the job
+    # The decoder must outlive the job.
+    _decoder = open_weights(&job, np.empty((1, BLOCK_INPUTS)) if job.repacks else weight, quant)
     cdef double each = INT4_NS if panels.storage.code == INT4 else INT8_NS if rounds else COPY_NS
     cdef bint unfit = run_on_panels(pack_panels, &job, panels, each, sizeof(Scratch))
     panels.has_zero_points = has_zero_points(panels)

@@ -3,13 +3,13 @@ from typing import NamedTuple
 import numpy as np
 from typing_extensions import disjoint_base
 
-class Row(NamedTuple):
+class StorageInfo(NamedTuple):
     position: int
     zero: int
     scale_bytes: int
     largest: float
 
-TABLE: dict[str, Row]
+TABLE: dict[str, StorageInfo]
 LARGEST_GROUP: int
 
 def part_sizes(storage: str, outputs: int, inputs: int, group: int) -> tuple[int, int, int, int, int]: ...

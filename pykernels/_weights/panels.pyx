@@ -13,14 +13,14 @@ from .._arrays.types import NAMES
 
 cnp.import_array()
 
-Row = namedtuple("Row", "position zero scale_bytes largest")
+StorageInfo = namedtuple("StorageInfo", "position zero scale_bytes largest")
 
 
 cdef dict table_by_name():
     rows = {}
     for index in range(STORAGES):
         storage = storage_at(index)
-        rows[(*NAMES, "int4")[storage.code]] = Row(index, storage.zero, scale_bytes(storage), storage.largest)
+        rows[(*NAMES, "int4")[storage.code]] = StorageInfo(index, storage.zero, scale_bytes(storage), storage.largest)
     return rows | {"uint8": rows["int8"]._replace(zero=0)}  # it differs only in its zero points
 
 

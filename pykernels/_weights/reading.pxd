@@ -1,4 +1,4 @@
-# Reading the weights that are to be packed: a PIECE of inputs at a time, for one output in each lane of a vector.
+# Reading the weights that are to be packed: BLOCK_INPUTS at a time, for one output in each lane of a vector.
 from libc.string cimport memset
 
 from pykernels._kernels.input cimport Input, Row, decode_row, first_row, moved
@@ -6,13 +6,13 @@ from pykernels._kernels.panels cimport Panels, padded
 from pykernels._kernels.simd.simd cimport (
     LANES, any_lane, bits, from_bits, isplat, ivec, load, not_equal, splat, store, transpose4,
 )
-from pykernels._weights.unpacking cimport PIECE, unpack_piece
+from pykernels._weights.unpacking cimport BLOCK_INPUTS, unpack_block
 
 
 cdef struct Scratch:
-    float lanes[PIECE * LANES]  # [input][lane]
-    float rows[LANES * PIECE]   # [lane][input]
-    double wide[PIECE]
+    float lanes[BLOCK_INPUTS * LANES]  # [input][lane]
+    float rows[LANES * BLOCK_INPUTS]   # [lane][input]
+    double wide[BLOCK_INPUTS]
 
 
 cdef struct Packing:
@@ -33,11 +33,11 @@ cdef inline void decode_rows(
     if rows < LANES or count < padded(count):
         memset(scratch.rows, 0, sizeof(scratch.rows))
     if not job.repacks:
-        x.decode(x, moved(x, first_row(x), 0, output), 0, rows, first, count, scratch.rows, 4 * PIECE)
+        x.decode(x, moved(x, first_row(x), 0, output), 0, rows, first, count, scratch.rows, 4 * BLOCK_INPUTS)
         return
     for lane in range(rows):
-        unpack_piece(job.repacks, output + lane, first, count, &scratch.wide[0])
-        decode_row(x, Row(<const char*>scratch.wide, 0), 0, count, scratch.rows + lane * PIECE)
+        unpack_block(job.repacks, output + lane, first, count, &scratch.wide[0])
+        decode_row(x, Row(<const char*>scratch.wide, 0), 0, count, scratch.rows + lane * BLOCK_INPUTS)
 
 
 cdef inline ivec fault(const char* floats) noexcept nogil:
@@ -49,7 +49,7 @@ cdef inline bint read_lanes(
     const Packing* job, Py_ssize_t output, Py_ssize_t first, Scratch* scratch, char* to, int pitch
 ) noexcept nogil:
     # Writes a vector for each input, `pitch` bytes apart. Returns whether some weight is NaN or infinite.
-    cdef Py_ssize_t i, count = min(<Py_ssize_t>PIECE, job.panels.inputs - first), whole = padded(count)
+    cdef Py_ssize_t i, count = min(<Py_ssize_t>BLOCK_INPUTS, job.panels.inputs - first), whole = padded(count)
     cdef Py_ssize_t row_stride = job.weights.strides[0], column_stride = job.weights.strides[1]
     cdef const char* corner = job.weights.data + output * row_stride + first * column_stride
     cdef const char* item
@@ -57,7 +57,7 @@ cdef inline bint read_lanes(
     cdef bint is_whole = count == whole and output + LANES <= job.panels.outputs
     if not (job.weights.is_copied and is_whole and (column_stride == 4 or row_stride == 4)):
         decode_rows(job, output, first, count, scratch)
-        corner, row_stride, column_stride = <const char*>scratch.rows, 4 * PIECE, 4
+        corner, row_stride, column_stride = <const char*>scratch.rows, 4 * BLOCK_INPUTS, 4
     if column_stride == 4:
         for i from 0 <= i < whole by LANES:
             item = corner + 4 * i

@@ -13,7 +13,7 @@ from pykernels._kernels.simd.simd cimport (
 )
 from pykernels._weights.panels cimport group_scale_at, lane_at
 from pykernels._weights.reading cimport Packing, Scratch
-from pykernels._weights.unpacking cimport PIECE
+from pykernels._weights.unpacking cimport BLOCK_INPUTS
 
 
 cdef enum:
@@ -22,17 +22,17 @@ cdef enum:
 
 
 cdef struct Reader:
-    # A group is read several times, so one of any length needs only a piece of scratch.
+    # A group is read several times, so one of any length needs only one block of scratch.
     const Packing* job
     Scratch* scratch
     Py_ssize_t output
-    Py_ssize_t first  # the input at which the piece in scratch starts
+    Py_ssize_t first  # the input at which the block in scratch starts
     bint unfit
 
 
 cdef inline const float* block_at(Reader* reader, Py_ssize_t start) noexcept nogil:
     cdef char* lanes = <char*>reader.scratch.lanes
-    if not reader.first <= start < reader.first + PIECE:
+    if not reader.first <= start < reader.first + BLOCK_INPUTS:
         reader.first = start
         reader.unfit |= reader.job.read(reader.job, reader.output, start, reader.scratch, lanes, sizeof(vec))
     return reader.scratch.lanes + (start - reader.first) * LANES
@@ -123,7 +123,7 @@ cdef inline void write_group(Reader* reader, Py_ssize_t first, Py_ssize_t stop, 
 cdef inline bint round_lanes(const Packing* job, Py_ssize_t output, Scratch* scratch) noexcept nogil:
     # Returns whether some weight is not finite.
     cdef const Panels* panels = job.panels
-    cdef Reader reader = Reader(job, scratch, output, -PIECE, False)
+    cdef Reader reader = Reader(job, scratch, output, -BLOCK_INPUTS, False)
     cdef Py_ssize_t stop, first = 0, inputs = padded(panels.inputs)
     cdef float* output_scales = <float*>panels.scale + output
     cdef vec extreme, scale, least

@@ -15,7 +15,7 @@ ctypedef fused floating:
     double
 
 cdef enum:
-    PIECE = 256  # inputs that are packed or unpacked at a time
+    BLOCK_INPUTS = 256  # inputs that are packed or unpacked at a time
 
 
 cdef inline void load_input(int k, const char* lanes, vec* to, Storage storage) noexcept nogil:
@@ -40,7 +40,7 @@ cdef inline void load_lanes(const char* lanes, float* to, Storage storage) noexc
 cdef inline void load_if_stored_as(int index, int code, const char* lane, Py_ssize_t count, float* to) noexcept nogil:
     # The output's lanes are gathered from the panel's rows, so that the storage can load them as if they were a row.
     cdef Storage storage = storage_at(index)
-    cdef uint32_t[PIECE] lanes
+    cdef uint32_t[BLOCK_INPUTS] lanes
     cdef Py_ssize_t first, rows = padded(count) // storage.inputs_a_lane
     if storage.code != code or storage.code in (F32, F64):
         return
@@ -49,11 +49,11 @@ cdef inline void load_if_stored_as(int index, int code, const char* lane, Py_ssi
         load_lanes(<char*>lanes + first * storage.lane_bytes, to + first * storage.inputs_a_lane, storage)
 
 
-cdef inline void unpack_piece(
+cdef inline void unpack_block(
     const Panels* panels, Py_ssize_t output, Py_ssize_t first, Py_ssize_t count, floating* out
 ) noexcept nogil:
     cdef const char* lane = lane_at(panels, output, first)
-    cdef float[PIECE] values
+    cdef float[BLOCK_INPUTS] values
     cdef Py_ssize_t start, i
     cdef floating scale = 1
     cdef float zero = 0
