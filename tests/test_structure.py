@@ -69,6 +69,8 @@ def test_layers_on_dask_arrays_of_unknown_size():
     ref.assert_equal(pk.attention(lazy, k, k).compute(), pk.attention(q[kept], k, k))
     with pytest.raises(ValueError, match="compute_chunk_sizes"):
         pk.top_k(lazy, 3, axis=0)
+    with pytest.raises(ValueError, match="two axes"):
+        pk.attention(lazy, 1.0, k)
 
 
 def test_errors_name_the_function_that_was_called():

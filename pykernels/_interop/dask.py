@@ -131,12 +131,13 @@ def _layer_operand(argument: Argument, operand: Any) -> Any:
 def _layer(call: Call) -> Any:
     """Each block holds the layer's uncut axes whole, and the other axes broadcast."""
     da, layer = sys.modules["dask.array"], cast(Layer, call.operation)
-    call = call.replace(operands=list(map(_layer_operand, layer.operands, call.operands))).lined_up()
-    shapes = [getattr(x, "shape", None) for x in call.operands[: layer.accumulator]]
-    uncut = layer.uncut_axes(*shapes) if all(shapes[:1]) else ()  # resolving refuses an operand without axes
+    call = call.replace(operands=list(map(_layer_operand, layer.operands, call.operands)))
+    shapes = [getattr(x, "shape", ()) for x in call.operands[: layer.accumulator]]
+    uncut = layer.uncut_axes(*shapes) if shapes[0] else ()  # resolving refuses an operand without axes
     for argument, own in zip(layer.operands, shapes, strict=False):
-        if own and any(math.isnan(own[d]) for d in uncut if -d <= len(own)):
+        if any(math.isnan(own[d]) for d in uncut if -d <= len(own)):
             raise ValueError(f"{argument.name} needs known chunk sizes: call compute_chunk_sizes() first")
+    call = call.lined_up()
     (shape, *_), dtypes, *_ = _described(call)
     indices, indexed = [i for i, x in enumerate(call.operands) if hasattr(x, "shape")], []
     for i in indices:
