@@ -9,8 +9,9 @@ from ._arrays.spec import Spec
 from ._call import call as _call_module
 from ._call.plan import Plan, plan
 from ._errors import UnsupportedError
-from ._fuse import tracing as _tracing
+from ._fuse import weak as _weak
 from ._fuse.fused import fuse
+from ._fuse.jitted import jit
 from ._interop import blocked as _blocked
 from ._interop import dask as _dask
 from ._interop import pandas as _pandas
@@ -25,12 +26,12 @@ from ._weights.packed_weights import PackedWeights, pack
 
 __all__ = [
     "BlockedArray", "PackedWeights", "Plan", "QuantType", "QuantizedArray", "Spec", "UnsupportedError", "__version__",
-    "available_targets", "calibrate", "from_blocked", "fuse", "get_num_threads", "pack", "plan", "show_config",
-    "target", "to_blocked",
+    "available_targets", "calibrate", "from_blocked", "fuse", "get_num_threads", "jit", "pack", "plan",
+    "show_config", "target", "to_blocked",
 ]  # fmt: skip
 
 # Where a call has operands for several front ends, the earliest takes it.
-_call_module.FRONTENDS += [_tracing, _blocked, _xarray, _pandas, _dask]
+_call_module.FRONTENDS += [_weak, _blocked, _xarray, _pandas, _dask]
 
 for _name in __all__:
     if _name.islower() and callable(globals()[_name]):

@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 from ._arrays.calibration import calibrate
 from ._call import plan
 from ._fuse import fused
-from ._fuse.listing import Replay
+from ._fuse.replay import Replay
 from ._ops.registry import FUNCTIONS
 
 # A step's key was a name, and after a colon the flag that was set.

@@ -150,5 +150,5 @@ NO_KERNEL = {
     *("BlockedArray", "QuantType", "QuantizedArray", "Spec", "UnsupportedError"),  # These only hold values.
     *("calibrate", "from_blocked", "to_blocked"),  # NumPy does their work.
     *("available_targets", "get_num_threads", "show_config", "target"),  # These describe the process.
-    *("PackedWeights", "Plan", "fuse", "plan"),  # These lead to the kernels of operations in the table.
+    *("PackedWeights", "Plan", "fuse", "jit", "plan"),  # These lead to the kernels of operations in the table.
 }

@@ -206,13 +206,11 @@ def _var(x, axis=None, keepdims=False):
     (*_, least, most), info = _spread(x, axis), np.finfo(x.dtype)
     eps, count = float(info.eps), x.size // most.size
     result = Interval.around(least * (1 - 8 * eps), most * (1 + 8 * eps), False, x.dtype)
-    # As in NumPy, the sum of the squares can overflow. docs/fusion.md allows NaN where that of the values does.
-    overflows = most * count * (1 + 8 * eps) > info.max
-    result = Interval(np.maximum(result.low, 0), np.where(overflows, np.inf, result.high), False)
+    # As in NumPy, the sum of the squares can overflow, also through the mean's rounding error alone.
     sizes = np.maximum(*map(np.abs, x.wide_ends())).sum(axis, keepdims=True)
-    result = result.or_anything(sizes * (1 + 8 * eps) > info.max)
-    # This is a fault, which test_variance_of_huge_values holds. Remove the line once that test passes.
-    result = result.or_anything((8 * eps * sizes / count) ** 2 * count > info.max)
+    overflows = (most + (8 * eps * sizes / count) ** 2) * count * (1 + 8 * eps) > info.max
+    result = Interval(np.maximum(result.low, 0), np.where(overflows, np.inf, result.high), False)
+    result = result.or_anything(sizes * (1 + 8 * eps) > info.max)  # partial sums of both signs may overflow
     result = _with_special_lines(result, x, axis)
     return result if keepdims else Interval(*(np.squeeze(v, axis) for v in (result.low, result.high, result.nan)))
 

@@ -139,6 +139,7 @@ def test_help_names_each_parameter_and_has_an_example_that_runs(name):
     examples = doctest.DocTestParser().get_doctest(text, names, name, None, 0)
     assert any(f"pk.{name}(" in example.source and example.want for example in examples.examples) or name in (
         "fuse",
+        "jit",
         "plan",
     )
     failed, tried = doctest.DocTestRunner(CloseEnough(), optionflags=doctest.ELLIPSIS).run(examples)

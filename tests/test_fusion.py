@@ -220,11 +220,11 @@ def test_captured_arrays_are_read_at_each_call():
 
 
 @once
-def test_traced_once():
+def test_runs_at_each_call():
     seen = []
     fused = pk.fuse(lambda x: seen.append(x) or x + 1)
     assert [fused(np.ones(n, dtype)).sum() for n, dtype in [(2, "f4"), (3, "f8"), (4, "i1")]] == [4, 6, 8]
-    assert len(seen) == 1
+    assert len(seen) == 3
 
 
 def test_scalars_as_parameters():
@@ -465,14 +465,12 @@ REFUSED = {
     "shift": (lambda x: x << 1, "shift"),
     "backward": (lambda x: pk.softmax_backward(x, x), "softmax_backward"),
     "a list": (lambda x: [x, x], "list"),
-    "no result": (lambda x: None, "NoneType"),
+    "no result": (lambda x: None, "returns None"),
     "None": (lambda x: pk.add(x, None), "None"),
     "computed scale": (lambda x: pk.softmax(x, scale=x * 2), "scale"),
     "array eps": (lambda x: pk.rms_norm(x, eps=x), "eps"),
     "complex": (lambda x: x * 1j, "complex"),
-    "another trace": (lambda x: pk.fuse(lambda y: y + x)(1.0), "another trace"),
-    "many arrays": (lambda x: sum((random(4) for _ in range(60)), x), "in parts"),
-    "many constants": (lambda x: sum(range(300), x), "in parts"),
+    "another call": (lambda x: pk.fuse(lambda y: y + x)(1.0), "another call"),
 }
 
 
@@ -495,7 +493,6 @@ def test_refused_calls():
         (lambda: bias_gelu(x, np.ma.array(x)), "masked"),
         (lambda: bias_gelu(x, x, out=np.ones(x.shape, np.int8)), "dtype=np.int8"),
         (lambda: bias_gelu(x, x, dtype=bool), "bool"),
-        (lambda: pk.fuse(lambda x, *, y: x + y)(x, y=x), "keyword-only"),
     ]:
         with pytest.raises(pk.UnsupportedError, match=message):
             call()

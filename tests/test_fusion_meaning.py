@@ -24,12 +24,6 @@ def copied(value):
     return pickle.loads(pickle.dumps(value))
 
 
-def counting(function):
-    """A fused function, and a list that grows with each trace."""
-    seen = []
-    return pk.fuse(lambda x: seen.append(0) or function(x)), seen
-
-
 # Captured values
 
 USES = {
@@ -90,19 +84,6 @@ def test_every_path_to_an_array_is_followed(monkeypatch):
         assert_array_equal(fused(X), function(X))
 
 
-def test_tracing_again_only_when_needed():
-    w, rate = X.copy(), np.array(0.5, f32)
-    for function, traces in [
-        (lambda x: x * np.sqrt(2 / np.pi), 1), (lambda x: x * w + w[::-1] * x, 1), (lambda x: x * (1 - rate), 2),
-    ]:  # fmt: skip
-        fused, seen = counting(function)
-        fused(X), fused(X)
-        w[...] += 1
-        rate[...] *= 0.5
-        fused(X), fused(X)
-        assert len(seen) == traces
-
-
 def test_captured_tensors_and_subclasses(tmp_path):
     tensor, mapped = pytest.importorskip("torch").ones(3), np.memmap(tmp_path / "total", f32, "w+", shape=3)
 
@@ -116,12 +97,12 @@ def test_captured_tensors_and_subclasses(tmp_path):
     assert_array_equal([fused(X), mapped], [2 - 3 * X, 3 * X])
 
 
-def test_a_captured_number_is_fixed():
+def test_a_captured_number_is_read_at_each_call():
     factor = 2
     fused = pk.fuse(lambda x: x * factor)
     fused(X)
     factor = 3
-    assert_array_equal(fused(X), X * 2)
+    assert_array_equal(fused(X), X * 3)
 
 
 def test_captured_labels_line_up():
@@ -322,26 +303,42 @@ def test_updates_of_captured_arrays():
     assert_array_equal(copied(layer.track)(X), X * 0.125)
 
 
-def test_captured_updates_that_cannot_be_traced_are_refused():
-    state = types.SimpleNamespace(w=(w := X.copy()))
+def scales_its_state(state, x):
+    state.w *= 2
+    return x * state.w
 
-    def alone(x):
-        state.w *= 2
-        return x * state.w
 
-    def rebinds(x):
-        state.w = state.w + x
-        return state.w
+def rebinds_its_state(state, x):
+    state.w = state.w + x
+    return state.w
 
-    def stale(x):
-        state.w += x
-        return x + w * 2
 
-    for function in (alone, rebinds, stale):
-        with pytest.raises(pk.UnsupportedError, match="captured"):
-            pk.fuse(function)(X)
-        assert state.w is w
-        assert_array_equal(w, X)
+def reads_its_state_after_an_update(state, x):
+    state.w += x
+    return x + state.w * 2
+
+
+def keeps_a_copy(state, x):
+    before, state.w = state.w, x.copy()
+    x += 1
+    return before * x
+
+
+def keeps_totals(state, x):
+    state.w = 0.5 * state.w + x.mean() * x
+
+
+@pytest.mark.parametrize("size", [3, 100_000])
+@pytest.mark.parametrize(
+    "function", [scales_its_state, rebinds_its_state, reads_its_state_after_an_update, keeps_a_copy, keeps_totals]
+)
+def test_state_changes_as_in_plain_python(function, size):
+    fused, (got, expected) = pk.fuse(function), (types.SimpleNamespace(w=np.resize(X, size)) for _ in range(2))
+    for k in range(3):
+        x, y = np.resize(X + k, size), np.resize(X + k, size)
+        result, exact = fused(got, x), function(expected, y)
+        assert_allclose([got.w, x], [expected.w, y], 1e-6)
+        assert result is exact is None or np.allclose(result, exact, 1e-6)
 
 
 def test_refused_updates_write_nothing():

@@ -225,24 +225,21 @@ def test_a_row_operation_on_a_scalar_with_a_new_axis():
 
 
 @once
-def test_a_function_that_reads_shapes_is_traced_again_within_a_bound():
-    traced = []
-    fused = pk.fuse(lambda x: traced.append(None) or x * x.shape[0])
+def test_a_function_that_reads_shapes():
+    fused = pk.fuse(lambda x: x * x.shape[0])
     for length in (2, 3, 2, *range(4, 100), 2):
         assert (fused(np.ones(length)) == length).all()
-    assert len(traced) == 99
     check(by_shape._function, normal((3, 4)), fused=by_shape)
 
 
 @once
 def test_a_reduction_of_a_large_captured_array_is_read_at_each_call():
-    large, traced = np.ones(100_000, np.float32), []
-    inside = pk.fuse(lambda x: (traced.append(None), (x * large).sum())[1])
+    large = np.ones(100_000, np.float32)
+    inside = pk.fuse(lambda x: (x * large).sum())
     outside = pk.fuse(lambda x: x * large.sum())
     for value in (1, 2):
         large[:] = value
         assert inside(np.float32(1)) == outside(np.float32(1)) == value * 100_000
-    assert len(traced) == 1
 
 
 # Results and updates
@@ -363,11 +360,13 @@ def test_updates_of_several_shapes_need_no_copy():
 
 
 @once
-def test_a_symbol_that_was_left_behind_raises():
-    kept = []
-    pk.fuse(lambda x: kept.append(x * 2) or x)(normal(3))
-    with pytest.raises(pk.UnsupportedError, match="further result"):
-        kept[0] * 2
+def test_an_array_that_outlives_the_call_has_its_values():
+    kept, x = [], np.float32([1, 2])
+    pk.fuse(lambda x: kept.extend([x * 2, x.sum(), x]) or x)(x)
+    assert kept[0].tolist() == (kept[2] * 2).tolist() == [2, 4] and float(kept[1]) == 3
+    pk.plan(pk.fuse(lambda x: kept.append(x * 2) or x), pk.Spec(2, np.float32))
+    with pytest.raises(pk.UnsupportedError, match="no values"):
+        np.asarray(kept[3])
 
 
 # The optimiser

@@ -212,7 +212,6 @@ def test_the_intervals_are_narrow_and_reach_large_values(dtype):
 
 
 @pytest.mark.once
-@pytest.mark.xfail(strict=True, reason="the square of the mean's rounding error overflows, which gives inf - inf")
-@pytest.mark.parametrize("values, expected", [([1e30, 3e30, 7e30], np.inf), ([1e30, 1e30, 1e30], 0)])
-def test_variance_of_huge_values(values, expected):
-    assert pk.fuse(lambda x: x.var())(np.float32(values)) == expected
+@pytest.mark.parametrize("values", [[1e30, 3e30, 7e30], [3e38, 2e38, 1e38], [-3e38] * 2 + [1]])
+def test_variance_of_huge_values_overflows_as_numpys_does(values):
+    assert pk.fuse(lambda x: (x.var(), x.std()))(np.float32(values)) == (np.inf, np.inf)

@@ -601,7 +601,8 @@ def test_import_pulls_in_nothing_but_numpy_and_the_standard_library():
         pykernels.softmax(pykernels.gelu([1.0, 2.0]))
         print(*{name.partition(".")[0] for name in set(sys.modules) - before} - sys.stdlib_module_names)
     """
-    assert {name for name in python(code).split() if "cython" not in name} - {"numpy"} == {"pykernels"}
+    allowed = {"numpy", "_missing_stdlib_info"}  # Python 3.15 has the second, and does not list it
+    assert {name for name in python(code).split() if "cython" not in name} - allowed == {"pykernels"}
 
 
 # Memory

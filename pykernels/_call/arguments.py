@@ -69,7 +69,7 @@ class Argument:
         """A parameter as a Python number, unless it may be an array and is one."""
         if value is None and self.takes == "bound":
             return self.open
-        if isinstance(value, Placeholder) and not (isinstance(value, Spec) and value.shape and self.takes == "number"):
+        if isinstance(value, Placeholder) and not (type(value) is Spec and value.shape and self.takes == "number"):
             return value
         refuse_units_and_masks(value)
         if self.takes != "number" and (isinstance(value, QuantizedArray) or np.ndim(value)):

@@ -1,11 +1,13 @@
 from collections.abc import Callable
 from inspect import Signature
-from typing import Any, final
+from typing import Any, TypeVar, final
 
 from typing_extensions import disjoint_base
 
 from .arguments import Argument
 from .call import Operation
+
+_Kind = TypeVar("_Kind", bound=type[Binder])
 
 @disjoint_base
 class Binder:
@@ -21,3 +23,6 @@ class Function(Binder):
         self, name: str, doc: str, positional: tuple[Argument, ...], keywords: tuple[Argument, ...],
         make: Callable[..., Operation], binds: bool = True,
     ) -> None: ...  # fmt: skip
+
+def make_activations_with(function: Callable[[Callable[..., Any]], Binder]) -> None: ...
+def quick_to_call(kind: _Kind) -> _Kind: ...

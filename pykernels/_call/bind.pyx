@@ -54,7 +54,16 @@ cdef class Binder:
 
 
 cdef object refuse_activation(activation):
-    return UnsupportedError(f"activation must be a pykernels function or a fused one, not {activation!r}: use fuse")
+    return UnsupportedError(f"activation must be an elementwise function, not {activation!r}")
+
+
+cdef object as_binder = None
+
+
+def make_activations_with(function):
+    """What makes a `Binder` of any other callable."""
+    global as_binder
+    as_binder = function
 
 
 cdef object enter(Binder binder, PyObject** values, size_t count, PyObject* names):
@@ -66,6 +75,12 @@ cdef int make_quick_to_call(type kind) except -1:
     cdef Binder sample = Binder()
     allow_vectorcall(<PyTypeObject*>kind, <char*>&sample.vectorcall - <char*><PyObject*>sample)
     return 0
+
+
+def quick_to_call(kind):
+    """A decorator for a subclass of `Binder` in Python, which does not inherit that."""
+    make_quick_to_call(kind)
+    return kind
 
 
 cdef enum Kind:  # in the order of arguments.Takes
@@ -200,8 +215,8 @@ cdef class Function(Binder):
             if self.kinds[i] == BOUND:
                 return value
             value = float(value) if value.bit_length() < 1024 else value
-        if PyFloat_CheckExact(value) and isfinite(<double>value) and <double>value > self.quick_above[i]:
-            return value
+        if isinstance(value, float) and isfinite(<double>value) and <double>value > self.quick_above[i]:
+            return value if PyFloat_CheckExact(value) else <double>value
         return self.arguments[i].checked(value)
 
     cdef Call bind(self, PyObject** values, Py_ssize_t count, tuple names):
@@ -229,9 +244,10 @@ cdef class Function(Binder):
 
     cdef int add_activation(self, Call layer, activation) except -1:
         # Its operation becomes one more setting of the layer, and its operands follow the layer's own.
-        if not isinstance(activation, Binder):
+        if not callable(activation):
             raise refuse_activation(activation)
-        cdef Call inner = (<Binder>activation).as_activation(layer)
+        cdef Binder binder = activation if isinstance(activation, Binder) else as_binder(activation)
+        cdef Call inner = binder.as_activation(layer)
         key = layer.operation, inner.operation
         operation = self.operations.get(key)
         if operation is None:

@@ -1,4 +1,4 @@
-"""The one cache: of programs, byte tables and causal masks. It is bounded in bytes, and holds no user's array."""
+"""The one cache: of programs, schedules, byte tables and causal masks. It is bounded in bytes, and holds no user's array."""
 from collections import OrderedDict
 
 cdef Py_ssize_t MOST_BYTES = 16 << 20, BYTES_AN_ENTRY = 512
@@ -22,3 +22,9 @@ cdef object remember(key, value, Py_ssize_t nbytes):
             nbytes = entries.popitem(last=False)[1][1]
             held_bytes -= nbytes
     return value
+
+
+def cached(key, Py_ssize_t nbytes, make):
+    """What was remembered, or else what `make()` gives."""
+    value = recall(key)
+    return remember(key, make(), nbytes) if value is None else value

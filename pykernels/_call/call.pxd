@@ -52,5 +52,9 @@ cdef class Call:
     cdef object through_frontend(self, bint describing)
 
 
+cdef class Deferred:
+    cdef object take(self, Call call)
+
+
 cdef Call new_call(Operation operation, tuple operands, out, dtype)
 cdef int set_special(Role* role, tuple special) except -1

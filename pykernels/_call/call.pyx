@@ -155,6 +155,13 @@ cdef class Call:
         return self.operation.describe(call) if describing else with_outs(self.operation.run(call), self.out, results)
 
 
+cdef class Deferred:
+    """An operand that takes any call which it is part of, before a front end can."""
+
+    cdef object take(self, Call call):
+        raise NotImplementedError
+
+
 cdef Call new_call(Operation operation, tuple operands, out, dtype):
     cdef Call call = Call.__new__(Call)
     call.operation, call.operands, call.out, call.dtype = operation, operands, out, dtype
@@ -187,6 +194,9 @@ cdef object as_native(value, bint describing, bint writable):
 
 
 cdef object run_foreign(Call call):
+    for operand in call.operands:
+        if isinstance(operand, Deferred):
+            return (<Deferred>operand).take(call)
     try:
         result = call.through_frontend(False)
     except KeyboardInterrupt:  # unlike a refused call, this one may have written

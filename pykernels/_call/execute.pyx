@@ -222,7 +222,7 @@ cdef inline object execute(Program program, Call call, Resolved* resolved):
         results = prepare_result(program, call, resolved, 0)
     else:
         results = [prepare_result(program, call, resolved, i) for i in range(resolved.results)]
-    if flags := program.run(resolved, NULL):
+    if (flags := program.run(resolved, NULL)) and getattr(call.operation, "warns", True):
         warn_of(flags)
     if resolved.results == 1:
         return as_returned(results, resolved, 0)

@@ -15,8 +15,8 @@ cdef enum Level:
     LINE    # one value for each line that is reduced
     TILE    # one value an element
 
-cdef enum Reduction:
-    ELEMENTWISE, SUM, MAXIMUM
+cdef enum Reduction:  # in the order of engine.REDUCTIONS
+    ELEMENTWISE, SUM, MAXIMUM, PRODUCT, INTEGER_SUM, INTEGER_MAXIMUM, INTEGER_PRODUCT
 
 ctypedef uint64_t[2] Scalar
 

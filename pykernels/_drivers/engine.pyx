@@ -5,9 +5,7 @@ from libc.string cimport memcpy
 
 from pykernels._arrays.axes cimport has_axis, product
 from pykernels._drivers cimport parallel
-from pykernels._drivers.code cimport (
-    LINE, MAX_PATHS, MAX_SLOTS, MAXIMUM, SCALAR, SUM, TILE, Instruction, Slot, run_kernel,
-)
+from pykernels._drivers.code cimport LINE, MAX_PATHS, MAX_SLOTS, SCALAR, TILE, Instruction, Slot, run_kernel
 from pykernels._drivers.contiguous cimport TASK_ITEMS, ContiguousJob, contiguous_width, run_contiguous
 from pykernels._drivers.layout cimport Layout, allot_scratch, count_tasks, lay_out
 from pykernels._drivers.parallel cimport Parallel, run_releasing
@@ -24,6 +22,7 @@ LIMITS = {
     "arrays": MAX_OPERANDS, "arrays and scales": MAX_ARRAYS, "constants and temporaries": MAX_SLOTS,
     "paths": MAX_PATHS, "arguments of a kernel": MAX_ARGUMENTS,
 }
+REDUCTIONS = ("", "sum", "max", "product", "integer_sum", "integer_max", "integer_product")
 
 cdef Py_ssize_t last_cache_bytes = last_cache_size()
 
@@ -56,8 +55,7 @@ cdef class Routine:
             instruction.kernel = <Kernel><uintptr_t>listed.kernel
             instruction.row_kernel = <Kernel><uintptr_t>listed.row_kernel
             instruction.uniform, instruction.level = listed.uniform, listed.level
-            if listed.reduction:
-                instruction.reduction = MAXIMUM if listed.reduction == "max" else SUM
+            instruction.reduction = REDUCTIONS.index("sum" if listed.reduction == "across" else listed.reduction)
             instruction.arity, instruction.out = len(listed.args), listed.out
             instruction.totals, instruction.limits = listed.totals, listed.limits
             instruction.flush, instruction.may_shrink = listed.flush, listed.may_shrink

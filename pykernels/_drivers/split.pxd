@@ -5,8 +5,8 @@ from pykernels._drivers.tile cimport TileJob
 
 
 cdef struct Partial:
-    # A line's maximum or sum over some of its tiles.
-    double value
+    # A line's total over some of its tiles.
+    double value  # for a reduction of integers, the bits of an int64
     double lost  # what rounding took from a sum
 
 

@@ -5,10 +5,13 @@ memory stays flat. A line is cut into parts by its length alone, and their total
 cannot change a result.
 """
 from libc.math cimport INFINITY
-from libc.stdint cimport uint8_t, uint64_t
+from libc.stdint cimport INT64_MIN, int64_t, uint8_t, uint64_t
+from libc.string cimport memcpy
 
 from pykernels._arrays.axes cimport product
-from pykernels._drivers.code cimport ELEMENTWISE, LINE, MAXIMUM, SUM, Instruction, Reduction
+from pykernels._drivers.code cimport (
+    ELEMENTWISE, INTEGER_MAXIMUM, INTEGER_PRODUCT, INTEGER_SUM, LINE, MAXIMUM, PRODUCT, SUM, Instruction, Reduction,
+)
 from pykernels._drivers.layout cimport count_tiles
 from pykernels._drivers.parallel cimport parallel_for
 from pykernels._drivers.tile cimport Worker, advance, fetch_tile, put_tile, run_instruction, seek, start_worker
@@ -41,13 +44,35 @@ cdef Py_ssize_t plan_passes(Passes* p, const Code* code, const Layout* layout, i
     return p.batch * (min(p.parts, <Py_ssize_t>PARTS_AT_ONCE) + 1) * p.reductions * 2 * p.lines * sizeof(Partial)
 
 
+cdef Partial empty_total(Reduction reduction) noexcept nogil:
+    cdef Partial start = Partial(-INFINITY if reduction == MAXIMUM else reduction == PRODUCT, 0)
+    cdef int64_t integer = INT64_MIN if reduction == INTEGER_MAXIMUM else reduction == INTEGER_PRODUCT
+    if reduction >= INTEGER_SUM:
+        memcpy(&start.value, &integer, 8)
+    return start
+
+
+cdef void merge_integers(Reduction reduction, Partial* partial, double part) noexcept nogil:
+    cdef int64_t a, b
+    memcpy(&a, &partial.value, 8)
+    memcpy(&b, &part, 8)
+    a = a + b if reduction == INTEGER_SUM else a * b if reduction == INTEGER_PRODUCT else max(a, b)
+    memcpy(&partial.value, &a, 8)
+
+
 cdef inline void merge(Reduction reduction, Partial* partial, double part) noexcept nogil:
-    if reduction == MAXIMUM:
+    cdef double value, added
+    if reduction == SUM:  # Knuth's two-sum
+        value = partial.value + part
+        added = value - partial.value
+        partial.lost += (partial.value - (value - added)) + (part - added)
+        partial.value = value
+    elif reduction == MAXIMUM:
         partial.value = part if part > partial.value else partial.value
-        return
-    cdef double value = partial.value + part, added = value - partial.value  # Knuth's two-sum
-    partial.lost += (partial.value - (value - added)) + (part - added)
-    partial.value = value
+    elif reduction == PRODUCT:
+        partial.value *= part
+    else:
+        merge_integers(reduction, partial, part)
 
 
 cdef inline double finish(Partial partial) noexcept nogil:
@@ -67,7 +92,7 @@ cdef void start_totals(const Passes* p, Partial* totals) noexcept nogil:
     cdef Py_ssize_t i
     cdef int ordinal
     for ordinal in range(p.known, p.known + p.reducing):
-        start = Partial(-INFINITY if reduction_at(p, ordinal) == MAXIMUM else 0, 0)
+        start = empty_total(reduction_at(p, ordinal))
         for i in range(2 * p.lines):
             totals[ordinal * 2 * p.lines + i] = start
 

@@ -1,29 +1,23 @@
 """A trace as one operation: its steps' formulas, one after the other, rounded once at the end."""
 
+import math
 from collections.abc import Sequence
 from dataclasses import replace
 from functools import lru_cache
 from typing import Any
 
-import numpy as np
-
 from .._arrays.types import FLOATS, Type, fused_compute_type, promote
 from .._call.arguments import Argument
 from .._call.call import Call
 from .._call.execute import TileOperation
-from .._errors import UnsupportedError
 from .._ops.declared import AnyType, allowed_type
 from .._ops.formula import Operands, number_operand
 from .._programs.conversions import load, store, wrap
 from .._programs.graph import SCALAR, Graph, Operand, Value
-from .nodes import Node, reached, refuse
-from .tracing import Trace
+from .nodes import Node, Spilled, reached, refuse
 
 PLAIN = Argument("operand", "")
-
-
-def _kind_of(result: Type) -> str:
-    return result.dtype if result.is_integer else "float64"
+EXACT = "exact"  # in place of the type to compute in, where each step has its own
 
 
 def counts_for_types(argument: Argument) -> bool:
@@ -38,10 +32,7 @@ def default_float(typed: Sequence[Type]) -> Type:
 
 
 class Chain(TileOperation):
-    """Its operands are the nodes at `sources`: arguments, captured arrays, and the steps that run `in_python`.
-
-    Numbers are built in. A source of None is an operand that resolving makes. `updates` pairs each step that
-    updates an array in place with that array's node.
+    """Its operands are the nodes at `sources`. A source of None is an operand that resolving makes.
 
     As a pass of a schedule it is told the `real` type to compute in, into how many `parts` to cut its lines, and
     whether its results are all new arrays.
@@ -50,35 +41,30 @@ class Chain(TileOperation):
     name, fusable = "fuse", True
 
     def __init__(
-        self, nodes: Sequence[Node], results: Sequence[int], in_python: frozenset[int],
-        updates: Sequence[tuple[int, int]] = (), real: str = "", parts: int = 0, is_fresh: bool = False,
-    ) -> None:  # fmt: skip
-        self.nodes, self.results, self.in_python, self.updates = nodes, results, in_python, dict(updates)
-        self.real, self.parts, self.is_fresh = real, parts, is_fresh
-        self.steps = [p for p in reached(nodes, results, in_python) if nodes[p].kind == "step" and p not in in_python]
+        self, nodes: Sequence[Node], results: Sequence[int], real: str = "", parts: int = 0, is_fresh: bool = False
+    ) -> None:
+        self.nodes, self.results, self.real, self.parts, self.is_fresh = nodes, results, real, parts, is_fresh
+        self.steps = [place for place in reached(nodes, results) if nodes[place].kind == "step"]
+        self.warns = real != EXACT
         self._index: dict[tuple[int | None, Argument], int] = {}
         self._anchors: dict[int | None, int] = {}  # the operands that each node's shape comes from
         self._typed: set[int] = set()
-        if real and nodes[0].kind == "argument":  # the driver follows the first operand's order in memory
+        if real and nodes[0].kind == "operand":  # the driver follows the first operand's order in memory
             self._operand(0, PLAIN)
         self._inputs = {place: self._connect(place) for place in self.steps}
         self._outputs = [self._operand(place, PLAIN, typed=True) for place in results]
         self.sources = [place for place, _ in self._index]
-        self.first_argument = [i for i, place in enumerate(self.sources) if place == 0]
-        shaping = [i for i, (_, argument) in enumerate(self._index) if argument.fits == "broadcast"]
-        self.anchors = [  # for each result, the operands that give it its shape
-            [i for i in shaping if i == index or self._anchors.get(place, 0) >> i & 1]
-            for place, index in zip(results, self._outputs, strict=True)
-        ]
-        self.precedence = sorted(range(len(self.sources)), key=lambda i: self.sources[i] or 0)
+        origins = [None if place is None else nodes[place].what for place in self.sources]
+        positions = [origin if type(origin) is int and origin >= 0 else math.inf for origin in origins]
+        self.first_argument = [i for i, position in enumerate(positions) if position == 0]
+        self.precedence = sorted(range(len(positions)), key=positions.__getitem__)
         spans = [self._anchors[place] for place in self.steps if nodes[place].what.reduces]
         per_line = [place in self.steps and nodes[place].what.gives_one_value_a_line for place in results]
         self.merges_by = nodes[results[0]].what.merges_by if per_line == [True] else ""
         super().__init__([argument for _, argument in self._index], per_line, bool(spans), spans)
 
     def __reduce__(self) -> tuple[Any, ...]:
-        settings = self.real, self.parts, self.is_fresh
-        return Chain, (self.nodes, self.results, self.in_python, tuple(self.updates.items()), *settings)
+        return Chain, (self.nodes, self.results, self.real, self.parts, self.is_fresh)
 
     def _operand(self, place: int | None, argument: Argument, typed: bool = False) -> int | None:
         """The operand that holds this node, if it is one."""
@@ -97,7 +83,7 @@ class Chain(TileOperation):
             if (
                 keeps_rule
                 and argument.fits == "along"
-                and (arg in self._anchors or self.nodes[arg or 0].kind == "number")
+                and self.nodes[arg or 0].kind != "operand"
             ):
                 raise refuse("compute a bias that it must reshape", "pass it as an argument, or use +")
             used = (
@@ -117,7 +103,10 @@ class Chain(TileOperation):
     def typed(self, types: Sequence[AnyType | None]) -> list[AnyType]:
         return [each for i in sorted(self._typed) if (each := types[i])]
 
-    def _natural_type(self, place: int, types: Sequence[Type | None]) -> Type:
+    def natural_type(self, types: Sequence[Type | None], result: int = 0) -> Type:
+        place = self.results[result]
+        if self.nodes[place].target is not None and self.nodes[place].dtype:
+            return Type(self.nodes[place].dtype)
         if place in self.steps and self.nodes[place].what.gives_flags:
             unfused: dict[int | None, Type | None] = {None: None}
             for step in self.steps:
@@ -132,14 +121,6 @@ class Chain(TileOperation):
                 return flags
         return default_float(self.typed(types))
 
-    def _integer_targets(self, types: Sequence[Type | None]) -> dict[int, Type]:
-        """The steps that update an array of integers, and its type."""
-        found = {step: types[self.sources.index(target)] for step, target in self.updates.items() if step in self.steps}
-        return {step: Type(each.dtype) for step, each in found.items() if each and each.is_integer}
-
-    def natural_type(self, types: Sequence[Type | None], result: int = 0) -> Type:
-        return self._integer_targets(types).get(self.results[result]) or self._natural_type(self.results[result], types)
-
     def result_types(
         self, call: Call, types: Sequence[Type | None], asked: Sequence[Type | None], explicit: Sequence[bool]
     ) -> list[Type]:
@@ -151,29 +132,26 @@ class Chain(TileOperation):
     def _run_steps(self, graph: Graph, operands: Operands, real: Type) -> list[Operand]:
         """The results, before they are rounded."""
         made: dict[int | None, Operand] = {}
-        targets = self._integer_targets(operands)
-        # Integers that go into an array of integers stay exact, and wrap, as in NumPy.
-        exact = reached(self.nodes, list(targets)) if targets else []
 
         def operand(place: int | None, index: int | None, special: tuple[float, ...] = ()) -> Operand | None:
-            if index is not None or place is None or place in made:
-                return made.get(place) if index is None else operands[index]
-            return number_operand(self.nodes[place].what, special)
+            if index is None:
+                is_number = place is not None and place not in made
+                return number_operand(self.nodes[place or 0].what, special) if is_number else made.get(place)
+            given, origin = operands[index], place is not None and self.nodes[place].what
+            if given and isinstance(origin, Spilled) and not given.is_integer:
+                unfused = replace(origin.unfused, scalar=given.scalar)
+                return Operand(**vars(unfused), stored=given.stored, is_real=True)
+            return given
 
         for place in self.steps:
-            _, formula, args, *_ = self.nodes[place]
+            _, formula, args, _, dtype, *_ = self.nodes[place]
             given = list(map(operand, args, self._inputs[place], (argument.special for argument in formula.operands)))
-            unfused = formula.unfused_type(given)
-            if place in targets and not np.can_cast(_kind_of(unfused), targets[place].dtype, "same_kind"):
-                raise UnsupportedError(
-                    f"an array of {targets[place].dtype} cannot be updated in place with {unfused.dtype} values: "
-                    f"pass a float array, or write a = a + b for a += b"
-                )
-            if place in exact and unfused.is_integer and not formula.reduces:
+            if dtype:
+                unfused = formula.unfused_type(given)
                 value = formula.stored_result(graph, given, Type(unfused.dtype))
-                dtype = targets.get(place, unfused).dtype
-                value = value if dtype == "bool" else wrap(graph, value, dtype)
-                made[place] = Operand(dtype, value.level == SCALAR, of_flags=unfused.of_flags, stored=value)
+                value = value if dtype in (unfused.dtype, "bool") else wrap(graph, value, dtype)
+                of_flags = unfused.of_flags and self.real != EXACT
+                made[place] = Operand(dtype, value.level == SCALAR, of_flags=of_flags, stored=value)
             else:
                 made[place] = formula.as_step(graph, given, real)
         return [each for each in map(operand, self.results, self._outputs) if each]
@@ -188,9 +166,10 @@ class Chain(TileOperation):
         real = Type(self.real or fused_compute_type(self.typed(graph.types), results))
         finals = self._run_steps(graph, graph.operands(), real)
         values = [
-            each.stored if each.is_real or each.is_integer and result.is_integer else load(graph, each, real.dtype)
+            each.stored if each.is_real or real.dtype == EXACT or each.is_integer and result.is_integer
+            else load(graph, each, real.dtype)
             for each, result in zip(finals, results, strict=True)
-        ]
+        ]  # fmt: skip
         return [
             store(graph, value if is_line else graph.tile(value), result)
             for value, result, is_line in zip(values, results, self.per_line, strict=True)
@@ -206,7 +185,3 @@ def shared_chain(nodes: Sequence[Node], *parts: Any) -> Chain:
     """Equal nodes share a chain, and so its programs."""
     spelling = tuple(repr(node.what) for node in nodes if node.kind == "number")  # 0, 0.0 and -0.0 are equal
     return _chain_spelled(spelling, tuple(nodes), *parts)
-
-
-def chain_of(trace: Trace, results: Sequence[int], in_python: frozenset[int]) -> Chain:
-    return shared_chain(trace.nodes, tuple(results), in_python, tuple(trace.updates.items()))

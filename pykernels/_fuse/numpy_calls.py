@@ -1,70 +1,58 @@
-"""NumPy's and SciPy's functions on a tracer, as pykernels' steps and as methods."""
+"""NumPy's functions as `fuse` records them. `jit` shares the reductions' parameters, and the tests for NaN and inf."""
 
 import math
 import operator
 from collections.abc import Callable
-from functools import partial
+from functools import lru_cache
 from typing import Any
 
 import numpy as np
 
-from .._ops.registry import FUNCTIONS
-from .nodes import refuse
+from .lazy_array import method_named
+from .nodes import Method, refuse
+from .steps import axis_of, step_of
+from .tape import Step
 
-REDUCTIONS = ("sum", "mean", "max", "min", "var", "std", "any", "all")
-SAME_NAME = """
-    add subtract multiply divide power negative remainder equal not_equal less less_equal greater greater_equal
-    bitwise_and bitwise_or bitwise_xor invert logical_and logical_or logical_xor logical_not
-    sqrt square sign floor ceil trunc minimum maximum exp exp2 expm1 log log2 log10 log1p logaddexp
-    sin cos tan arcsin arccos arctan arctan2 hypot sinh cosh tanh degrees radians log_expit logit erf erfc ndtr xlogy
-""".split()
-RENAMED = {
-    "absolute": "abs", "fabs": "abs", "rint": "round", "expit": "sigmoid", "deg2rad": "radians", "rad2deg": "degrees",
+# The parameters after `axis`, in NumPy's order.
+SUMS, EXTREMES, SPREADS = ("dtype", "out", "keepdims"), ("out", "keepdims"), ("dtype", "out", "ddof", "keepdims")
+PARAMETERS = {
+    "sum": SUMS, "mean": SUMS, "var": SPREADS, "std": SPREADS, "max": EXTREMES, "min": EXTREMES, "any": EXTREMES,
+    "all": EXTREMES, "prod": SUMS, "argmax": ("out",), "argmin": ("out",),
+}  # fmt: skip
+REDUCTIONS: dict[Any, str] = {np.amax: "max", np.amin: "min"} | {
+    function: name for name in PARAMETERS for function in (getattr(np, name), method_named(name))
+}
+REAL_REDUCTIONS = {function: name for function, name in REDUCTIONS.items() if name not in ("prod", "argmax", "argmin")}
+CLASSIFIERS: dict[Any, Callable[..., Any]] = {
+    np.isnan: lambda x: x != x, np.isinf: lambda x: abs(x) == math.inf, np.isfinite: lambda x: abs(x) < math.inf,
+}  # fmt: skip
+OF_SHAPES: dict[Any, Callable[..., Any]] = {
+    np.shape: lambda a: a.shape, np.ndim: lambda a: a.ndim,
+    np.size: lambda a, axis=None: np.size(np.broadcast_to(False, a.shape), axis),
 }  # fmt: skip
 
 
-def _step(name: str, *operands: object, **settings: object) -> Any:
-    return FUNCTIONS[name](*operands, **settings)
+def reduction_of(name: str, /, *given: Any, **named: Any) -> tuple[Method, dict[str, Any]]:
+    """From the arguments after the array: the method, and those that it has no place for."""
+    names = ("axis", *PARAMETERS[name], "initial", "where")
+    if len(given) > len(names) or named.keys() & names[: len(given)]:
+        raise TypeError(f"{name} takes ({', '.join(names)}), and each once")
+    rest = dict(zip(names, given, strict=False)) | named
+    options: dict[str, object] = {"axis": axis_of(rest.pop("axis", None)), "keepdims": bool(rest.pop("keepdims", False))}
+    if "ddof" in names:
+        options["ddof"] = float(rest.pop("ddof") if "ddof" in rest else rest.pop("correction", 0))
+    return Method(name, tuple(options.items())), {key: value for key, value in rest.items() if value is not None}
 
 
-UFUNCS: dict[str, Callable[..., Any]] = {
-    **{name: partial(_step, name) for name in SAME_NAME},
-    **{name: partial(_step, own) for name, own in RENAMED.items()},
-    "floor_divide": partial(_step, "divide", rounding="floor"),
-    "reciprocal": partial(_step, "divide", 1),
-    "clip": lambda *operands: clip(*operands),
-    "positive": operator.pos,
-    "isnan": lambda x: x != x,
-    "isinf": lambda x: abs(x) == math.inf,
-    "isfinite": lambda x: abs(x) < math.inf,
-}
+def real_reduction(name: str, /, *given: Any, **named: Any) -> Step:
+    method, rest = reduction_of(name, *given, **named)
+    for key in rest:
+        remedy = "pass it to the fused function" if key in ("dtype", "out") else "use np.where on its operand"
+        raise refuse(f"give {name} {key}=", remedy)
+    return step_of(method)
 
 
-def axis_of(axis: Any) -> int | tuple[int, ...] | None:
-    if isinstance(axis, tuple | list):
-        return tuple(map(operator.index, axis))
-    return None if axis is None else operator.index(axis)
-
-
-def reduction(name: str) -> Callable[..., Any]:
-    """With NumPy's parameters, in their order."""
-    names = ("axis", *("dtype",) * (name in ("sum", "mean", "var", "std")), "out")
-    names += ("ddof", "keepdims") if name in ("var", "std") else ("keepdims",)
-
-    def method(a: Any, *given: Any, **named: Any) -> Any:
-        if len(given) > len(names):
-            raise refuse(f"give {name} more than {', '.join(names)}", "leave the rest away")
-        options = dict(zip(names, given, strict=False)) | named
-        taken: dict[str, object] = {"axis": axis_of(options.pop("axis", None))}
-        taken["keepdims"] = bool(options.pop("keepdims", False))
-        if "ddof" in names:
-            taken["ddof"] = float(options.pop("ddof", options.pop("correction", 0)))
-        for key in (key for key, value in options.items() if value is not None):
-            remedy = "pass it to the fused function" if key in ("dtype", "out") else "use np.where on its operand"
-            raise refuse(f"give {name} {key}=", remedy)
-        return a._method(name, **taken)
-
-    return method
+known_reduction = lru_cache(maxsize=256, typed=True)(real_reduction)
 
 
 def clip(a: Any, a_min: Any = None, a_max: Any = None, out: Any = None, **named: Any) -> Any:
@@ -75,18 +63,6 @@ def clip(a: Any, a_min: Any = None, a_max: Any = None, out: Any = None, **named:
     return +raised if high is None else np.minimum(raised, high)
 
 
-def _where(condition: Any, *choices: Any) -> Any:
-    if len(choices) != 2:
-        raise refuse("call numpy.where for indices", "give it the two values to choose from")
-    return _step("where", condition, *choices)
-
-
-def _size(a: Any, axis: int | None = None) -> int:
-    return a.size if axis is None else a.shape[axis]
-
-
-ARRAY_FUNCTIONS: dict[Any, Callable[..., Any]] = {
-    **{getattr(np, name): reduction(name) for name in REDUCTIONS},
-    np.amax: reduction("max"), np.amin: reduction("min"), np.where: _where, np.clip: clip,
-    np.shape: operator.attrgetter("shape"), np.ndim: operator.attrgetter("ndim"), np.size: _size,
-}  # fmt: skip
+# What `fuse` spells with other steps.
+REAL_UFUNCS = CLASSIFIERS | {np.reciprocal: lambda x: np.divide(1, x)}
+REAL_FUNCTIONS = OF_SHAPES | {method_named("copy"): operator.pos}

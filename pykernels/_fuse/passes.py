@@ -1,8 +1,8 @@
 """Which passes over memory make a function's results, and what each pass computes.
 
 A pass runs over one space, along one set of axes or none. What it cannot compute on its way, an earlier pass leaves in
-memory: totals along other axes, and steps on operands that are much smaller than the space. Anything else that two
-passes need is computed twice.
+memory: totals along other axes, steps on operands that are much smaller than the space, and steps where a long function
+is cut. Anything else that two passes need is computed twice.
 """
 
 from __future__ import annotations
@@ -12,10 +12,11 @@ from collections.abc import Container, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 
 from .._arrays.types import FLOATS
-from .expressions import Expression, Places, Shape, arguments_of, fills, own_places, steps_along_axes
-from .nodes import Node, reached
+from .expressions import MOST_OPERANDS, MOST_STEPS, Expression, Shape, arguments_of, fills, own_places, steps_along_axes
+from .nodes import NUMBER, Node, Places
 
 HOIST_FROM = 1 << 16  # elements of a space; below it, another pass costs more than it saves
+RECENT_PASSES = 16  # among which a buffer seeks one to share, so that grouping takes linear time
 
 Use = tuple[Expression, Places]
 
@@ -39,7 +40,11 @@ class Pass:
     buffers: list[Buffer]
 
     def takes(self, other: Pass | Buffer) -> bool:
-        return self.space == other.space and (self.axes == other.axes or self.axes is None or other.axes is None)
+        if self.space != other.space or self.axes != other.axes and None not in (self.axes, other.axes):
+            return False
+        buffers = [*self.buffers, *(other.buffers if isinstance(other, Pass) else [other])]
+        arrays = len({use for buffer in buffers for use in buffer.read}) + len(buffers)
+        return arrays <= MOST_OPERANDS and len({use for buffer in buffers for use in buffer.computed}) <= MOST_STEPS
 
     def add(self, buffers: Iterable[Buffer]) -> None:
         for buffer in buffers:
@@ -57,7 +62,7 @@ class Buffers:
     """
 
     def __init__(self, results: Mapping[int, Expression], fresh: Container[int], is_lazy: bool) -> None:
-        self.is_lazy, self.in_order = is_lazy, list[Buffer]()
+        self.is_lazy, self._unvisited = is_lazy, list[Buffer]()
         self._temporaries: dict[Expression, Buffer] = {}
         for place, expression in results.items():
             inner = expression
@@ -65,6 +70,10 @@ class Buffers:
                 inner = inner.args[0]  # type: ignore[assignment]
             is_direct = inner.is_reduction and place in fresh and not is_lazy
             self._add(inner if is_direct else expression, place, is_direct)
+        of_results = list(self._unvisited)
+        while self._unvisited:
+            self._visit(self._unvisited.pop())
+        self.in_order = [*sorted(self._temporaries.values(), key=lambda each: each.expression.serial), *of_results]
 
     def _add(self, expression: Expression, result: int | None, may_be_total: bool) -> Buffer:
         if expression.axes is not None and (may_be_total or not expression.is_reduction):
@@ -72,8 +81,7 @@ class Buffers:
         else:
             along = [] if self.is_lazy else steps_along_axes(expression, expression.shape)
             buffer = Buffer(expression, result, expression.shape, along[0].axes if along else None)
-        self._visit(buffer, (expression, own_places(expression.shape)))
-        self.in_order.append(buffer)
+        self._unvisited.append(buffer)
         return buffer
 
     def _temporary(self, expression: Expression) -> Buffer:
@@ -91,7 +99,7 @@ class Buffers:
         if size < HOIST_FROM or not 1 < math.prod(expression.shape) <= max(min(size // 2, HOIST_FROM), size // 8):
             return False
         # Flags and integers keep meanings that a temporary of reals would lose.
-        return expression.type.dtype in FLOATS and not self._follows_totals(buffer, use)
+        return (expression.is_exact or expression.type.dtype in FLOATS) and not self._follows_totals(buffer, use)
 
     def _follows_totals(self, buffer: Buffer, root: Use) -> bool:
         """Whether it needs a total of this pass. It then runs once for each line."""
@@ -100,13 +108,21 @@ class Buffers:
             use = waiting.pop()
             if use[0].axes is not None and self._is_on_the_way(buffer, *use):
                 return True
-            if use[0].axes is None and use not in seen:
+            if use[0].axes is None and use not in seen and not use[0].is_cut:
                 seen.add(use)
                 waiting += filter(None, arguments_of(*use))
         return False
 
-    def _visit(self, buffer: Buffer, root: Use) -> None:
-        waiting = [(root, False)]
+    def _is_made_earlier(self, buffer: Buffer, use: Use) -> bool:
+        expression = use[0]
+        if expression.is_cut and expression is not buffer.expression:
+            return True
+        if expression.kind != "step":
+            return False
+        return self._is_hoisted(buffer, use) if expression.axes is None else not self._is_on_the_way(buffer, *use)
+
+    def _visit(self, buffer: Buffer) -> None:
+        waiting = [((buffer.expression, own_places(buffer.expression.shape)), False)]
         while waiting:
             use, has_arguments = waiting.pop()
             expression = use[0]
@@ -116,9 +132,7 @@ class Buffers:
                 continue
             elif expression.kind == "operand":
                 buffer.read[use] = None
-            elif expression.kind == "step" and (
-                self._is_hoisted(buffer, use) if expression.axes is None else not self._is_on_the_way(buffer, *use)
-            ):
+            elif self._is_made_earlier(buffer, use):
                 buffer.read[use] = self._temporary(expression)
             else:
                 args = list(arguments_of(*use))
@@ -134,20 +148,21 @@ def grouped(buffers: Sequence[Buffer], is_lazy: bool, last: Sequence[int] = ()) 
     The largest goes last, since one whose old values a later pass reads must be written to a copy first.
     """
     passes: list[Pass] = []
+    made_in: dict[Buffer | None, int] = {None: -1}
     after_temporaries = 0
     written = sorted(
         (buffer for buffer in buffers if buffer.result in last), key=lambda buffer: math.prod(buffer.space)
     )
     for buffer in *sorted((b for b in buffers if b not in written), key=lambda b: b.result is not None), *written:
-        waits = [i + 1 for i, each in enumerate(passes) if any(read in each.buffers for read in buffer.read.values())]
-        earliest = max([*waits, after_temporaries * (buffer.result in last)])
-        chosen = None if is_lazy else next((each for each in passes[earliest:] if each.takes(buffer)), None)
-        if chosen is None:
-            passes.append(chosen := Pass(buffer.space, None, []))
-        chosen.add([buffer])
+        earliest = max([*(made_in[read] + 1 for read in buffer.read.values()), after_temporaries * (buffer in written)])
+        candidates = range(max(earliest, len(passes) - RECENT_PASSES), 0 if is_lazy else len(passes))
+        made_in[buffer] = next((i for i in candidates if passes[i].takes(buffer)), len(passes))
+        if made_in[buffer] == len(passes):
+            passes.append(Pass(buffer.space, None, []))
+        passes[made_in[buffer]].add([buffer])
         after_temporaries = len(passes) - 1 if buffer.result is None else after_temporaries
     for early in [] if is_lazy else passes[:-1]:  # a pass that nothing waits for joins a later one
-        for later in passes[passes.index(early) + 1 :]:
+        for later in passes[passes.index(early) + 1 :][:RECENT_PASSES]:
             if later.needs(early.buffers):
                 break
             if later.takes(early):
@@ -157,12 +172,10 @@ def grouped(buffers: Sequence[Buffer], is_lazy: bool, last: Sequence[int] = ()) 
     return passes
 
 
-def may_hoist(nodes: Sequence[Node], result: int, numbers: set[int]) -> bool:
+def may_hoist(nodes: Sequence[Node]) -> bool:
     """Whether some step needs only some of the arrays, which may then be the smaller ones."""
-    arrays: dict[int | None, frozenset[int]] = {None: frozenset()}
-    for place in reached(nodes, [result]):
-        own = [] if place in numbers or nodes[place].args else [place]
-        arrays[place] = frozenset(own).union(*(arrays[arg] for arg in nodes[place].args))
-    return any(
-        place is not None and nodes[place].args and own and own < arrays[result] for place, own in arrays.items()
-    )
+    arrays: list[frozenset[int]] = []
+    for place, node in enumerate(nodes):
+        own = [place] if node.kind == "operand" and node.what != NUMBER else []
+        arrays.append(frozenset(own).union(*(arrays[arg] for arg in node.args if arg is not None)))
+    return any(node.args and own and own < arrays[-1] for node, own in zip(nodes, arrays, strict=True))

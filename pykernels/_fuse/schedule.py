@@ -1,28 +1,46 @@
-"""A trace for one set of shapes and types, as a call of a `Chain` for each pass."""
+"""A trace for operands of given types and shapes, as a call of a `Chain` for each pass."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import replace
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from .._arrays.quant_type import QuantType
-from .._arrays.quantized import QuantizedArray
-from .._arrays.spec import Spec
-from .._arrays.types import NAMES, Quantization, Type, fused_compute_type, numpy_dtype, refuse_dtype
-from .._call.call import Call, Description
+from .._arrays.types import FLOATS, NAMES, Quantization, Type, fused_compute_type, numpy_dtype, refuse_dtype
 from .._call.operands import type_of_number
-from .._errors import UnsupportedError
 from .._ops.declared import allowed_type
-from .chain import Chain, counts_for_types, default_float, shared_chain
-from .expressions import Expression, Expressions, Shape, arguments_of, own_places, without_views
-from .nodes import Node, reached
+from . import runner
+from .chain import EXACT, Chain, counts_for_types, default_float, shared_chain
+from .expressions import Count, Expression, Expressions, Shape, arguments_of, own_places, without_views
+from .nodes import CAPTURED, VIEWS, Node, Places, Spilled
 from .passes import Buffer, Buffers, Pass, Use, grouped
-from .sources import Source, fetch, source_of
-from .tracing import Trace
-from .updates import memory_of, overlaps
+from .slabs import Slabs, in_groups, last_readers
 
-SKIPPED = "skipped"  # in place of the type and the `out` of a result that is an updated array itself
+
+class Asked(NamedTuple):
+    """A result's type, from `dtype=` if it `is_explicit`, and else from the array that it is written to."""
+
+    dtype: Any
+    is_explicit: bool = False
+    is_update: bool = False
+
+
+class Source(NamedTuple):
+    """How a pass gets one of its operands, as a view that plain broadcasting lines up with its space."""
+
+    slot: int
+    order: Shape | None = None  # of its axes, if that changes
+    key: tuple[Any, ...] | None = None  # the index that then lines it up
+    shape: Shape = ()
+    is_address: bool = False
+
+
+class Result(NamedTuple):
+    slot: int
+    shape: Shape | None  # None if it is not wanted
+    dtype: Any
 
 
 def type_of(value: Any) -> Type:
@@ -36,202 +54,160 @@ def type_of(value: Any) -> Type:
     return Type(name)
 
 
-class Prepared(NamedTuple):
-    chain: Chain
-    sources: list[Source | None]
-    axes: Shape | int
-    buffers: list[Buffer]
-    places_read: set[int]
-    types: tuple[Any, ...]  # of the buffers, by default
-    shapes: list[Shape]
-    across: list[Buffer]
+def _source_of(slot: int, places: Places, space: Shape, may_be_scalar: bool) -> Source:
+    held = [d for d, place in enumerate(places) if place is not None]
+    if not places or not held and may_be_scalar:
+        return Source(slot, None, (*[0] * len(places), ...) if places else None)
+    order = (*(d for d in range(len(places)) if d not in held), *sorted(held, key=places.__getitem__))  # type: ignore[arg-type]
+    shape = tuple(n if d in places else 1 for d, n in enumerate(space))
+    if len(places) == len(space) and all(places[d] == d for d in held):
+        return Source(slot, None, None, shape)
+    index = (*[0] * (len(places) - len(held)), *(slice(None) if d in places else None for d in range(len(space))), ...)
+    return Source(slot, None if order == tuple(range(len(places))) else order, index, shape)
 
 
 class Schedule:
-    """`operands` has the value of each node that is one. `asked` has a type or None for each of the trace's outputs."""
+    """`mode` is "real" under `fuse`, "exact" under `jit`, and "lazy" for Dask, where a pass has one result."""
 
     def __init__(
-        self, trace: Trace, in_python: frozenset[int], operands: dict[int, Any], asked: Sequence[Any], is_lazy: bool
-    ) -> None:
-        types = {place: type_of(value) for place, value in operands.items()}
-        described = {place: (tuple(getattr(value, "shape", ())), types[place]) for place, value in operands.items()}
-        made = Expressions(trace.nodes, described.get, shares_passes=not is_lazy)
-        self.results, self.is_lazy = made.build(trace.outputs, in_python), is_lazy
-        self.updates = {made.of[step]: made.of[target] for step, target in trace.updates.items() if step in made.of}
-        typed = [types[place] for place in _typed_places(trace, in_python) if place in types]
-        self.real = fused_compute_type(
-            typed, [type_of(each) for each in asked if each is not None and each is not SKIPPED]
-        )
-        self.types = [self._natural_type(each, typed) for each in self.results]
-        self.dtypes = [numpy_dtype(each.dtype) for each in self.types]
-        self.is_fresh = all(each is None for each in asked)
-        wanted = {i: each for i, each in enumerate(self.results) if asked[i] is not SKIPPED}
-        buffers = Buffers(wanted, [i for i in wanted if asked[i] is None], is_lazy).in_order
-        targets = range(len(trace.results), len(trace.outputs))
-        self.passes = grouped(buffers, is_lazy, targets)
-        self.prepared = list(map(self._prepare, self.passes))
+        self, nodes: Sequence[Node], outputs: Sequence[int], operands: Mapping[int, tuple[Shape, Type]],
+        asked: Sequence[Asked | None], mode: str,
+    ) -> None:  # fmt: skip
+        self.outputs, self.is_lazy, self.is_fresh = outputs, mode == "lazy", not any(asked)
+        made = Expressions(nodes, operands, mode == "exact", shares_passes=not self.is_lazy)
+        self.results: list[Expression] = [made.of[place] for place in outputs]
+        self.real, types = EXACT, [each.type for each in self.results]
+        if mode != "exact":
+            typed = {place: operands[place][1] for place in _typed_places(nodes, outputs) if place in operands}
+            self.real = fused_compute_type(list(typed.values()), [type_of(each.dtype) for each in asked if each])
+            self.default_float = default_float([_as_typed(nodes[place], each) for place, each in typed.items()])
+            types = [
+                each.type if place in made.integer_updates else self._natural_type(each)
+                for place, each in zip(outputs, self.results, strict=True)
+            ]
+        for natural, each in zip(types, asked, strict=True):
+            if each and not each.is_update:
+                allowed_type("fuse", natural, type_of(each.dtype), each.is_explicit)
+        self.dtypes = [each.dtype if each else numpy_dtype(own.dtype) for own, each in zip(types, asked, strict=True)]
+        fresh = [i for i, each in enumerate(asked) if not each]
+        buffers = Buffers(dict(enumerate(self.results)), fresh, self.is_lazy).in_order
+        self.passes = grouped(buffers, self.is_lazy, [i for i, each in enumerate(asked) if each and each.is_update])
+        is_plain = not self.is_lazy and not any(isinstance(dtype, QuantType) for dtype in self.dtypes)
+        self.groups = list(in_groups(self.passes)) if is_plain else self.passes
 
-    @staticmethod
-    def _natural_type(result: Expression, typed: list[Type]) -> Type:
+        # The tape's slots end with a None. The counts, the temporaries and the results follow.
+        self.none = len(nodes)
+        reads = (use[0].what for buffer in buffers for use, read in buffer.read.items() if not read)
+        self.counts = list(dict.fromkeys(what for what in reads if isinstance(what, Count)))
+        self.slots: dict[object, int] = {each: i for i, each in enumerate([*self.counts, *buffers], self.none + 1)}
+        self.chains = {one: self._chain_of(one) for one in self.passes}
+
+    def _natural_type(self, result: Expression) -> Type:
         result = without_views(result)
         if result.kind == "step" and result.type.is_integer:
             if result.is_reduction or result.what.gives_flags and result.type.dtype == result.what.flag_type:
                 return result.type
-        return default_float(typed)
+        return self.default_float
 
-    def _prepare(self, one: Pass) -> Prepared:
+    def _dtype(self, buffer: Buffer) -> Any:
+        if buffer.result is not None:
+            return self.dtypes[buffer.result]
+        inner = without_views(buffer.expression)
+        is_count = inner.is_reduction and inner.type.is_integer and not inner.is_across
+        return numpy_dtype(inner.type.dtype if inner.is_exact or is_count or self.real == EXACT else self.real)
+
+    def _chain_of(self, one: Pass) -> tuple[Chain, list[Source]]:
         nodes: list[Node] = []
-        sources: list[Source | None] = []
+        sources: dict[int | None, Source] = {None: Source(self.none)}
         places: dict[Use | None, int | None] = {None: None}
 
         def add(node: Node, source: Source | None = None) -> int:
+            sources.update({len(nodes): source} if source else {})
             nodes.append(node)
-            sources.append(source)
             return len(nodes) - 1
 
         reads = {use: temporary for buffer in one.buffers for use, temporary in buffer.read.items()}
         for use in sorted(reads, key=lambda use: -math.prod(use[0].shape)):  # the largest sets the order of the axes
-            source = source_of(*use, reads[use] or use[0].what[0], one.space, self.is_lazy)
-            places[use] = add(Node("argument", len(nodes)), source)
+            read, temporary = use[0], reads[use]
+            slot = self.slots[temporary or read.what] if temporary or isinstance(read.what, Count) else read.what
+            may_be_scalar = bool(temporary) and math.prod(one.space) != 1 and not self.is_lazy
+            is_spilled = self.real != EXACT and read.type.is_integer and not read.type.weak
+            origin = Spilled(replace(read.type, scalar=False)) if is_spilled else CAPTURED
+            places[use] = add(Node("operand", origin), _source_of(slot, use[1], one.space, may_be_scalar))
         for use in _in_order(one):
-            kind, what, args = use[0].kind, use[0].what, [places[arg] for arg in arguments_of(*use)]
-            if use[0].is_across:
-                sums = next(buffer for buffer in one.buffers if buffer.expression is use[0])
-                args[1] = add(Node("argument", len(nodes)), Source(sums, (), None, None, (), True))
-            axis = -1 if use[0].axes is None else use[0].axes
-            places[use] = args[0] if kind == "view" else add(Node(kind, what, tuple(args), axis))  # type: ignore[arg-type]
-        at = {use[0]: place for use, place in places.items() if use}
+            each, args = use[0], [places[arg] for arg in arguments_of(*use)]
+            if each.is_across:
+                sums = next(buffer for buffer in one.buffers if buffer.expression is each)
+                args[1] = add(Node("operand", CAPTURED), Source(self.slots[sums], is_address=True))
+            axis, dtype = -1 if each.axes is None else each.axes, each.type.dtype if each.is_exact else ""
+            places[use] = args[0] if each.kind == "view" else add(Node(each.kind, each.what, tuple(args), axis, dtype))
         results = tuple(places[buffer.expression, own_places(buffer.expression.shape)] for buffer in one.buffers)
-        updates = tuple((at[step], at[target]) for step, target in self.updates.items() if step in at and target in at)
         parts = next((buffer.expression.shape[0] // 2 for buffer in one.buffers if _is_across(buffer)), 0)
-        chain = shared_chain(nodes, results, frozenset(), updates, self.real, parts, self.is_fresh)
-        ordered = [None if place is None else sources[place] for place in chain.sources]
-        read = {source.origin for source in ordered if source and isinstance(source.origin, int)}
-        axes = one.axes if any(source and source.shape for source in ordered) else ()  # scalars bring none
-        return Prepared(
-            chain, ordered, -1 if axes is None else axes, one.buffers, read,
-            tuple(self._temporary_type(b) if b.result is None else self.dtypes[b.result] for b in one.buffers),
-            [(each.expression if each.result is None else self.results[each.result]).shape for each in one.buffers],
-            list(filter(_is_across, one.buffers)),
-        )  # fmt: skip
+        chain = shared_chain(nodes, results, self.real, parts, self.is_fresh)
+        return chain, [sources[place] for place in chain.sources]
 
-    def _temporary_type(self, buffer: Buffer) -> np.dtype:
-        is_count = buffer.expression.is_reduction and buffer.expression.type.is_integer
-        return numpy_dtype("int64" if is_count else self.real)
+    def runner_with(self, lengths: Mapping[int, int]) -> runner.Runner:
+        """For operands whose axes have these lengths in place of those that it was made for."""
 
-    def _result_type(self, place: int, out: Any, dtype: Any, is_target: bool) -> Any:
-        """What the pass is asked for, once the rules for the whole function's result allow it."""
-        if out is SKIPPED or dtype is None and out is None:
-            return self.dtypes[place]
-        if not is_target:
-            try:
-                asked = type_of(out if dtype is None else dtype)
-            except TypeError:
-                return dtype  # resolving refuses it
-            allowed_type("fuse", self.types[place], asked, dtype is not None)
-        return out.dtype if dtype is None else dtype
+        def actual(shape: Shape) -> Shape:
+            return tuple(lengths.get(n, n) for n in shape)
 
-    @staticmethod
-    def _call(one: Prepared, values: dict[Any, Any], outs: Sequence[Any], dtypes: Sequence[Any]) -> Call:
-        given, types = None, one.types
-        if outs:
-            given = tuple([None if buffer.result is None else outs[buffer.result] for buffer in one.buffers])
-            types = tuple(
-                [own if b.result is None else dtypes[b.result] for b, own in zip(one.buffers, types, strict=True)]
-            )
-            if one.axes == () and not any(source and source.shape for source in one.sources):
-                given = tuple(map(_without_axes, given))
-        operands = [source and fetch(source, values) for source in one.sources]
-        if len(types) == 1:
-            return Call(one.chain, operands, given and given[0], types[0], one.axes)
-        return Call(one.chain, operands, given, types, one.axes)
+        last_read = last_readers([one for group in self.groups for one in _members(group)])
+        passes: list[Any] = []
+        hazards: dict[int, set[int]] = {}
+        done = 0
+        for group in self.groups:
+            members = _members(group)
+            dead = [self.slots[buffer] for buffer, i in last_read.items() if done <= i < done + len(members)]
+            made = [self._runner_pass(one, actual, dead * (one is members[-1])) for one in members]
+            done += len(members)
+            buffers = [buffer for one in members for buffer in one.buffers]
+            written = {buffer.result: set[int]() for buffer in buffers if buffer.result is not None}
+            if isinstance(group, dict):
+                hazards |= written  # its later slabs still read the operands
+                inner = {self.slots[b]: actual(b.expression.shape) for b in buffers if self.slots[b] in dead}
+                whole = {
+                    self.slots[b]: (actual(b.expression.shape), actual(self._shape(b)), self._dtype(b))
+                    for b in buffers if self.slots[b] not in dead
+                }  # fmt: skip
+                length = actual(members[-1].space)[group[members[-1]]]
+                passes.append(Slabs(made, list(group.values()), length, inner, whole))
+            else:
+                passes += made
+            for places in hazards.values():
+                places.update(source.slot for one in made for source in one.sources if source.slot < self.none)
+            hazards = written | hazards
+        slots = [_counted(actual(count.lengths), count.ddof) for count in self.counts]
+        slots += [None] * (len(self.slots) - len(slots))
+        shapes = [actual(each.shape) for each in self.results]
+        return runner.Runner(self, passes, slots, shapes, {i: places for i, places in hazards.items() if places})
 
-    def checked_types(self, outs: Sequence[Any], dtypes: Sequence[Any], returned: int) -> list[Any]:
-        """The first `returned` results are returned, and the rest update arrays."""
-        for place, (out, result) in enumerate(zip(outs, self.results, strict=True)):
-            if out is None or out is SKIPPED or tuple(out.shape) == result.shape:
-                continue
-            if place < returned:
-                raise ValueError(f"out has shape {tuple(out.shape)}, but the result has shape {result.shape}")
-            raise ValueError(
-                f"an array of shape {tuple(out.shape)} cannot be updated in place with values of shape {result.shape}: "
-                f"write a = a + b for a += b"
-            )
-        return [self._result_type(i, *pair, i >= returned) for i, pair in enumerate(zip(outs, dtypes, strict=True))]
+    def _shape(self, buffer: Buffer) -> Shape:
+        return (buffer.expression if buffer.result is None else self.results[buffer.result]).shape
 
-    def describe(self, operands: dict[int, Any], outs: Sequence[Any], dtypes: Sequence[Any]) -> Description:
-        values: dict[Any, Any] = dict(operands)
-        found, types, held = [], list(dtypes), 0
-        for one in self.prepared:
-            for buffer in (buffer for buffer in one.buffers if buffer.result is None):
-                values[buffer] = Spec(
-                    buffer.expression.shape, np.uint64 if _is_across(buffer) else self._temporary_type(buffer)
-                )
-                held += math.prod(buffer.expression.shape) * self._temporary_type(buffer).itemsize
-            found.append(self._call(one, values, outs, dtypes).describe())
-            for buffer, dtype in zip(one.buffers, found[-1].dtypes, strict=True):
-                if buffer.result is not None:
-                    types[buffer.result] = dtype
-                elif _is_across(buffer):
-                    values[buffer] = Spec(buffer.expression.shape, dtype)
-        return Description(
-            tuple(each.shape for each in self.results), tuple(types), "; ".join(each.implementation for each in found),
-            max(each.threads for each in found), held + max(each.scratch_bytes for each in found),
-        )  # fmt: skip
-
-    def _staged(self, operands: dict[int, Any], outs: Sequence[Any]) -> list[Any]:
-        """The `outs`, but a new array for one whose memory a later pass still reads."""
-        memories = [memory_of(out) for out in outs]
-        for i, memory in enumerate(memories):
-            if any(overlaps(memory, other) for other in memories[:i]):
-                raise ValueError("two results would be written to the same memory: pass separate arrays")
-        staged = list(outs)
-        for i, one in enumerate(self.prepared[:-1]):
-            read = [memory_of(operands[place]) for later in self.prepared[i + 1 :] for place in later.places_read]
-            for place in (buffer.result for buffer in one.buffers if buffer.result is not None):
-                if any(overlaps(memories[place], memory) for memory in read):
-                    fresh, out = np.empty_like(memories[place]), outs[place]
-                    staged[place] = QuantizedArray(fresh, out.dtype) if isinstance(out, QuantizedArray) else fresh
-        return staged
-
-    def run_passes(self, values: dict[Any, Any], outs: Sequence[Any] = (), dtypes: Sequence[Any] = ()) -> list[Any]:
-        """The temporaries join the operands in `values`. Without `outs`, results are new and of the default type."""
-        results: list[Any] = [None] * len(self.results)
-        for one in self.prepared:
-            sums = {buffer: np.zeros(buffer.expression.shape, self.real) for buffer in one.across}
-            values.update(sums)
-            made = self._call(one, values, outs, dtypes).run()
-            for buffer, value, shape in zip(
-                one.buffers, made if len(one.buffers) > 1 else [made], one.shapes, strict=True
-            ):
-                if buffer in sums:
-                    continue
-                if value.shape != shape:  # only by axes of length 1
-                    value = value.reshape(shape)[()]
-                if buffer.result is None:
-                    values[buffer] = value
-                else:
-                    results[buffer.result] = value
-        return results
-
-    def run(self, operands: dict[int, Any], outs: Sequence[Any], dtypes: Sequence[Any]) -> list[Any]:
-        staged = outs
-        if any(out is not None for out in outs):
-            if self.is_lazy:
-                raise UnsupportedError("a Dask array gives a lazy result, so nothing can be written: return the values")
-            if len(self.prepared) > 1:
-                self.describe(operands, outs, dtypes)  # whatever is refused, is so before anything is written
-                staged = self._staged(operands, outs)
-        results = self.run_passes(dict(operands), staged, dtypes)
-        for out, fresh in zip(outs, staged, strict=True):
-            if fresh is not out:
-                memory_of(out)[...] = memory_of(fresh)
-        return results
+    def _runner_pass(self, one: Pass, actual: Callable[[Shape], Shape], dead: list[int]) -> runner.Pass:
+        chain, sources = self.chains[one]
+        results = [
+            Result(self.none, None, self._dtype(buffer)) if _is_across(buffer)
+            else Result(self.slots[buffer], actual(self._shape(buffer)), self._dtype(buffer))
+            for buffer in one.buffers
+        ]  # fmt: skip
+        sums = [(self.slots[b], actual(b.expression.shape), self._dtype(b)) for b in one.buffers if _is_across(b)]
+        sources = [source._replace(shape=actual(source.shape)) for source in sources]
+        return runner.Pass(chain, actual(one.space), one.axes, sources, results, sums, dead)
 
 
-def _without_axes(out: Any) -> Any:
-    """An `out` of one element, for a pass whose operands are all scalars."""
-    return out if out is None else Spec((), out.dtype) if isinstance(out, Spec) else out[(*[0] * out.ndim, ...)]
+def _members(group: Pass | dict[Pass, int]) -> list[Pass]:
+    return list(group) if isinstance(group, dict) else [group]
+
+
+def _counted(lengths: Shape, ddof: float) -> float:
+    count = float(math.prod(lengths))
+    return count if not ddof else count / (count - ddof) if count > ddof else math.inf
+
+
+def _as_typed(node: Node, held: Type) -> Type:
+    return Type(node.what.default_float) if isinstance(node.what, Spilled) and node.what.default_float in FLOATS else held
 
 
 def _is_across(buffer: Buffer) -> bool:
@@ -247,13 +223,12 @@ def _in_order(one: Pass) -> list[Use]:
     return sorted((use for use in uses if use not in read), key=lambda use: has_checks and use[0].is_across)
 
 
-def _typed_places(trace: Trace, in_python: frozenset[int]) -> list[int]:
+def _typed_places(nodes: Sequence[Node], outputs: Sequence[int]) -> list[int]:
     """The nodes whose values are used as more than a parameter or a mask."""
-    found = set[Any](trace.outputs)
-    for place in reversed(reached(trace.nodes, trace.outputs, in_python)):
-        kind, what, args, *_ = trace.nodes[place]
-        if kind == "step" and place not in in_python:
+    found = set[Any](outputs)
+    for place, (kind, what, args, *_) in reversed(list(enumerate(nodes))):
+        if kind == "step":
             found.update(arg for argument, arg in zip(what.operands, args, strict=True) if counts_for_types(argument))
-        elif kind == "method" and (place in found or what.name not in ("getitem", "transpose")):
+        elif kind == "method" and (place in found or what.name not in VIEWS):
             found.update(args)
     return sorted(found - {None})

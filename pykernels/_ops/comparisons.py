@@ -4,6 +4,7 @@ import numpy as np
 
 from .._arrays.types import FLOAT32_REACH, FLOATS, RANGES, Type, compute_type, holding, promote, reach
 from .._call.arguments import Argument
+from .._kernels.chunks.table import COMPARISONS
 from .._programs.conversions import convert, flag, load, load_steps, nonzero
 from .._programs.graph import Graph, Operand, Value
 from . import integers
@@ -152,7 +153,9 @@ class Where(Binary):
 
     def stored_result(self, graph: Graph, operands: Operands, result: Type) -> Value:
         condition, *values = (operand for operand in operands if operand)
-        if any(each.quant for each in (*values, result)):
+        made = graph.producer(condition.stored)
+        compares_alike = made and made.name in COMPARISONS and made.args[0].dtype == result.dtype in FLOATS
+        if compares_alike or any(each.quant for each in (*values, result)):
             return Formula.stored_result(self, graph, operands, result)
         integers.require_fit(values, result.dtype)
         a, b = (convert(graph, value.stored, result.dtype) for value in values)

@@ -58,7 +58,7 @@ class Dense(Layer):
         Argument("bias", "one value an output", None),
     )  # fmt: skip
     keywords = (
-        Argument("activation", "an elementwise pykernels function, or a fused one of one array", None, "activation"),
+        Argument("activation", "an elementwise function of one array, as `fuse` takes it", None, "activation"),
         Argument("residual", "an array that broadcasts to the result", None),
         Argument(
             "quantize_input", "round a float x to 8 bits, so that integer weights get integer products", False, "flag"

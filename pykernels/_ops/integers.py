@@ -7,7 +7,7 @@ import numpy as np
 
 from .._arrays.types import FLOATS, RANGES, Type, bounds_of, holding, promote
 from .._programs.conversions import convert, flag, load, nonzero, wrap
-from .._programs.graph import Graph, Operand, Value, constant
+from .._programs.graph import SCALAR, Graph, Operand, Value, constant
 
 Builder = Callable[[Graph, list[Operand], str], Value]
 Bounds = tuple[float, float]
@@ -103,12 +103,16 @@ def extreme(name: str) -> Builder:
     return build
 
 
+def _divided(graph: Graph, name: str, a: Value, b: Value) -> Value:
+    by_one_number = b.level == SCALAR and a.dtype != "wide"
+    return graph.apply(f"{name}_by" if by_one_number else name, a, b)
+
+
 def quotient(name: str) -> Builder:
     def build(graph: Graph, operands: list[Operand], result: str) -> Value:
         require_fit(operands, result)
         a, b = _common(graph, operands, bounds_of(result))
-        by_one_number = operands[1].scalar and a.dtype != "wide"
-        return convert(graph, graph.apply(f"{name}_by" if by_one_number else name, a, b), result)
+        return convert(graph, _divided(graph, name, a, b), result)
 
     return build
 
@@ -116,7 +120,7 @@ def quotient(name: str) -> Builder:
 def remainder(graph: Graph, operands: list[Operand], result: str) -> Value:
     """a - a // b * b, or 0 where b is."""
     a, b = _common(graph, operands, bounds_of(result))
-    rest = graph.on_bits("subtract", a, graph.on_bits("multiply", graph.apply("divide_floor", a, b), b))
+    rest = graph.on_bits("subtract", a, graph.on_bits("multiply", _divided(graph, "divide_floor", a, b), b))
     return graph.on_bits("choose", convert(graph, rest, result), constant(0, result), nonzero(graph, b))
 
 

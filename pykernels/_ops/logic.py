@@ -1,6 +1,6 @@
 """NumPy's logical and bitwise functions, as steps of a fused function."""
 
-from .._arrays.types import FLOATS, Type, promote
+from .._arrays.types import FLOATS, SIZES, Type, promote, unsigned
 from .._errors import UnsupportedError
 from .._programs.conversions import convert, load, wrap
 from .._programs.graph import Graph, Operand, Value, constant
@@ -34,6 +34,18 @@ class Logical(Formula):
         kernel, *constants = ON_TRUTHS[self.connective]
         return graph.apply(str(kernel), *truths, *map(float, constants))
 
+    def on_words(self, graph: Graph, words: list[Value], ones: int) -> Value:
+        """Of integers of one type, bit by bit. With one operand, the bits of `ones` are inverted."""
+        if len(words) == 1:
+            return graph.on_bits("bitwise_xor", *words, constant(ones, unsigned(words[0].dtype)))
+        return graph.on_bits(f"bitwise_{self.connective}", *words)
+
+    def stored_result(self, graph: Graph, operands: Operands, result: Type) -> Value:
+        typed = self.typed(operands)
+        if result.dtype != "bool" or any(each.as_held().dtype != "bool" for each in typed):
+            return super().stored_result(graph, operands, result)
+        return self.on_words(graph, [wrap(graph, each.stored, "uint8") for each in typed], 1).view("bool")
+
 
 class Bitwise(Logical):
     def natural_type(self, types: Types) -> Type:
@@ -49,13 +61,8 @@ class Bitwise(Logical):
         dtype = self.natural_type(operands).dtype
         if dtype == "bool":
             return super().evaluate(graph, operands, compute, weak_as)
-        words = [
-            wrap(graph, convert(graph, each.stored, "int64") if each.is_real else each.stored, "uint64")
-            for each in self.typed(operands)
-        ]
-        if len(words) == 1:
-            return wrap(graph, graph.apply("bitwise_xor", *words, constant(2**64 - 1, "uint64")), dtype)
-        return wrap(graph, graph.apply(f"bitwise_{self.connective}", *words), dtype)
+        stored = [convert(graph, e.stored, "int64") if e.is_real else e.stored for e in self.typed(operands)]
+        return self.on_words(graph, [wrap(graph, each, dtype) for each in stored], 2 ** (8 * SIZES[dtype]) - 1)
 
 
 for _name in ON_TRUTHS:

@@ -1,18 +1,21 @@
 """The reductions that those of NumPy are made of, in a fused function."""
 
-from .._arrays.types import Type
+from .._arrays.types import Type, compute_type
 from .._call.arguments import AXIS, KEEPDIMS, Argument, X
 from .._programs.graph import TILE, Graph, Operand, Value
 from .declared import Types
-from .formula import Formula
+from .formula import Formula, Operands
 from .registry import function
 
-KINDS = ("sum", "count", "max", "nans")
+KINDS = ("sum", "count", "max", "nans", "product", "integer_sum", "integer_max", "integer_product")
 
 
 @function("reduce", public=False)
 class Reduction(Formula):
-    """Of each line. A count is an exact sum of flags. "max" may pass over a NaN, and "nans" is that NaN or 0."""
+    """Of each line. A count is an exact sum of flags. "max" may pass over a NaN, and "nans" is that NaN or 0.
+
+    The integer kinds take int64, and wrap.
+    """
 
     keywords = Argument("kind", "which", "sum", "choice", choices=KINDS), AXIS, KEEPDIMS
     along_axis, gives_one_value_a_line, is_plain_reduction, sensitive = True, True, True, False
@@ -23,7 +26,13 @@ class Reduction(Formula):
         self.merges_by = "max" if kind == "max" else "sum"
 
     def natural_type(self, types: Types) -> Type:
-        return Type("int64" if self.kind == "count" else "float32")
+        is_integer = self.kind == "count" or self.kind.startswith("integer")
+        return Type("int64" if is_integer else compute_type(self.typed(types), Type("float32")))
+
+    def stored_result(self, graph: Graph, operands: Operands, result: Type) -> Value:
+        if self.kind in ("sum", "count", "max", "nans"):
+            return super().stored_result(graph, operands, result)
+        return graph.reduce(self.kind, "identity", graph.tile(self.typed(operands)[0].stored))[0]
 
     def compute_type(self, types: Types, result: Type) -> str:
         return "float64" if self.kind == "count" else super().compute_type(types, result)
@@ -57,6 +66,9 @@ class SumAcross(Formula):
 
     def compute_type(self, types: Types, result: Type) -> str:
         return result.dtype
+
+    def natural_type(self, types: Types) -> Type:
+        return Type(self.typed(types)[0].dtype)
 
     def formula(self, graph: Graph, x: Value, address: Operand) -> Value:
         return graph.reduce("across", "identity", graph.tile(x), address.stored.view(x.dtype))[0]

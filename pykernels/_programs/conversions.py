@@ -25,7 +25,9 @@ def nonzero(graph: Graph, value: Value) -> Value:
 def wrap(graph: Graph, value: Value, dtype: str) -> Value:
     """An integer's low bits, or its extension, as `dtype`."""
     if value.dtype == "bool":
-        value = graph.apply("minimum", value.view("uint8"), 1)  # a view can hold other bytes than 0 and 1
+        made, value = graph.producer(value), value.view("uint8")
+        if not (made and made.name in (*COMPARISONS, "bitwise_and", "bitwise_or", "bitwise_xor")):
+            value = graph.apply("minimum", value, 1)  # a view can hold other bytes than 0 and 1
     if SIZES[value.dtype] != SIZES[dtype]:
         value = graph.apply("identity", value, result=unsigned(dtype))
     return value.view(dtype)
@@ -76,6 +78,16 @@ def convert(graph: Graph, value: Value, dtype: str) -> Value:
     (low, high), (least, most) = bounds_of(source), bounds_of(dtype)
     if low < least or high > most:
         value = graph.apply("clamp", value, max(low, least), min(high, most))
+    return wrap(graph, value, dtype)
+
+
+def cast(graph: Graph, value: Value, dtype: str) -> Value:
+    """`value` as NumPy's `astype` gives it: to an integer type it drops the fraction, and wraps."""
+    if dtype in (*FLOATS, "bool", value.dtype):
+        return convert(graph, value, dtype)
+    if value.dtype in FLOATS:
+        real = convert(graph, value, "float32") if value.dtype in HALVES else value
+        value = graph.apply("truncate", real, result="int32" if SIZES[dtype] < 4 or dtype == "int32" else "int64")
     return wrap(graph, value, dtype)
 
 

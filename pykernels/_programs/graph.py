@@ -151,7 +151,8 @@ class Graph:
     ) -> list[Value]:
         """The totals of the terms `name(*args)` along each line, and then, if `store`, the terms.
 
-        `reduces` is "max", "sum", "sums" for two at once, or "across", whose total means nothing.
+        `reduces` is "max", "sum" or "product"; one of those after "integer_", on int64; "sums" for two at once; or
+        "across", whose total means nothing.
         `limits` says how many entries of each line take part.
         """
         totals = tuple(Value(args[0].dtype, LINE) for _ in range(2 if reduces == "sums" else 1))

@@ -47,7 +47,7 @@ def _variants(target_name: str, signature: Signature) -> list[Kernel]:
         if (result, row.reduces) == signature[2:] and tuple(stored.get(k, k) for k in row.arguments) == signature[1]:
             address = kernel_module(module, target_name).ADDRESSES[index]
             uniform = 0 if row.reduces else sum(1 << k for k, kind in enumerate(row.arguments) if kind == "u")
-            size = SIZES.get(module) or max(SIZES[signature[1][0]], SIZES[result])
+            size = SIZES.get(module) or max(SIZES[signature[1][0]], SIZES.get(result, 0))
             found.append(Kernel(address, uniform, row.cost * size / vector_bytes(), row.flush))
     return found
 

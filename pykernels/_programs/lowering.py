@@ -180,7 +180,7 @@ def _assign(path: Path, slots: _Slots, broadcastable: set[Value], spreads: bool)
             broadcastable.update(inst.writes)
         listed.append(Lowered(
             inst.name, kernel.address, row_kernel.address, row_kernel.uniform, inst.level,
-            inst.reduces.removesuffix("s"), args, out, [*totals, -1, -1][:2], limits,
+            inst.reduces.replace("sums", "sum"), args, out, [*totals, -1, -1][:2], limits,
             kernel.flush or inst.flush, may_shrink, i in sharing,
             kernel.cost * (spreads and inst.level == TILE and inst.reduces != "across"),
         ))  # fmt: skip

@@ -1,6 +1,5 @@
 """Rewrites of a path's instructions that change no bit of its results."""
 
-from collections import Counter
 from collections.abc import Iterator
 
 from .._arrays.types import HALVES
@@ -63,7 +62,9 @@ def _scalar_last(inst: Instruction) -> tuple[Value, ...]:
 
 def _join_neighbours(instructions: list[Instruction], results: list[Value]) -> list[Instruction]:
     """Let a cheap instruction share the kernel of the one instruction that reads it, where the table has one."""
-    reads = Counter([*(value for inst in instructions for value in inst.reads), *(result.memory for result in results)])
+    reads = dict.fromkeys((result.memory for result in results), 1)
+    for value in (value for inst in instructions for value in inst.reads):
+        reads[value] = reads.get(value, 0) + 1
     joinable: dict[Value, Instruction] = {}
     joined = []
     for inst in instructions:
@@ -72,7 +73,7 @@ def _join_neighbours(instructions: list[Instruction], results: list[Value]) -> l
                 inner if (inner := joinable.get(arg)) and inner.flush == inst.flush else None for arg in inst.args
             ]
             inst = next(filter(kernels.general, _joins(inst, inners)), inst)
-        if inst.out and inst.level == TILE and reads[inst.out] == 1 and not inst.reduces:
+        if inst.out and inst.level == TILE and reads.get(inst.out) == 1 and not inst.reduces:
             joinable[inst.out] = inst
         joined.append(inst)
     return joined

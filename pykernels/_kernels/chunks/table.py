@@ -27,7 +27,7 @@ class Row(NamedTuple):
     cost: int = 2  # vector operations, roughly: it decides when to use threads and tables
     flush: bool = False  # runs with subnormals as zero, which the error bound allows and which is never slow
     shortcut: str = ""  # "formula guard": a cheaper formula with the same bits, for where the guard is clear
-    reduces: str = ""  # "max", "sum", "sums" (two at once) or "across"; the result is "v" if the terms are stored too
+    reduces: str = ""  # as in `Graph.reduce`; the result is "v" if the terms are stored too
     then: str = ""  # a formula of the arguments and their total; it names the kernel, which needs whole lines
     prefetches: bool = False  # the next tile, as costly kernels do
     loop: str = ""  # a loop of its own, in place of a formula
@@ -167,7 +167,12 @@ def scalar_rows() -> list[Row]:
         rows += [Row("prelu", (t, t), t, 3), Row("absolute", (t,), t)]
     rows += [Row("multiply_far", ("wide", "wide"), "wide", 60), Row("keep_above", ("int16", "int16"), "int16")]
     rows += [Row("choose", (t, t, "uint8"), t) for t in UNSIGNED]
-    rows += [Row(f"bitwise_{name}", ("uint64", "uint64"), "uint64") for name in ("and", "or", "xor")]
+    rows += [Row(f"bitwise_{name}", (t, t), t) for name in ("and", "or", "xor") for t in UNSIGNED]
+    rows += [Row("left_shift", (t, t), t, 4) for t in UNSIGNED]
+    rows += [Row("right_shift", (t, t), t, 4) for t in (*SIGNED, *UNSIGNED)]
+    rows += [Row("truncate", (real,), t) for real in ("float32", "float64") for t in ("int32", "int64")]  # C's cast
+    rows += [Row("identity", ("int64",), "", 4, reduces=f"integer_{kind}") for kind in ("sum", "max", "product")]
+    rows += [Row("identity", (real,), "", 20, reduces="product") for real in ("float32", "float64")]
     rows += [Row("swap_bytes", (t,), t) for t in UNSIGNED[1:]]
     rows += [Row("identity", (t,), word) for t in integers for word in (*words, "float32", "float64")]
     rows += [Row("round_double", ("float64",), t, 6) for t in integers]

@@ -269,3 +269,19 @@ cdef inline integer bitwise_or(integer a, integer b) noexcept nogil:
 
 cdef inline integer bitwise_xor(integer a, integer b) noexcept nogil:
     return a ^ b
+
+
+cdef inline integer left_shift(integer x, integer count) noexcept nogil:
+    # As in NumPy, a count that is negative or beyond the width shifts every bit out.
+    return <integer>(x << (count & (8 * sizeof(integer) - 1))) & <integer>-is_within_width(count)
+
+
+cdef inline integer right_shift(integer x, integer count) noexcept nogil:
+    cdef integer last = 8 * sizeof(integer) - 1
+    if is_signed(x):
+        return x >> (count if is_within_width(count) else last)
+    return <integer>(x >> (count & last)) & <integer>-is_within_width(count)
+
+
+cdef inline bint is_within_width(integer count) noexcept nogil:
+    return (count & <integer>~(8 * sizeof(integer) - 1)) == 0

@@ -44,6 +44,10 @@ cdef inline vec fmod_moderate(vec a, vec b) noexcept nogil:
 
 
 cdef inline vec fmod_any(vec a, vec b) noexcept nogil:
+    # Taking off a large multiple of b first leaves a moderate quotient. What is extreme even then goes to C's fmod.
+    cdef vec multiple = b * splat(1ULL << (FRACTION_BITS - 3))
+    if any_lane(quotient_is_extreme(a, b)):
+        a = select(quotient_is_extreme(a, multiple), a, fmod_moderate(a, multiple))
     cdef vec rest = fmod_moderate(a, b), extreme = keep(quotient_is_extreme(a, b), splat(1))
     cdef int i
     if any_lane(quotient_is_extreme(a, b)):

@@ -1,0 +1,407 @@
+"""The part of a call under `fuse` that every call pays for. `fusing.py` and `fused.py` have the rest."""
+cimport numpy as cnp
+from cpython.float cimport PyFloat_CheckExact
+from cpython.long cimport PyLong_CheckExact
+from cpython.object cimport PyObject
+from cpython.tuple cimport PyTuple_New
+
+from pykernels._call.bind cimport Binder, count_of, fill, items_of
+from pykernels._call.call cimport Call, Operation, new_call
+from pykernels._fuse.lazy cimport CLOSED, FUSING, Lazy, Operator, Recorder
+from pykernels._fuse.runner cimport Runner, runner_for
+from pykernels._fuse.tape cimport Step, Tape, Value, applied, leaf, may_overlap
+
+import numpy as np
+
+from .nodes import CAPTURED, NUMBER, refuse
+from .numpy_calls import REAL_REDUCTIONS, known_reduction, real_reduction
+from .operands import memory_of, overlaps, refuse_shared_memory, refuse_update_shape
+from .outs import Job, spread
+from .passes import HOIST_FROM
+from .steps import real_loop, step_of
+from .traces import Trace
+from .weak import RECORDER, Weak, WeakFloat, WeakInt, plain
+
+cnp.import_array()
+
+cdef enum:
+    MOST_STEPS = 2048  # that wait; a function that goes on for longer has them computed, to bound its memory
+
+cdef type numpy_scalar = np.generic, weak_number = Weak
+cdef dict loops = {}  # by ufunc, for those that are one step
+cdef double hoist_from = HOIST_FROM
+
+
+cdef class FuseRecorder(Recorder):
+    cdef readonly list arguments, updated  # lazy arrays
+    cdef public object captures            # None until there is one
+    cdef public list written               # the captured arrays that were updated
+    cdef public bint has_matrix, has_read_shapes
+    cdef bint has_numbers
+    cdef int steps
+    cdef Step last_cut
+
+    def __cinit__(self):
+        self.rank, self.arguments, self.updated = FUSING, [], []
+
+    cdef object argument(self, given, int position):
+        if cnp.PyArray_CheckExact(given):
+            return self.lazy_argument(given, leaf(given, position), True)
+        if PyFloat_CheckExact(given) or PyLong_CheckExact(given):
+            self.has_numbers = True
+            return WeakFloat(given) if PyFloat_CheckExact(given) else WeakInt(given)
+        return self.other_argument(given, position)
+
+    cpdef Lazy lazy_argument(self, given, Value value, bint is_given):
+        cdef Lazy lazy = self.new_lazy(given, value)
+        value.is_given, lazy.derived_from = is_given, value
+        self.arguments.append(lazy)
+        return lazy
+
+    def run(self, function, list arguments, dict named):
+        """What the function returns, for arguments that are still as the caller gave them."""
+        cdef Py_ssize_t i
+        for i in range(len(arguments)):
+            arguments[i] = self.argument(arguments[i], i)
+        if named:
+            named = {name: self.argument(each, i) for i, (name, each) in enumerate(named.items(), len(arguments))}
+        token = RECORDER.set(self) if self.has_numbers else None
+        try:
+            return function(*arguments, **named) if named else function(*arguments)
+        finally:
+            if token is not None:
+                RECORDER.reset(token)
+
+    cpdef Value value_of(self, operand):
+        if isinstance(operand, Lazy) and (<Lazy>operand)._recorder is self:
+            root = operand if (<Lazy>operand)._root is None else (<Lazy>operand)._root
+            if (<Lazy>root)._is_stale:
+                raise refuse_shared_memory()
+            return (<Lazy>operand)._value()
+        if PyFloat_CheckExact(operand) or PyLong_CheckExact(operand):
+            return leaf(operand, NUMBER)
+        if isinstance(operand, weak_number):
+            return leaf(plain(operand), NUMBER)
+        return leaf(operand, CAPTURED) if isinstance(operand, numpy_scalar) else self.capture(operand)
+
+    cpdef Lazy record(self, Step step, tuple operands, bint has_gaps=False):
+        """If it `has_gaps`, None stands for an operand that is left away."""
+        cdef tuple args = PyTuple_New(len(operands))
+        cdef Py_ssize_t i
+        self.steps += 1
+        # A loop's tapes are equal if each is cut at the same step.
+        if self.steps > MOST_STEPS and (self.last_cut in (None, step) or self.steps > 2 * MOST_STEPS):
+            self.steps, self.last_cut = 0, step
+            self.spill()
+        for i in range(len(operands)):
+            fill(args, i, None if has_gaps and operands[i] is None else self.value_of(operands[i]))
+        return self.new_lazy(None, applied(step, args))
+
+    cdef object call_ufunc(self, ufunc, tuple operands):
+        loop = loops.get(ufunc)
+        if loop is None:
+            if (loop := real_loop(ufunc)) is None:
+                return self.other_ufunc(ufunc, operands)
+            loops[ufunc] = loop
+        return self.record(<Step>(<tuple>loop)[0], operands + <tuple>(<tuple>loop)[1])
+
+    cpdef object operate(self, Operator op, tuple operands):
+        result = self.call_ufunc(op.ufunc, operands)
+        if self.has_matrix:
+            self.refuse_matrix_product(op, operands)
+        return result
+
+    cpdef object ufunc(self, ufunc, str method, tuple inputs, dict named):
+        if named or method != "__call__":
+            return self.ufunc_with_options(ufunc, method, inputs, named)
+        return self.call_ufunc(ufunc, inputs)
+
+    cpdef object function(self, function, tuple arguments, dict named):
+        name = (<dict>REAL_REDUCTIONS).get(function)
+        if name is None or not arguments:
+            return self.other_function(function, arguments, named)
+        try:
+            step = known_reduction(name, *arguments[1:], **named)
+        except TypeError:  # a list of axes does not hash
+            step = real_reduction(name, *arguments[1:], **named)
+        return self.record(<Step>step, arguments[:1])
+
+    cpdef object take(self, Call call):
+        is_usual = call.out is None and call.dtype is None and call.keepdims and type(call.axis) is int
+        if is_usual and getattr(call.operation, "fusable", False):
+            return self.record(<Step>step_of(call.operation, call.axis), call.operands, True)
+        return self.other_call(call)
+
+    cpdef object update(self, Operator op, target, other):
+        if not (isinstance(target, Lazy) and (<Lazy>target)._recorder is self):
+            return self.update_captured(op, target, other)
+        cdef Lazy lazy = <Lazy>target, result = self.operate(op, (target, other)), each
+        cdef Value before = lazy._value()
+        if isinstance(lazy._array, numpy_scalar) or lazy._array is None and before.step and before.shape == ():
+            return result  # a scalar cannot change, so its name is bound anew
+        if lazy._root is not None:
+            raise refuse("update a view in place", "pass the view as an argument, or write a = a + b for a += b")
+        if before.shape != result.value.shape and None not in (before.shape, result.value.shape):
+            raise refuse_update_shape(before.shape, result.value.shape)
+        if lazy._array is not None:
+            if lazy.value is lazy.derived_from:
+                self.updated.append(lazy)
+                for each in self.arguments:
+                    each._is_stale |= each is not lazy and shares_memory(lazy._array, each._array)
+            result.value.target = lazy.derived_from
+        lazy._assign(result.value)
+        return lazy
+
+
+cdef bint shares_memory(a, b) except -1:
+    if cnp.PyArray_CheckExact(a) and cnp.PyArray_CheckExact(b) and not may_overlap(<cnp.ndarray>a, <cnp.ndarray>b):
+        return False
+    return overlaps(memory_of(a), memory_of(b))
+
+
+cdef bint is_plain(operand) noexcept:
+    return (
+        operand is None or cnp.PyArray_CheckExact(operand) or PyFloat_CheckExact(operand) or PyLong_CheckExact(operand)
+        or isinstance(operand, numpy_scalar)
+    )
+
+
+cdef Runner plain_runner(Tape tape, trace, list outs, list dtypes, Py_ssize_t returned):
+    # None unless all is plain, and nothing needs a closer look.
+    cdef Py_ssize_t i, j
+    cdef cnp.ndarray out
+    cdef list asked = [None] * len(outs)
+    cdef bint writes = False
+    for operand in tape.arrays:
+        if not is_plain(operand):
+            return None
+    for i in range(len(outs)):
+        if i < returned and dtypes[i] is not None or not (outs[i] is None or cnp.PyArray_CheckExact(outs[i])):
+            return None
+        if outs[i] is None:
+            continue
+        out, writes = <cnp.ndarray>outs[i], True
+        if (<object>out).shape != (<Value>tape.values[tape.outputs[i]]).shape or not cnp.PyArray_ISWRITEABLE(out):
+            return None
+        for j in range(i):
+            if outs[j] is not None and may_overlap(out, <cnp.ndarray>outs[j]):
+                return None
+        asked[i] = out.descr, False, i >= returned
+    cdef Runner runner = runner_for(trace, tape.outputs, tape.arrays, tuple(asked), "real")
+    return None if writes and (len(runner.passes) > 1 or runner.hazards) else runner
+
+
+cdef bint gains_by_hoisting(Tape tape, trace, out, dtype) except -1:
+    # Whether the result is large, and some step could run on smaller plain operands.
+    cdef Value value, result = tape.values[len(tape.values) - 1]
+    cdef double size = 1
+    cdef bint is_uneven = False
+    for length in result.shape or ():
+        size *= <double>length
+    if size < hoist_from or not (out is None or cnp.PyArray_CheckExact(out) and out.shape == result.shape):
+        return False
+    for value in tape.values:
+        if not is_plain(value.array):
+            return False
+        is_uneven |= value.step is None and 1 < value.size < size
+    if not (is_uneven and trace.may_hoist):
+        return False
+    try:
+        return len(Job(tape, trace, [out], [dtype], [], False).scheduled()[0].schedule.passes) > 1
+    except ValueError:  # in one pass, a norm's weight may broadcast further; or resolving says what is wrong
+        return False
+
+
+cdef Call one_pass(Tape tape, chain, out, dtype):
+    cdef list sources = chain.sources
+    cdef tuple operands = PyTuple_New(len(sources))
+    cdef Py_ssize_t i
+    for i in range(len(sources)):
+        fill(operands, i, None if sources[i] is None else tape.arrays[<Py_ssize_t>sources[i]])
+    return new_call(<Operation>chain, operands, out, dtype)
+
+
+cdef class Ending:
+    """What a function that has run on lazy arrays still owes its caller: its results, and its updates in place."""
+
+    cdef readonly Tape tape
+    cdef readonly object trace, runner
+    cdef readonly bint is_tuple
+    cdef readonly list outs, dtypes, targets
+    cdef readonly list kept      # for each result, the updated array that it is, or None
+    cdef readonly list sharing   # (lazy array, index of the output that it is), for those that outlive the call
+
+    cdef object only_call(self):
+        # None if one call of the trace's chain will not do.
+        if self.is_tuple or self.targets or len(self.outs) != 1 or not self.trace.fits_one_pass:
+            return None
+        if gains_by_hoisting(self.tape, self.trace, self.outs[0], self.dtypes[0]):
+            return None
+        return one_pass(self.tape, self.trace.chain, self.outs[0], self.dtypes[0])
+
+    def job(self):
+        return Job(self.tape, self.trace, self.outs, self.dtypes, self.targets, self.is_tuple)
+
+    def fresh_result(self, Value value):
+        """The index of the result that is this value as a new array of its default type, or None."""
+        for i in range(len(self.outs)):
+            if self.tape.values[self.tape.outputs[i]] is value and self.outs[i] is None and self.dtypes[i] is None:
+                return i
+
+    def describe(self):
+        call = self.only_call()
+        return (call or self.job()).describe()
+
+    cpdef list run(self):
+        """The results that are computed."""
+        cdef Runner runner
+        if not self.tape.outputs:
+            return []
+        if (call := self.only_call()) is not None:
+            return [(<Call>call).run()]
+        runner = plain_runner(self.tape, self.trace, self.outs + self.targets, self.dtypes, len(self.outs))
+        if runner is None:
+            made, self.runner = self.job().run()
+            return made
+        self.runner = runner
+        return runner.run(self.tape.arrays, self.outs + self.targets)[: len(self.outs)]
+
+
+def ending_of(Value value, dtype=None, target=None):
+    """For a new array of this value, or for the update of a `target`, which is its first operand."""
+    cdef Ending ending = Ending.__new__(Ending)
+    ending.outs, ending.dtypes, ending.targets = ([None], [dtype], []) if target is None else ([], [], [target])
+    value.target = value.target if target is None else value.args[0]
+    ending.tape = Tape([value])
+    ending.trace = ending.tape.trace(Trace)
+    return ending
+
+
+cdef Ending conclude(FuseRecorder recorder, returned, out, dtype):
+    cdef Ending ending = Ending.__new__(Ending)
+    cdef Lazy lazy
+    cdef list values = []
+    cdef Py_ssize_t i
+    ending.is_tuple = type(returned) is tuple and len(<tuple>returned) > 0
+    cdef tuple results = returned if ending.is_tuple else () if returned is None else (returned,)
+    cdef list outs = [None] * len(results), dtypes = outs
+    if out is not None:
+        outs = [out] if len(results) == 1 and not ending.is_tuple else spread("out", out, len(results), ending.is_tuple)
+    if dtype is not None:
+        dtypes = spread("dtype", dtype, len(results), ending.is_tuple)
+    ending.outs, ending.dtypes, ending.targets, ending.kept = [], [], [], []
+    for i in range(len(results)):
+        result, kept = results[i], None
+        if type(result) is bool or type(result) is np.bool_:  # a comparison of numbers stays one
+            result = recorder.call_ufunc(np.logical_or, (result, result))
+        elif not isinstance(result, Lazy):
+            kept = recorder.other_result(result)
+        elif (<Lazy>result).value is not (<Lazy>result).derived_from and (<Lazy>result)._root is None:
+            kept = (<Lazy>result)._array if (<Lazy>result).derived_from is not None else None
+        if kept is not None and (outs[i] is None or outs[i] is kept) and (dtypes[i] is None or dtypes[i] == kept.dtype):
+            ending.kept.append(kept)
+            continue
+        ending.kept.append(None)
+        values.append(recorder.value_of(result))
+        ending.outs.append(outs[i])
+        ending.dtypes.append(dtypes[i])
+    for lazy in recorder.updated:
+        values.append(recorder.value_of(lazy))
+        ending.targets.append(lazy._array)
+    ending.tape = Tape(values)
+    ending.trace = ending.tape.trace(Trace)
+    return ending
+
+
+cdef class FusedCall(Binder):
+    """`_function` is called on the lazy arrays of a new `_recorder_class`."""
+
+    cdef public object _function, _recorder_class
+    cdef public list _last  # its one entry is what `print` shows; a method's instances share it
+
+    cdef Ending record(self, PyObject** values, Py_ssize_t count, tuple names, bint is_dry):
+        cdef FuseRecorder recorder = self._recorder_class.__new__(self._recorder_class)
+        cdef Ending ending
+        cdef Py_ssize_t i
+        out = dtype = named = None
+        for i in range(count_of(names)):
+            if names[i] == "out":
+                out = <object>values[count + i]
+            elif names[i] == "dtype":
+                dtype = <object>values[count + i]
+            else:
+                named = {**(named or {}), names[i]: <object>values[count + i]}
+        if is_dry:
+            recorder.is_dry = True
+        try:
+            returned = recorder.run(self._function, [<object>values[i] for i in range(count)], named)
+            ending = conclude(recorder, returned, out, dtype)
+        except BaseException as error:
+            recorder.fail(error)
+            raise
+        returned = None  # what is still alive now has outlived the call
+        for lazy in recorder.arguments:
+            (<Lazy>lazy)._assign(None)
+        if recorder.first or recorder.captures is not None:
+            ending.sharing = recorder.finish(ending)
+        recorder.rank, recorder.arguments, recorder.updated = CLOSED, None, None
+        if recorder.has_read_shapes:
+            self._note_shapes([<object>values[i] for i in range(count)], named)
+        return ending
+
+    cdef int show(self, Ending ending, Py_ssize_t count, tuple names) except -1:
+        # It keeps no array alive.
+        cdef Value value
+        shown = [
+            value.array if value.label is NUMBER or isinstance(value.array, numpy_scalar) and value.label is CAPTURED
+            else value.origin or (getattr(value.array, "dtype", None), value.shape) if value.label is CAPTURED else None
+            for value in ending.tape.values
+        ]
+        kept = [-1 if each is None else index_in(ending.targets, each) for each in ending.kept]
+        self._last[0] = ending.trace, ending.tape.outputs, shown, kept, ending.runner, count, names
+        return 0
+
+    cdef object call(self, PyObject** values, Py_ssize_t count, tuple names):
+        cdef Py_ssize_t i
+        for i in range(count + count_of(names)):
+            if isinstance(<object>values[i], (Lazy, weak_number)):
+                given = tuple([<object>values[i] for i in range(count + count_of(names))])
+                return self._call_inside(given[:count], dict(zip(names or (), given[count:])))
+        cdef Ending ending = self.record(values, count, names, False)
+        try:
+            made = ending.run()
+        finally:
+            self.show(ending, count, names)
+        for lazy, i in ending.sharing or ():
+            (<Lazy>lazy)._array = made[i]
+        if len(made) < len(ending.kept):
+            computed = iter(made)
+            made = [next(computed) if kept is None else kept for kept in ending.kept]
+        return tuple(made) if ending.is_tuple else made[0] if made else None
+
+    def _record_dry(self, tuple values, Py_ssize_t count, tuple names):
+        """The function runs, but none of its steps, and nothing is written."""
+        cdef Ending ending = self.record(items_of(values), count, names, True)
+        self.show(ending, count, names)
+        return ending
+
+    cdef Call as_activation(self, Call layer):
+        cdef tuple arguments = (self._layer_values(layer),)
+        cdef Ending ending = self.record(items_of(arguments), 1, None, False)
+        if ending.is_tuple or ending.targets or not (ending.outs and ending.trace.fits_one_pass):
+            chain = self._activation_chain(ending, arguments[0])
+        else:
+            chain = ending.trace.chain
+        self.show(ending, 1, None)
+        cdef Call call = one_pass(ending.tape, chain, None, None)
+        call.operands = tuple([None if each is arguments[0] else each for each in call.operands])
+        return call
+
+
+cdef Py_ssize_t index_in(list arrays, array) noexcept:
+    # -2 if it is not there.
+    cdef Py_ssize_t i
+    for i in range(len(arrays)):
+        if arrays[i] is array:
+            return i
+    return -2

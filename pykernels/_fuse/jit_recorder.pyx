@@ -1,0 +1,412 @@
+"""The part of a call under `jit` that loops over small pieces pay for. `jitting.py` and `jitted.py` have the rest."""
+cimport numpy as cnp
+from cpython.float cimport PyFloat_CheckExact
+from cpython.long cimport PyLong_CheckExact
+from cpython.object cimport PyObject
+from cpython.slice cimport PySlice_Check
+
+from pykernels._call.bind cimport Binder, count_of
+from pykernels._call.cache cimport keep
+from pykernels._call.call cimport Call
+from pykernels._fuse.lazy cimport JITTING, Lazy, Operator, Recorder
+from pykernels._fuse.runner cimport Runner, runner_for
+from pykernels._fuse.tape cimport Step, Tape, Value, applied, leaf
+
+from threading import RLock
+
+import numpy as np
+
+from .._errors import UnsupportedError
+from .nodes import CAPTURED, NUMBER
+from .outs import run_staged
+from .steps import exact_loop
+from .traces import Trace
+
+cnp.import_array()
+
+
+cdef extern from "Python.h":
+    object PyObject_Vectorcall(function, PyObject** values, size_t count, PyObject* names)
+
+cdef enum:
+    COPY_UP_TO = 64 << 10  # bytes of a captured array; a step on a larger one runs at once
+    MOST_WEIGHT = 96       # of the steps that wait
+    ARRAY_WEIGHT = 6       # of an array from NumPy, which those steps may keep alive
+    WORTH_STORING = 10     # the cost of a value that is needed twice
+    MOST_NOTES = 200
+    # Costs, in the time that NumPy takes for one element of a cheap step.
+    INDEX_COST = 120
+    CALL_COST = 500
+    STEP_COST = 4000
+    PASS_COST = 12000
+
+# In elements: arrays from this size are made lazy, and steps from this size are recorded.
+cdef Py_ssize_t lazy_from = 256, fuse_from = 8192
+cdef type numpy_scalar = np.generic
+cdef dict loops = {}  # by a ufunc and its operands' types
+cdef tuple FRESH = (None,)
+
+
+def set_thresholds(Py_ssize_t lazy, Py_ssize_t fuse):
+    """For tests. Returns those that held before. At zero, no function learns to run plainly."""
+    global lazy_from, fuse_from
+    before, lazy_from, fuse_from = (lazy_from, fuse_from), lazy, fuse
+    return before
+
+
+cpdef bint may_be_lazy(value) noexcept:
+    return cnp.PyArray_CheckExact(value) and cnp.PyArray_ISNUMBER(<cnp.ndarray>value)
+
+
+cpdef bint reports_errors() except -1:
+    """Whether NumPy is set to do more about a floating-point error than to warn."""
+    for action in (<dict>np.geterr()).values():
+        if action != "warn" and action != "ignore":
+            return True
+    return False
+
+
+cdef inline bint is_number(value) noexcept:
+    return PyFloat_CheckExact(value) or PyLong_CheckExact(value) or type(value) is bool or isinstance(value, numpy_scalar)
+
+
+cdef bint is_basic(key) noexcept:
+    # Whether it is an index that holds no array.
+    if type(key) is tuple:
+        for part in <tuple>key:
+            if not is_basic(part):
+                return False
+        return True
+    return PyLong_CheckExact(key) or PySlice_Check(key) or key is None or key is ... or isinstance(key, numpy_scalar)
+
+
+cdef class JitRecorder(Recorder):
+    cdef public object exposed   # the owners of the memory that other code may write to, by identity; or None
+    cdef readonly dict notes     # how often each NumPy call was made, and each runner ran
+    cdef public double gain      # the time that fusing has saved, less what recording cost
+    cdef readonly Py_ssize_t runs
+    cdef public int weight
+    cdef Step last_cut
+    cdef object lock
+
+    def __cinit__(self):
+        self.rank, self.notes, self.lock = JITTING, {}, RLock()
+
+    cpdef note(self, what, int cost=CALL_COST):
+        self.gain -= cost
+        if len(self.notes) < MOST_NOTES or what in self.notes:
+            self.notes[what] = self.notes.get(what, 0) + 1
+
+    cdef inline bint owns(self, value) noexcept:
+        return isinstance(value, Lazy) and (<Lazy>value)._recorder is self
+
+    cpdef object wrapped(self, result):
+        """For a new array, or a view of a lazy one."""
+        if not may_be_lazy(result):
+            return result
+        if cnp.PyArray_CHKFLAGS(<cnp.ndarray>result, cnp.NPY_ARRAY_OWNDATA):
+            if cnp.PyArray_SIZE(<cnp.ndarray>result) < lazy_from:
+                return result
+            self.weight += ARRAY_WEIGHT
+        return self.new_lazy(result, None)
+
+    # Recording.
+
+    cpdef Value value_of(self, operand):
+        """Of a lazy array or a NumPy array."""
+        cdef Value value
+        if self.owns(operand):
+            value = (<Lazy>operand)._value()
+            if value.step is not None or not self.exposed or not self.is_exposed(value.array):
+                return value
+            operand = value.array
+        if cnp.PyArray_NBYTES(<cnp.ndarray?>operand) <= (COPY_UP_TO if fuse_from else 64):
+            return leaf(operand.copy("K"), CAPTURED)
+        value = leaf(operand, CAPTURED)
+        value.is_volatile = True
+        return value
+
+    cpdef bint is_worth_fusing(self, tuple operands) except -1:
+        """Whether they are plain, and some are pending or may give a large result."""
+        cdef double largest = 0, bound = 1
+        cdef bint is_pending = False
+        first = None
+        for operand in operands:
+            if self.owns(operand):
+                if (<Lazy>operand)._array is None and (<Lazy>operand)._value().step is not None:
+                    is_pending = True
+                    continue
+                operand = (<Lazy>operand)._value().array if (<Lazy>operand)._array is None else (<Lazy>operand)._array
+            if not cnp.PyArray_CheckExact(operand):
+                if operand is None or is_number(operand):
+                    continue
+                return False
+            largest = max(largest, <double>cnp.PyArray_SIZE(<cnp.ndarray>operand))
+            if first is None or not cnp.PyArray_SAMESHAPE(<cnp.ndarray>first, <cnp.ndarray>operand):
+                first, bound = operand, bound * cnp.PyArray_SIZE(<cnp.ndarray>operand)
+        if not is_pending and largest < fuse_from:
+            if bound < fuse_from:
+                return False
+            try:
+                if np.broadcast(*[x for x in self.unwrapped(operands, []) if x is not None]).size < fuse_from:
+                    return False
+            except ValueError:
+                return False
+        return not reports_errors()
+
+    cpdef Value step(self, Step step, tuple operands, tuple dtypes=(), tuple defaults=()):
+        """None where NumPy must have its say. `dtypes` has the type that each number is converted to."""
+        cdef list args = []
+        cdef Py_ssize_t i
+        cdef Value value
+        try:
+            for i in range(len(operands)):
+                operand = operands[i]
+                if is_number(operand):
+                    operand = np.bool_(operand) if type(operand) is bool else operand
+                    args.append(leaf((<object>dtypes[i]).type(operand) if dtypes else operand, NUMBER))
+                else:
+                    args.append(None if operand is None else self.value_of(operand))
+            value = applied(step, tuple(args + [leaf(each, NUMBER) for each in defaults]))
+        except (OverflowError, ValueError, TypeError, IndexError):
+            return None
+        self.gain -= STEP_COST
+        return value if 0 < value.size < 1LL << 40 else None
+
+    cpdef Value ufunc_step(self, ufunc, tuple operands):
+        if not self.is_worth_fusing(operands):
+            return None
+        cdef list types = [ufunc]
+        for operand in operands:
+            if operand is None:
+                return None
+            if PyFloat_CheckExact(operand) or PyLong_CheckExact(operand):
+                types.append(type(operand))
+            elif self.owns(operand):
+                types.append((<Lazy>operand)._value().dtype)
+            else:
+                types.append(np.dtype(bool) if type(operand) is bool else operand.dtype)
+        key = tuple(types)
+        # A dtype equals its Python type, so the key also says which operands are Python numbers.
+        key += tuple([isinstance(each, type) for each in key])
+        loop = loops.get(key)
+        if loop is None:
+            loop = keep(loops, key, exact_loop(*types) or (), 4096)
+        if not loop or ufunc is np.power and not self.fuses_power(loop, *operands):
+            return None
+        return self.step((<tuple>loop)[0], operands, (<tuple>loop)[2], (<tuple>loop)[1])
+
+    cpdef object result(self, Value value):
+        """What the function gets for a step: a lazy array, or a NumPy scalar."""
+        if not value.shape:
+            self.compute([value])
+            return value.array[()]
+        cdef Lazy lazy = self.new_lazy(None, value)
+        self.after(value)
+        return lazy
+
+    cpdef after(self, Value value):
+        """Once a lazy array holds this new value."""
+        self.weight = self.weight + 1 if (<Lazy>self.first).after or value.cost > 6 else 0
+        if value.is_volatile:
+            self.compute([value])
+        # A loop's tapes are equal if each is cut at the same step.
+        elif self.weight > MOST_WEIGHT and (self.last_cut in (None, value.step) or self.weight > 2 * MOST_WEIGHT):
+            self.last_cut = value.step
+            self.compute_all()
+
+    # Running.
+
+    cpdef compute(self, list values, out=None):
+        """Each value becomes a leaf; or the one value is written to `out`."""
+        cdef Value value
+        cdef Runner runner
+        cdef Py_ssize_t place
+        with self.lock:
+            values = [value for value in values if value.step is not None]
+            if not values:
+                return
+            tape = Tape(values)
+            trace = tape.trace(Trace)
+            outputs = tape.outputs if out is not None else self.outputs_of(tape, trace)
+            asked = FRESH * len(outputs) if out is None else ((out.dtype, False, True),)
+            runner = runner_for(trace, outputs, tape.arrays, asked, "exact")
+            if out is None:
+                made = runner.run(tape.arrays, None)
+            else:
+                made = run_staged(runner, tape.arrays, [out]) if runner.hazards else runner.run(tape.arrays, [out])
+            self.account(tape, trace, outputs, runner)
+            if out is None:
+                for place, array in zip(outputs, made):
+                    (<Value>tape.values[place]).become(array, CAPTURED)
+                self.settle()
+            if not self.first:
+                self.weight = 0
+
+    cdef tuple outputs_of(self, Tape tape, trace):
+        # The tape's own, and the costly values that are needed more than once. A value's `origin` is the trace that
+        # computed it without storing it. That trace learns to store it, since it is needed again now.
+        cdef Value value, arg
+        cdef set places = set(trace.worth_storing)
+        cdef list needed = [tape.values[place] for place in tape.outputs]
+        for value in tape.values:
+            if value.step is not None and value.origin is None:
+                needed += value.args
+        for arg in needed:
+            if arg is not None and arg.step is not None and arg.origin is not None and arg.cost >= WORTH_STORING:
+                arg.origin[0].worth_storing.add(arg.origin[1])
+                places.add(arg.place)
+        return tape.outputs + tuple(sorted(places.difference(tape.outputs))) if places else tape.outputs
+
+    cdef int account(self, Tape tape, trace, tuple outputs, Runner runner) except -1:
+        cdef Value value
+        cdef Py_ssize_t place, size
+        for place in range(len(tape.values)):
+            value = <Value>tape.values[place]
+            if value.step is not None:
+                size = max(value.size, 0 if value.args[0] is None else (<Value>value.args[0]).size)
+                self.gain += 0.5 * size * (value.step.cost * (value.origin is None) - (place in outputs))
+                value.origin = trace, place
+        self.runs += 1
+        self.note((trace, runner), PASS_COST * len(runner.passes))
+        return 0
+
+    cpdef compute_all(self):
+        self.weight = 0
+        self.compute([lazy._value() for lazy in self.pending()])
+
+    cpdef compute_readers(self, array):
+        """Of this memory, which is about to be written to."""
+        if not self.first:
+            return
+        with self.lock:
+            values = [lazy._value() for lazy in self.pending()]
+            tape = Tape(values)
+            reading = tape.reading(array)
+            self.compute([value for value, place in zip(values, tape.outputs) if reading[place]])
+            self.weight += 4  # a loop that writes should not search for ever
+            if self.weight > 2 * MOST_WEIGHT:
+                self.compute_all()
+
+    cpdef object array_of(self, Lazy lazy):
+        if lazy._array is None:
+            self.compute([(lazy if lazy._root is None else lazy._root)._value()])
+            lazy._value()
+        return lazy._array
+
+    # What is done to a lazy array.
+
+    cdef list arrays_in_memory(self, tuple operands):
+        # None unless all are numbers, NumPy arrays, and lazy arrays that have memory.
+        cdef list arrays = []
+        for operand in operands:
+            if self.owns(operand) and (<Lazy>operand)._array is not None:
+                arrays.append((<Lazy>operand)._array)
+            elif cnp.PyArray_CheckExact(operand) or is_number(operand):
+                arrays.append(operand)
+            else:
+                return None
+        return arrays
+
+    cdef object apply(self, ufunc, function, tuple operands):
+        cdef Value value = self.ufunc_step(ufunc, operands)
+        if value is not None:
+            return self.result(value)
+        arrays = self.arrays_in_memory(operands)
+        if arrays is None or ufunc in SPELLED:
+            return self.other_ufunc(ufunc, function, operands)
+        self.note(ufunc)
+        result = function(*arrays)
+        return tuple(map(self.wrapped, result)) if type(result) is tuple else self.wrapped(result)
+
+    cpdef object operate(self, Operator op, tuple operands):
+        if op.name == "pow" and PyFloat_CheckExact(operands[1]) and operands[1] == 0.5:  # NumPy takes the square root
+            if operands[0].dtype.kind == "f":
+                return self.apply(np.sqrt, np.sqrt, operands[:1])
+        return self.apply(op.ufunc, op.function, operands)
+
+    cpdef object ufunc(self, ufunc, str method, tuple inputs, dict named):
+        if named or method != "__call__":
+            return self.ufunc_with_options(ufunc, method, inputs, named)
+        return self.apply(ufunc, ufunc, inputs)
+
+    cpdef object update(self, Operator op, target, other):
+        arrays = None if self.first else self.arrays_in_memory((target, other))
+        if arrays is None:
+            return self.other_update(op, target, other)
+        self.note(op.ufunc)
+        result = op.function(arrays[0], arrays[1])
+        return target if result is arrays[0] else result
+
+    cpdef object getitem(self, Lazy lazy, key):
+        if lazy._array is None or not is_basic(key):
+            return self.other_getitem(lazy, key)
+        self.gain -= INDEX_COST
+        result = lazy._array[key]
+        if not cnp.PyArray_CheckExact(result):
+            return result
+        self.gain -= INDEX_COST
+        return self.new_lazy(result, None)
+
+    cpdef object setitem(self, Lazy lazy, key, value):
+        if self.first or lazy._array is None or lazy._recorder is not self or not is_basic(key):
+            return self.other_setitem(lazy, key, value)
+        self.gain -= INDEX_COST
+        lazy._array[key] = value if is_number(value) else self.unwrapped(value, [])
+
+
+cdef frozenset SPELLED = frozenset({np.isnan, np.isinf, np.isfinite, np.reciprocal})  # with other steps
+
+
+cpdef object with_arrays(value, int depth=0):
+    """`value`, with arrays in place of the lazy arrays of calls that have ended, where it is one or is a tuple."""
+    if isinstance(value, Lazy):
+        return value if (<Lazy>value)._recorder.rank else (<Lazy>value)._recorder.array_of(<Lazy>value)
+    if not isinstance(value, tuple) or depth > 8:
+        return value
+    parts = None
+    for i, part in enumerate(value):
+        if (new := with_arrays(part, depth + 1)) is not part:
+            parts = list(value) if parts is None else parts
+            parts[i] = new
+    if parts is None:
+        return value
+    return tuple(parts) if type(value) is tuple else value._make(parts) if hasattr(value, "_make") else value
+
+
+cdef class JittedCall(Binder):
+    """Calls `_function` itself unless an array is large, and fusing has not been seen to lose at these sizes."""
+
+    cdef public object _function
+    cdef public dict _losses  # by the sizes of the arguments: how many more calls are plain; -1 for all
+    cdef public list _last    # its one entry is what `print` shows; a method's instances share it
+
+    cdef object call(self, PyObject** values, Py_ssize_t count, tuple names):
+        cdef Py_ssize_t i, size
+        cdef size_t sizes = 0
+        cdef bint is_large = False
+        for i in range(count + count_of(names)):
+            if isinstance(<object>values[i], Lazy):
+                given = tuple([<object>values[i] for i in range(count + count_of(names))])
+                return self._call_inside(given[:count], dict(zip(names or (), given[count:])))
+            if cnp.PyArray_CheckExact(<object>values[i]):
+                size = cnp.PyArray_SIZE(<cnp.ndarray>values[i])
+                is_large |= size >= lazy_from
+                sizes = sizes * 61 + cnp.PyArray_TYPE(<cnp.ndarray>values[i])
+                while size:
+                    sizes, size = sizes + 32, size >> 1
+        if is_large:
+            left = self._losses.get(sizes, 0) if fuse_from else 0
+            if not left:
+                given = tuple([<object>values[i] for i in range(count + count_of(names))])
+                return self._call_lazily(given[:count], dict(zip(names or (), given[count:])), sizes, lazy_from)
+            self._losses[sizes] = left - (left > 0)
+        self._last[0] = "NumPy ran it all, as fusing would lose" if is_large else "NumPy ran it all, as no array was large"
+        result = PyObject_Vectorcall(self._function, values, count, <PyObject*>names if names is not None else NULL)
+        return with_arrays(result)
+
+    cdef Call bind(self, PyObject** values, Py_ssize_t count, tuple names):
+        raise UnsupportedError("a function under jit has no fixed steps to plan: use fuse")
+
+    cdef Call as_activation(self, Call layer):
+        return (<Binder?>self._fused()).as_activation(layer)

@@ -1,0 +1,175 @@
+"""`jit`: a NumPy function that runs faster, and means the same."""
+
+import functools
+import inspect
+from collections import deque
+from collections.abc import Callable, Sequence
+from types import MethodType
+from typing import Any
+
+import numpy as np
+
+from .._call.bind import quick_to_call
+from .._errors import UnsupportedError
+from .._stored import pickled, restores
+from .fused import Fused, found_by_name
+from .jit_recorder import JittedCall, may_be_lazy, reports_errors, with_arrays
+from .jitting import Jitting
+from .lazy import Lazy
+from .listing import listed, passes_of
+from .nodes import NUMBER
+from .operands import Unknown, is_array
+from .steps import name_of
+from .tape import may_overlap
+
+RETRY_AFTER = 64  # calls that run plainly, where a call fused nothing; other arguments may lead to other steps
+MOST_SIZES = 256
+MOST_VISITS = 10_000  # of objects that may hold a lazy array, after a call
+NEEDS_AN_ARRAY = "Under jit this is a lazy array, which compiled code may not take for a NumPy array: pass np.asarray(x)."
+
+
+def _lazy_arguments(recorder: Jitting, given: Sequence[Any], lazy_from: int) -> dict[int, Lazy] | None:
+    """By identity: the large arrays, and those that share their memory. None if the call must be plain."""
+    arrays = [x for x in given if type(x) is np.ndarray]
+    if any(is_array(x) and type(x) is not np.ndarray and not isinstance(x, np.generic) for x in given):
+        return None
+    large = [x for x in arrays if x.size >= lazy_from and may_be_lazy(x)]
+    chosen = [x for x in arrays if any(x is each or may_overlap(x, each) for each in large)]
+    return {id(x): recorder.lazy(x) for x in chosen} if all(map(may_be_lazy, chosen)) else None
+
+
+def _replace_survivors(recorder: Jitting, holders: Sequence[Any]) -> None:
+    """Puts arrays in place of the lazy ones in the containers and attributes that the caller can reach from these."""
+    waiting, seen = deque(holders), set[int]()
+    while waiting and recorder.alive and len(seen) < MOST_VISITS:
+        holder = waiting.popleft()
+        if id(holder) in seen or isinstance(holder, type | np.ndarray) or inspect.ismodule(holder):
+            continue
+        seen.add(id(holder))
+        slots = holder if type(holder) in (list, dict, deque) else getattr(holder, "__dict__", None)
+        if isinstance(holder, tuple):
+            waiting += holder[:MOST_VISITS]
+        elif type(slots) in (list, dict, deque):
+            for key in list(slots) if type(slots) is dict else range(len(slots)):  # type: ignore[arg-type]
+                old = slots[key]  # type: ignore[index]
+                if (new := with_arrays(old)) is not old:
+                    slots[key] = new  # type: ignore[index]
+                if len(waiting) < MOST_VISITS:
+                    waiting.append(new)
+
+
+def _name(function: Any) -> str:
+    if isinstance(function, str | np.ufunc):
+        return function if isinstance(function, str) else name_of(function).removeprefix("the ufunc ")
+    if isinstance(owner := getattr(function, "__self__", None), np.ufunc):
+        return f"{_name(owner)}.{function.__name__}"
+    module, name = getattr(function, "__module__", None), getattr(function, "__name__", "a function")
+    return name if module in (None, "builtins", "_operator") else f"{module}.{name}"
+
+
+@quick_to_call
+class Jitted(JittedCall):
+    """What `jit` returns. `print` shows what its last call fused."""
+
+    def __init__(self, function: Callable[..., Any]) -> None:
+        self._function, self._losses, self._last = function, {}, ["it has not been called"]
+        functools.update_wrapper(self, function, updated=())
+
+    def __get__(self, instance: object, owner: type | None = None) -> Any:
+        return self if instance is None or not inspect.isfunction(self._function) else MethodType(self, instance)
+
+    def _fused(self) -> Fused:
+        """As a layer's activation, it works on real values like any other function."""
+        return Fused(self._function)
+
+    def _call_inside(self, arguments: tuple[Any, ...], named: dict[str, Any]) -> Any:
+        """With lazy arrays. If their call is still running, its recorder takes the steps."""
+        arguments, named = with_arrays(arguments), {name: with_arrays(each) for name, each in named.items()}
+        is_inside = any(isinstance(each, Lazy) for each in (*arguments, *named.values()))
+        return (self._function if is_inside else self)(*arguments, **named)
+
+    def _call_lazily(self, arguments: tuple[Any, ...], named: dict[str, Any], sizes: int, lazy_from: int) -> Any:
+        recorder = Jitting()
+        lazies = None if reports_errors() else _lazy_arguments(recorder, [*arguments, *named.values()], lazy_from)
+        if not lazies:
+            self._last[0] = "NumPy ran it all, as it is set to report errors or an array is not plain"
+            return self._function(*arguments, **named)
+        try:
+            result = self._function(
+                *[lazies.get(id(x), x) for x in arguments], **{name: lazies.get(id(x), x) for name, x in named.items()}
+            )
+            recorder.compute_all()
+        except Exception as error:
+            recorder.compute_all()
+            if isinstance(error, TypeError) and "LazyArray" in str(error):
+                error.add_note(NEEDS_AN_ARRAY)
+            raise
+        finally:
+            for lazy in recorder.pending():  # Ctrl-C waits for no kernel
+                lazy._array = Unknown("this array has no values, as the call under jit that made it was interrupted")
+                lazy._assign(None)
+            recorder.close()
+            self._last[0] = recorder.notes
+        result = with_arrays(result)
+        del lazies
+        if recorder.alive:
+            _replace_survivors(recorder, [result, *arguments, *named.values(), getattr(self._function, "__self__", None)])
+        if recorder.gain <= 0:
+            if len(self._losses) >= MOST_SIZES:
+                self._losses.clear()
+            self._losses[sizes] = -1 if recorder.runs else RETRY_AFTER
+        return result
+
+    def __repr__(self) -> str:
+        notes, lines = self._last[0], list[str]()
+        for what, count in () if isinstance(notes, str) else notes.items():
+            times = f", {count} times" * (count > 1)
+            if type(what) is not tuple:
+                lines.append(f"NumPy ran {_name(what)}{times}")
+                continue
+            trace, runner = what
+            operands = [place for place, node in enumerate(trace.nodes) if not node.args]
+            arrays = [place for place in operands if trace.nodes[place].kind == "operand" and trace.nodes[place].what != NUMBER]
+            steps, shown = listed(trace.nodes, dict.fromkeys(operands, "<number>") | {p: f"a{i}" for i, p in enumerate(arrays)})
+            lines += [f"fused{times}:", *(f"    {line}" for line in (*steps, *passes_of(runner, shown)))]
+        lines = [f"# {notes}"] if isinstance(notes, str) else lines or ["# it computed nothing"]
+        return "\n    ".join([f"jit {getattr(self, '__name__', 'function')}:", *lines])
+
+    def __reduce__(self) -> Any:
+        # A decorated function has lost its name to this object, so that is sent.
+        return self.__qualname__ if found_by_name(self) is self else pickled("Jitted", self._function)
+
+
+restores("Jitted")(Jitted)
+
+
+def jit(function: Any) -> Any:
+    """Make a NumPy function faster, unchanged and with no compiler.
+
+    The function runs at each call, on lazy arrays. Its elementwise steps and reductions are fused into few passes over
+    memory, and NumPy runs the rest. Results, types, effects and exceptions are those of the function itself, but that
+    floats may differ in their last bits.
+
+    Parameters
+    ----------
+    function : any Python function. `jit` also serves as a decorator, of methods too.
+
+    Returns
+    -------
+    A function of the same arguments. `print` of it shows what its last call fused.
+
+    Examples
+    --------
+    >>> bucket = pk.jit(lambda keys: keys * np.uint32(2654435761) % 1024)
+    >>> bucket(np.arange(100_000, dtype=np.uint32))[:3]
+    array([  0, 433, 866], dtype=uint32)
+    """
+    if isinstance(function, classmethod | staticmethod):
+        return type(function)(jit(function.__func__))
+    if not callable(function):
+        raise UnsupportedError(f"jit takes a function, not {type(function).__name__}")
+    # The body of such a function runs only after the call has returned.
+    is_deferred = any(
+        test(function) for test in (inspect.isgeneratorfunction, inspect.iscoroutinefunction, inspect.isasyncgenfunction)
+    )
+    return function if is_deferred or isinstance(function, Jitted) else Jitted(function)

@@ -1,0 +1,281 @@
+"""The recorder of `jit`: what goes to NumPy, writes to memory, and views of arrays that have no memory yet.
+
+The rule behind all three: before memory can change, every lazy array that waits to read it is computed.
+"""
+
+import operator
+import weakref
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any
+
+import numpy as np
+
+from .._arrays.spec import Spec
+from .._call.call import Call
+from .._ops.declared import Declared
+from .exact_calls import EXACT_FUNCTIONS, EXACT_UFUNCS, converted, where_step
+from .jit_recorder import JitRecorder, may_be_lazy
+from .lazy import Lazy, Operator
+from .nodes import CAPTURED, WHOLE, Method, held_key
+from .steps import Loop, axis_of, is_fusable, step_of
+from .tape import Tape, Value, applied, leaf
+
+# What can neither keep an array nor hand out another's memory.
+INERT = (type(None), type(...), bool, int, float, complex, str, bytes, slice, range, type, np.generic, np.dtype)
+MOST_VIEWS = 4  # of a view of an array without memory
+CHEAP_TO_REPEAT = 12  # the cost of a value whose slices are each computed from slices of its operands
+
+
+def _owner(array: np.ndarray) -> np.ndarray:
+    while isinstance(array.base, np.ndarray):
+        array = array.base
+    return array
+
+
+def _parts(value: Any, depth: int = 0) -> Iterator[Any]:
+    """What lies in its tuples, lists and dictionaries."""
+    if isinstance(value, tuple | list | dict) and depth < 8:
+        for part in value.values() if isinstance(value, dict) else value:
+            yield from () if type(part) in (int, float) else _parts(part, depth + 1)
+    else:
+        yield value
+
+
+def _is_plain(part: Any) -> bool:
+    return type(part) is np.ndarray and not part.dtype.hasobject or isinstance(part, INERT)
+
+
+class Jitting(JitRecorder):
+    # What goes to NumPy.
+
+    def is_exposed(self, array: np.ndarray) -> bool:
+        return id(_owner(array)) in self.exposed
+
+    def _expose(self, array: np.ndarray) -> None:
+        self.compute_readers(owner := _owner(array))
+        self.exposed = weakref.WeakValueDictionary() if self.exposed is None else self.exposed
+        self.exposed[id(owner)] = owner
+
+    def expose(self, lazy: Lazy, what: str) -> np.ndarray:
+        """From now on its memory counts as captured."""
+        self.note(np.asarray)
+        self._expose(array := self.array_of(lazy))
+        return array
+
+    def hand_over(
+        self, function: Any, arguments: tuple[Any, ...], named: dict[str, Any], name: Any = None, only_reads: bool = False
+    ) -> Any:  # fmt: skip
+        self.note(name or (f"ndarray.{arguments[1]}" if function is getattr else function), 5000)
+        given = list(_parts((arguments, named)))
+        lazies = [part for part in given if isinstance(part, Lazy) and part._recorder is self]
+        self.compute([(lazy if lazy._root is None else lazy._root)._value() for lazy in lazies])
+        arrays = list(map(self.array_of, lazies))
+        others = [part for part in given if not (isinstance(part, Lazy) and part._recorder is self)]
+        is_plain = all(_is_plain(part) or type(part) is Call for part in others)
+        captured = [part for part in others if type(part) is np.ndarray]
+        if not (only_reads and is_plain):
+            for array in (*arrays, *captured):
+                self.compute_readers(array)
+        for array in () if is_plain else arrays:
+            self._expose(array)
+        result = function(*self.unwrapped(arguments, []), **self.unwrapped(named, []))
+        if is_plain and not all(map(_is_plain, _parts(result))):
+            is_plain = False
+            for array in arrays:
+                self._expose(array)
+        return self._lazy_again(result, lazies, captured if is_plain else None)
+
+    def _lazy_again(self, result: Any, lazies: Sequence[Lazy], captured: Sequence[np.ndarray] | None) -> Any:
+        """Its arrays become lazy, unless they may be another's memory. `captured` is None if any may."""
+        if type(result) in (tuple, list) and len(result) <= 64:
+            return type(result)(self._lazy_again(part, lazies, captured) for part in result)
+        for part in _parts(result):
+            if type(part) is not np.ndarray:
+                continue
+            if (same := next((lazy for lazy in lazies if lazy._array is part), None)) is not None and part is result:
+                return same
+            is_captured = captured is None or any(_owner(part) is _owner(each) for each in captured)
+            if part is result and may_be_lazy(part) and not is_captured:
+                return self.wrapped(part)
+            if any(_owner(part) is _owner(lazy._array) for lazy in lazies):
+                self._expose(part)
+        return result
+
+    def iterate(self, lazy: Lazy) -> Iterator[Any]:
+        array = self.array_of(lazy)
+        return map(self.wrapped, array) if array.ndim > 1 else iter(array)
+
+    def function(self, function: Callable[..., Any], arguments: tuple[Any, ...], named: dict[str, Any]) -> Any:
+        if arguments and function in EXACT_FUNCTIONS:
+            try:
+                result = EXACT_FUNCTIONS[function](self, *arguments, **named)
+            except (TypeError, ValueError):  # NumPy has its own words for what is wrong
+                result = NotImplemented
+            if result is not NotImplemented:
+                return result
+        return self.hand_over(function, arguments, named)
+
+    @staticmethod
+    def fuses_power(loop: Loop, base: Any, exponent: Any) -> bool:
+        """NumPy has its own ways with bools and with the exponent 1/2, and refuses negative powers of integers."""
+        if getattr(base, "dtype", None) == bool:
+            return False
+        if isinstance(exponent, np.ndarray):
+            return exponent.size > 1 and (loop.dtypes[1].kind != "i" or exponent.dtype.kind in "ub")
+        return exponent != 0.5 and (loop.dtypes[1].kind == "f" or exponent >= 0)
+
+    def other_ufunc(self, ufunc: np.ufunc, function: Callable[..., Any], operands: tuple[Any, ...]) -> Any:
+        if ufunc in EXACT_UFUNCS and self.is_worth_fusing(operands) and operands[0].dtype.kind == "f":
+            return EXACT_UFUNCS[ufunc](*operands)
+        return self.hand_over(function, operands, {}, ufunc, only_reads=True)
+
+    def ufunc_with_options(self, ufunc: np.ufunc, method: str, inputs: tuple[Any, ...], named: dict[str, Any]) -> Any:
+        if method == "__call__" and list(named) == ["out"] and self._stores(ufunc, inputs, named["out"][0]):
+            return named["out"][0]
+        function = ufunc if method == "__call__" else getattr(ufunc, method)
+        return self.hand_over(function, inputs, named, only_reads=method != "at" and "out" not in named)
+
+    def take(self, call: Call) -> Any:
+        operation, value = call.operation, None
+        is_new = call.out is None and call.dtype is None
+        if isinstance(operation, Declared) and operation.fusable and is_new and self.is_worth_fusing(call.operands):
+            value = self._step_of_call(call, operation)
+        if value is None:
+            return super().take(call)
+        if not call.keepdims:
+            squeeze = Method("squeeze", (("axis", axis_of(call.axis)),))
+            value = applied(step_of(squeeze, -1, (), value.dtype), (value,))
+        return self.result(value)
+
+    def _step_of_call(self, call: Call, operation: Declared) -> Value | None:
+        """None unless the function itself would take it, and cannot refuse it for its values."""
+        pairs = list(zip(operation.operands, call.operands, strict=True))
+        arrays = [(argument, x) for argument, x in pairs if isinstance(x, np.ndarray)]
+        if not all(is_fusable(x.dtype) and x.ndim and argument.takes == "array" for argument, x in arrays):
+            return None
+        try:
+            found = call.replace(operands=[Spec._like(x) if isinstance(x, np.ndarray) else x for _, x in pairs]).describe()
+        except (TypeError, ValueError, OverflowError):
+            return None
+        (dtype,), axis = found.dtypes, axis_of(call.axis)
+        if not isinstance(dtype, np.dtype) or not is_fusable(dtype) or operation.name == "power" and dtype.kind != "f":
+            return None
+        return self.step(step_of(operation, -1 if axis == (-1,) else axis, (), dtype), call.operands)
+
+    # Writes.
+
+    def _stores(self, ufunc: np.ufunc, inputs: tuple[Any, ...], target: Any) -> bool:
+        """Whether the ufunc was fused, with the target as its `out`."""
+        is_array = type(target) is np.ndarray or isinstance(target, Lazy) and target._recorder is self
+        if not is_array or not any(isinstance(x, Lazy) and x._value().step for x in inputs):
+            return False
+        value = self.ufunc_step(ufunc, inputs)
+        return value is not None and np.can_cast(value.dtype, target.dtype, "same_kind") and self._write(target, value)
+
+    def _write(self, target: Any, value: Value) -> bool:
+        """False, with nothing done, if NumPy must."""
+        dtype = target.dtype
+        if value.shape != target.shape or not value.shape or not (stored := converted(value, dtype)):
+            return False
+        is_rebound = isinstance(target, Lazy) and target._array is None and target._root is None
+        if is_rebound and value.is_ordered and target._value().is_ordered:
+            target._assign(stored)
+            self.after(stored)
+            return True
+        array = self.array_of(target) if isinstance(target, Lazy) else target
+        if not array.flags.writeable or _overlaps_itself(array):
+            return False
+        self.compute_readers(array)
+        if value.step is None:
+            array[...] = value.array
+        else:
+            self.compute([stored], array)
+        return True
+
+    def other_update(self, op: Operator, target: Any, other: Any) -> Any:
+        if op.ufunc is not np.power and self._stores(op.ufunc, (target, other), target):
+            return target
+        return self.hand_over(op.function, (target, other), {}, op.ufunc)
+
+    def other_setitem(self, lazy: Lazy, key: Any, value: Any) -> None:
+        if lazy._recorder is not self:
+            lazy = self.unwrapped(lazy, [])
+        is_mask = isinstance(key, np.ndarray) and key.dtype == bool and key.shape == lazy.shape
+        if is_mask and isinstance(value, int | float | np.number | np.bool_) and is_fusable(lazy.dtype):
+            number = np.empty(1, lazy.dtype)
+            number[[True]] = value  # as NumPy converts it
+            chosen = where_step(self, key, number[0], lazy)
+            if chosen is not None and self._write(lazy, chosen):
+                return
+        parts = held_key(key)
+        is_whole = parts is not None and all(part in (WHOLE, ...) for part in parts) and 0 < len(parts) <= lazy.ndim
+        is_whole = is_whole and parts.count(...) < 2  # type: ignore[union-attr]
+        if is_whole and self._is_same_view(value, lazy):  # Python ends `x[:] += y` with this
+            return
+        if parts is not None and isinstance(value, Lazy) and value._recorder is self and value._value().step:
+            target = lazy if is_whole else self.unwrapped(lazy, [])[key]
+            if isinstance(target, np.ndarray) and self._write(target, value._value()):
+                return
+        if parts is None:
+            self.hand_over(operator.setitem, (lazy, key, value), {})
+            return
+        array, value = self.unwrapped((lazy, value), [])
+        self.compute_readers(array[(*key, ...) if type(key) is tuple else (key, ...)] if ... not in parts else array[key])
+        array[key] = value
+
+    @staticmethod
+    def _is_same_view(value: Any, lazy: Any) -> bool:
+        return value is lazy and isinstance(lazy, Lazy) and lazy._array is None
+
+    # Views.
+
+    def other_getitem(self, lazy: Lazy, key: Any) -> Any:
+        if (parts := held_key(key)) is not None:
+            return self.view(lazy, Method("getitem", (("key", parts),)))
+        return self.hand_over(operator.getitem, (lazy, key), {}, only_reads=True)
+
+    def view(self, lazy: Lazy, method: Method) -> Any:
+        value = lazy._value()
+        if value.step is not None and len(lazy._views or ()) < MOST_VIEWS:
+            stand_in = method.apply(np.broadcast_to(False, value.shape))
+            is_view = isinstance(stand_in, np.ndarray) and stand_in.ndim and (value.is_ordered or method.name != "reshape")
+            # A small part, such as a row in a loop, is sooner taken from the whole.
+            is_cheap = value.cost <= CHEAP_TO_REPEAT and 2 * stand_in.size >= value.size or method.name == "reshape"
+            is_whole = lazy._root is None or method.name != "reshape"
+            if is_view and is_whole and (method.keeps_elements or is_cheap):
+                return self.view_of(lazy, method)
+        return self.wrapped(method.apply(self.array_of(lazy)))
+
+    def derived(self, value: Value, views: Sequence[Method]) -> Value:
+        for method in views:
+            if value.step is None:
+                value = leaf(method.apply(value.array), CAPTURED)
+            elif method.keeps_elements:
+                value = applied(step_of(method, -1, (), value.dtype), (value,))
+            else:
+                value = self._from_parts(value, method)
+        return value
+
+    def _from_parts(self, value: Value, method: Method) -> Value:
+        """A slice of elementwise steps is those steps on slices of their operands, and likewise a reshape."""
+        steps = [each for each in Tape([value]).values if each.step]
+        self.compute([e for e in steps if isinstance(e.step.what, Method) or e.step.what.reduces or e.step.axis != -1])
+        tape, parts = Tape([value]), list[Value]()
+        for each in tape.values:
+            if each.step is not None:
+                parts.append(applied(each.step, tuple(arg and parts[tape.place_of(arg)] for arg in each.args)))
+            elif each.shape:
+                whole = each.array if each.shape == value.shape else np.broadcast_to(each.array, value.shape)
+                parts.append(leaf(method.apply(whole), CAPTURED))
+            else:
+                parts.append(each)
+        return parts[-1]
+
+
+def _overlaps_itself(array: np.ndarray) -> bool:
+    reach = array.itemsize
+    for stride, length in sorted(zip(map(abs, array.strides), array.shape, strict=True)):
+        if length > 1 and stride < reach:
+            return True
+        reach += stride * (length - 1)
+    return False

@@ -1,0 +1,49 @@
+cimport cython
+cimport numpy as cnp
+
+
+@cython.final
+cdef class Step:
+    cdef readonly object what, axis, dtype
+    cdef readonly tuple types
+    cdef readonly int cost
+    cdef unsigned shaping  # the operands, as bits, that broadcast to the result's shape
+    cdef bint divides, reorders
+    cdef object axes_rule  # a `Method` that gives the result's axes, or None
+    cdef dict places       # what that gave, by the number of axes
+
+
+@cython.final
+@cython.no_gc
+cdef class Value:
+    cdef readonly Step step    # None for a leaf
+    cdef readonly tuple args
+    cdef public object array   # of a leaf
+    cdef readonly object label
+    cdef readonly tuple shape  # None where only running the call can tell
+    cdef readonly object dtype
+    cdef readonly Py_ssize_t size
+    cdef readonly int cost     # of computing it again, in cheap steps and arrays read
+    cdef readonly bint is_ordered  # NumPy would give it C order
+    cdef public bint is_given  # it depends on an array argument
+    cdef bint is_volatile      # it reads memory that may change unseen
+    cdef public object origin  # under `fuse`, how a view of an argument was taken; under `jit`, where it last ran
+    cdef Value target
+    cdef Py_ssize_t stamp, place, cursor  # of a walk
+
+    cpdef become(self, array, label)
+
+
+@cython.final
+cdef class Tape:
+    cdef readonly list values, arrays
+    cdef readonly tuple outputs, key
+
+    cdef int add(self, Value value, list key) except -1
+    cdef object trace(self, make)
+    cpdef list reading(self, array)
+
+
+cpdef Value leaf(array, label, tuple shape=*)
+cpdef Value applied(Step step, tuple args)
+cpdef bint may_overlap(cnp.ndarray a, cnp.ndarray b) noexcept
