@@ -1,6 +1,6 @@
 from cpython.object cimport PyObject
 from cpython.ref cimport Py_INCREF
-from cpython.tuple cimport PyTuple_SET_ITEM
+from cpython.tuple cimport PyTuple_New, PyTuple_SET_ITEM
 
 from pykernels._call.call cimport Call
 
@@ -42,3 +42,16 @@ cdef inline void fill(tuple items, Py_ssize_t index, value) noexcept:
     # An empty slot of a new tuple.
     Py_INCREF(value)
     PyTuple_SET_ITEM(items, index, value)
+
+
+cdef inline tuple tuple_of(PyObject** values, Py_ssize_t count):
+    cdef tuple items = PyTuple_New(count)
+    cdef Py_ssize_t i
+    for i in range(count):
+        fill(items, i, <object>values[i])
+    return items
+
+
+cdef inline dict keywords_of(PyObject** values, tuple names):
+    cdef Py_ssize_t i
+    return {names[i]: <object>values[i] for i in range(count_of(names))}

@@ -55,21 +55,16 @@ def refuse_change() -> UnsupportedError:
 class Capture(NamedTuple):
     array: Any
     value: Value
-    memory: np.ndarray | None = None  # unless it was copied, or has none
-    sample: bytes = b""
-    locked: list[np.ndarray] = []
+    memory: np.ndarray
+    sample: bytes
+    locked: list[np.ndarray]
 
 
 class Captures(dict[int, Capture]):
-    """By the identity of each array."""
+    """Those that are not copied, by the identity of each."""
 
     def value_of(self, array: Any) -> Value:
-        known = self.get(id(array))
-        if type(array) is np.ndarray and array.nbytes <= SMALL:
-            copy = known and known.value.array
-            if known is None or (copy.shape, copy.dtype, copy.tobytes()) != (array.shape, array.dtype, array.tobytes()):
-                known = self[id(array)] = Capture(array, as_leaf(array.copy("K")))
-        elif known is None:
+        if (known := self.get(id(array))) is None:
             value = as_leaf(array)
             if type(array) in (list, tuple) or (memory := memory_of(value.array)) is None:
                 return value
@@ -83,10 +78,7 @@ class Captures(dict[int, Capture]):
 
     def release(self, written: np.ndarray | None = None) -> None:
         """All, or those that `written` may overlap. Refuses if one has changed."""
-        released = [
-            self.pop(key) for key, each in list(self.items())
-            if each.memory is not None and (written is None or may_overlap(each.memory, written))
-        ]  # fmt: skip
+        released = [self.pop(k) for k, each in list(self.items()) if written is None or may_overlap(each.memory, written)]
         _unlock([array for each in released for array in each.locked])
-        if any(each.memory is not None and _sample(each.memory) != each.sample for each in released):
+        if any(_sample(each.memory) != each.sample for each in released):
             raise refuse_change()

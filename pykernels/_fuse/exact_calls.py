@@ -3,7 +3,7 @@
 import math
 import operator
 from collections.abc import Callable
-from functools import cache, partial
+from functools import cache, lru_cache, partial
 from typing import Any
 
 import numpy as np
@@ -14,7 +14,7 @@ from .lazy import Lazy
 from .lazy_array import method_named
 from .nodes import Method
 from .numpy_calls import CLASSIFIERS, OF_SHAPES, REDUCTIONS, reduction_of
-from .steps import is_fusable, step_of
+from .steps import TYPE_NAMES, is_fusable, step_of
 from .tape import Value, applied
 
 LONGEST_ARGMAX = 1 << 12  # NumPy is quicker on longer lines than the pass that it would save
@@ -27,7 +27,7 @@ def _result(recorder: JitRecorder, value: Value | None) -> Any:
 
 def _is_float(x: Any) -> bool:
     """NumPy rounds a float16 at each step of a reduction, which only it can do alike."""
-    return x.dtype in (np.float32, np.float64)
+    return x.dtype.char in "fd"
 
 
 def _takes(recorder: JitRecorder, *operands: Any) -> bool:
@@ -43,7 +43,7 @@ def converted(value: Value, dtype: np.dtype) -> Value | None:
     """As a new value, also if it has that type."""
     if not is_fusable(dtype) or value.dtype.kind == "f" and dtype == np.uint64:
         return None
-    return applied(step_of(formula("astype", to=dtype.name), -1, (), dtype), (value,))
+    return applied(step_of(formula("astype", to=TYPE_NAMES[dtype]), -1, (), dtype), (value,))
 
 
 def astype(recorder: Any, x: Any, dtype: Any, *rest: Any, copy: Any = True, **options: Any) -> Any:
@@ -64,7 +64,7 @@ def where_step(recorder: JitRecorder, condition: Any, a: Any, b: Any) -> Value |
     if any(x is None for x in operands) or not (isinstance(condition, np.ndarray) and _takes(recorder, *operands)):
         return None
     dtype = np.result_type(*(getattr(x, "dtype", x) for x in (a, b)))
-    step = is_fusable(dtype) and step_of(formula("where"), -1, ("", dtype.name, dtype.name), dtype)
+    step = is_fusable(dtype) and step_of(formula("where"), -1, ("", TYPE_NAMES[dtype], TYPE_NAMES[dtype]), dtype)
     value = recorder.step(step, operands, (dtype,) * 3) if step else None
     return value if value and value.shape else None  # NumPy's would be an array without axes, and not a scalar
 
@@ -118,18 +118,26 @@ def _reduced_type(name: str, dtype: np.dtype) -> np.dtype:
 
 def _parsed(recorder: JitRecorder, name: str, a: Any, given: Any, named: Any) -> tuple[Method, Any] | None:
     """The reduction and its `dtype=`, if it has no other option and is along axes that it has."""
-    if not (isinstance(a, Lazy) and _takes(recorder, a) and a.size and a.ndim and a.dtype != np.float16):
+    if not (isinstance(a, Lazy) and recorder.is_worth_fusing((a,))):
         return None
+    value = a._value()
+    if not (value.size and value.shape and TYPE_NAMES.get(value.dtype, "float16") != "float16"):
+        return None
+    try:
+        return _known(name, len(value.shape), value.dtype, *given, **named)
+    except (TypeError, ValueError):
+        return None
+
+
+@lru_cache(maxsize=256, typed=True)
+def _known(name: str, ndim: int, own: np.dtype, /, *given: Any, **named: Any) -> tuple[Method, Any] | None:
     axis = given[0] if given else named.get("axis")
     if not all(isinstance(d, int | np.integer) and not isinstance(d, bool) for d in _as_tuple(axis)):
         return None
-    try:
-        method, rest = reduction_of(name, *given, **named)
-        method.places(a.ndim)
-        dtype = np.dtype(rest.pop("dtype")) if "dtype" in rest and name in ("sum", "mean", "var", "std") else None
-    except (TypeError, ValueError):
-        return None
-    is_wider = dtype is None or dtype in (np.float32, np.float64) and np.can_cast(a.dtype, dtype)
+    method, rest = reduction_of(name, *given, **named)
+    method.places(ndim)  # it checks the axes
+    dtype = np.dtype(rest.pop("dtype")) if "dtype" in rest and name in ("sum", "mean", "var", "std") else None
+    is_wider = dtype is None or dtype in (np.float32, np.float64) and np.can_cast(own, dtype)
     return (method, dtype) if is_wider and not rest else None
 
 
@@ -150,7 +158,7 @@ def reduce(name: str, recorder: Any, a: Any, *given: Any, **named: Any) -> Any:
     is_level = not is_mean and (not _is_float(a) or name != "sum" and axis is None)
     if is_level and not _is_pending(a) or name == "prod" and _is_float(a) and _length(a, axis) > LONGEST_PRODUCT:
         return NotImplemented
-    step = step_of(method, -1, (dtype.name if dtype.kind == "f" else "",), dtype)
+    step = step_of(method, -1, (TYPE_NAMES[dtype] if dtype.kind == "f" else "",), dtype)
     return _result(recorder, recorder.step(step, (a,)))
 
 

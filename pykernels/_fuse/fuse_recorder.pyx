@@ -1,18 +1,22 @@
 """The part of a call under `fuse` that every call pays for. `fusing.py` and `fused.py` have the rest."""
+cimport cython
 cimport numpy as cnp
 from cpython.float cimport PyFloat_CheckExact
 from cpython.long cimport PyLong_CheckExact
 from cpython.object cimport PyObject
 from cpython.tuple cimport PyTuple_New
+from libc.string cimport memcmp
 
-from pykernels._call.bind cimport Binder, count_of, fill, items_of
+from pykernels._call.bind cimport Binder, count_of, fill, items_of, keywords_of, tuple_of
 from pykernels._call.call cimport Call, Operation, new_call
 from pykernels._fuse.lazy cimport CLOSED, FUSING, Lazy, Operator, Recorder
 from pykernels._fuse.runner cimport Runner, runner_for
-from pykernels._fuse.tape cimport Step, Tape, Value, applied, leaf, may_overlap
+from pykernels._fuse.tape cimport Step, Tape, Value, applied, leaf, may_overlap, tape_of
 
 import numpy as np
 
+from .captured import SMALL
+from .expressions import formula
 from .nodes import CAPTURED, NUMBER, refuse
 from .numpy_calls import REAL_REDUCTIONS, known_reduction, real_reduction
 from .operands import memory_of, overlaps, refuse_shared_memory, refuse_update_shape
@@ -20,7 +24,7 @@ from .outs import Job, spread
 from .passes import HOIST_FROM
 from .steps import real_loop, step_of
 from .traces import Trace
-from .weak import RECORDER, Weak, WeakFloat, WeakInt, plain
+from .weak import RECORDER, Weak, WeakFloat, WeakInt
 
 cnp.import_array()
 
@@ -30,6 +34,9 @@ cdef enum:
 cdef type numpy_scalar = np.generic, weak_number = Weak
 cdef dict loops = {}  # by ufunc, for those that are one step
 cdef double hoist_from = HOIST_FROM
+cdef Py_ssize_t copy_up_to = SMALL
+cdef object number_label = NUMBER, numpy_where = np.where
+cdef Step where_step = step_of(formula("where"))
 
 
 cdef class FuseRecorder(Recorder):
@@ -37,6 +44,9 @@ cdef class FuseRecorder(Recorder):
     cdef public object captures            # None until there is one
     cdef public list written               # the captured arrays that were updated
     cdef public bint has_matrix, has_read_shapes
+    cdef public bint is_dry                # nothing is written, as the call is only planned
+    cdef public bint is_logging            # `log_step`, `log_operator` and `log_update` take part
+    cdef dict copies                       # of small captured arrays, by the identity of each
     cdef bint has_numbers
     cdef int steps
     cdef Step last_cut
@@ -46,25 +56,31 @@ cdef class FuseRecorder(Recorder):
 
     cdef object argument(self, given, int position):
         if cnp.PyArray_CheckExact(given):
-            return self.lazy_argument(given, leaf(given, position), True)
+            return self.new_argument(given, leaf(given, position), True)
         if PyFloat_CheckExact(given) or PyLong_CheckExact(given):
             self.has_numbers = True
             return WeakFloat(given) if PyFloat_CheckExact(given) else WeakInt(given)
         return self.other_argument(given, position)
 
-    cpdef Lazy lazy_argument(self, given, Value value, bint is_given):
+    def lazy_argument(self, given, Value value, bint is_given):
+        return self.new_argument(given, value, is_given)
+
+    cdef Lazy new_argument(self, given, Value value, bint is_given):
         cdef Lazy lazy = self.new_lazy(given, value)
         value.is_given, lazy.derived_from = is_given, value
         self.arguments.append(lazy)
         return lazy
 
-    def run(self, function, list arguments, dict named):
-        """What the function returns, for arguments that are still as the caller gave them."""
+    def run(self, function, tuple arguments):
+        return self.call_function(function, items_of(arguments), len(arguments), None)
+
+    cdef object call_function(self, function, PyObject** values, Py_ssize_t count, dict named):
+        cdef tuple arguments = PyTuple_New(count)
         cdef Py_ssize_t i
-        for i in range(len(arguments)):
-            arguments[i] = self.argument(arguments[i], i)
+        for i in range(count):
+            fill(arguments, i, self.argument(<object>values[i], i))
         if named:
-            named = {name: self.argument(each, i) for i, (name, each) in enumerate(named.items(), len(arguments))}
+            named = {name: self.argument(each, i) for i, (name, each) in enumerate(named.items(), count)}
         token = RECORDER.set(self) if self.has_numbers else None
         try:
             return function(*arguments, **named) if named else function(*arguments)
@@ -72,20 +88,39 @@ cdef class FuseRecorder(Recorder):
             if token is not None:
                 RECORDER.reset(token)
 
-    cpdef Value value_of(self, operand):
+    def value_of(self, operand):
+        return self.value(operand)
+
+    cdef Value value(self, operand):
         if isinstance(operand, Lazy) and (<Lazy>operand)._recorder is self:
             root = operand if (<Lazy>operand)._root is None else (<Lazy>operand)._root
             if (<Lazy>root)._is_stale:
                 raise refuse_shared_memory()
-            return (<Lazy>operand)._value()
+            return (<Lazy>operand).current()
         if PyFloat_CheckExact(operand) or PyLong_CheckExact(operand):
-            return leaf(operand, NUMBER)
+            return leaf(operand, number_label)
         if isinstance(operand, weak_number):
-            return leaf(plain(operand), NUMBER)
+            return leaf(<double>operand if isinstance(operand, float) else operand.number, number_label)
+        if cnp.PyArray_CheckExact(operand) and cnp.PyArray_NBYTES(<cnp.ndarray>operand) <= copy_up_to:
+            return self.copy_of(<cnp.ndarray>operand)
         return leaf(operand, CAPTURED) if isinstance(operand, numpy_scalar) else self.capture(operand)
 
-    cpdef Lazy record(self, Step step, tuple operands, bint has_gaps=False):
+    cdef Value copy_of(self, cnp.ndarray array):
+        for lazy in self.updated:
+            if shares_memory(array, (<Lazy>lazy)._array):
+                raise refuse_shared_memory()
+        self.copies = {} if self.copies is None else self.copies
+        cdef cnp.ndarray copy = cnp.PyArray_NewCopy(array, cnp.NPY_KEEPORDER)
+        known = self.copies.get(<size_t><PyObject*>array)
+        if known is None or not is_equal_copy((<Value>known).array, copy):
+            known = self.copies[<size_t><PyObject*>array] = leaf(copy, CAPTURED)
+        return <Value>known
+
+    def record(self, Step step, tuple operands, bint has_gaps=False):
         """If it `has_gaps`, None stands for an operand that is left away."""
+        return self.add_step(step, operands, has_gaps)
+
+    cdef Lazy add_step(self, Step step, tuple operands, bint has_gaps):
         cdef tuple args = PyTuple_New(len(operands))
         cdef Py_ssize_t i
         self.steps += 1
@@ -94,8 +129,14 @@ cdef class FuseRecorder(Recorder):
             self.steps, self.last_cut = 0, step
             self.spill()
         for i in range(len(operands)):
-            fill(args, i, None if has_gaps and operands[i] is None else self.value_of(operands[i]))
-        return self.new_lazy(None, applied(step, args))
+            fill(args, i, None if has_gaps and operands[i] is None else self.value(operands[i]))
+        cdef Lazy result = self.new_lazy(None, applied(step, args))
+        if self.is_logging:
+            self.log_step(result, step, operands)
+        return result
+
+    def apply(self, ufunc, tuple operands):
+        return self.call_ufunc(ufunc, operands)
 
     cdef object call_ufunc(self, ufunc, tuple operands):
         loop = loops.get(ufunc)
@@ -103,20 +144,21 @@ cdef class FuseRecorder(Recorder):
             if (loop := real_loop(ufunc)) is None:
                 return self.other_ufunc(ufunc, operands)
             loops[ufunc] = loop
-        return self.record(<Step>(<tuple>loop)[0], operands + <tuple>(<tuple>loop)[1])
+        return self.add_step(<Step>(<tuple>loop)[0], operands + <tuple>(<tuple>loop)[1], False)
 
-    cpdef object operate(self, Operator op, tuple operands):
-        result = self.call_ufunc(op.ufunc, operands)
+    cdef object on_operator(self, Operator op, tuple operands):
         if self.has_matrix:
             self.refuse_matrix_product(op, operands)
-        return result
+        return self.log_operator(op, operands) if self.is_logging else self.call_ufunc(op.ufunc, operands)
 
-    cpdef object ufunc(self, ufunc, str method, tuple inputs, dict named):
+    cdef object on_ufunc(self, ufunc, method, tuple inputs, dict named):
         if named or method != "__call__":
             return self.ufunc_with_options(ufunc, method, inputs, named)
         return self.call_ufunc(ufunc, inputs)
 
-    cpdef object function(self, function, tuple arguments, dict named):
+    cdef object on_function(self, function, tuple arguments, dict named):
+        if function is numpy_where and len(arguments) == 3:
+            return self.add_step(where_step, arguments, False)
         name = (<dict>REAL_REDUCTIONS).get(function)
         if name is None or not arguments:
             return self.other_function(function, arguments, named)
@@ -124,19 +166,27 @@ cdef class FuseRecorder(Recorder):
             step = known_reduction(name, *arguments[1:], **named)
         except TypeError:  # a list of axes does not hash
             step = real_reduction(name, *arguments[1:], **named)
-        return self.record(<Step>step, arguments[:1])
+        return self.add_step(<Step>step, arguments[:1], False)
 
-    cpdef object take(self, Call call):
+    cdef object on_getitem(self, Lazy lazy, key):
+        return self.getitem(lazy, key)
+
+    cdef object on_setitem(self, Lazy lazy, key, value):
+        return self.setitem(lazy, key, value)
+
+    cdef object on_call(self, Call call):
         is_usual = call.out is None and call.dtype is None and call.keepdims and type(call.axis) is int
         if is_usual and getattr(call.operation, "fusable", False):
-            return self.record(<Step>step_of(call.operation, call.axis), call.operands, True)
+            return self.add_step(<Step>step_of(call.operation, call.axis), call.operands, True)
         return self.other_call(call)
 
-    cpdef object update(self, Operator op, target, other):
+    cdef object on_update(self, Operator op, target, other):
+        if self.is_logging:
+            return self.log_update(op, target, other)
         if not (isinstance(target, Lazy) and (<Lazy>target)._recorder is self):
             return self.update_captured(op, target, other)
-        cdef Lazy lazy = <Lazy>target, result = self.operate(op, (target, other)), each
-        cdef Value before = lazy._value()
+        cdef Lazy lazy = <Lazy>target, result = self.on_operator(op, (target, other)), each
+        cdef Value before = lazy.current()
         if isinstance(lazy._array, numpy_scalar) or lazy._array is None and before.step and before.shape == ():
             return result  # a scalar cannot change, so its name is bound anew
         if lazy._root is not None:
@@ -149,8 +199,15 @@ cdef class FuseRecorder(Recorder):
                 for each in self.arguments:
                     each._is_stale |= each is not lazy and shares_memory(lazy._array, each._array)
             result.value.target = lazy.derived_from
-        lazy._assign(result.value)
+        lazy.assign(result.value)
         return lazy
+
+
+cdef bint is_equal_copy(cnp.ndarray a, cnp.ndarray b) noexcept:
+    return (
+        a.descr is b.descr and cnp.PyArray_SAMESHAPE(a, b) and not memcmp(a.strides, b.strides, a.ndim * sizeof(size_t))
+        and not memcmp(a.data, b.data, cnp.PyArray_NBYTES(a))
+    )
 
 
 cdef bint shares_memory(a, b) except -1:
@@ -172,7 +229,7 @@ cdef Runner plain_runner(Tape tape, trace, list outs, list dtypes, Py_ssize_t re
     cdef cnp.ndarray out
     cdef list asked = [None] * len(outs)
     cdef bint writes = False
-    for operand in tape.arrays:
+    for operand in tape.operands():
         if not is_plain(operand):
             return None
     for i in range(len(outs)):
@@ -187,7 +244,7 @@ cdef Runner plain_runner(Tape tape, trace, list outs, list dtypes, Py_ssize_t re
             if outs[j] is not None and may_overlap(out, <cnp.ndarray>outs[j]):
                 return None
         asked[i] = out.descr, False, i >= returned
-    cdef Runner runner = runner_for(trace, tape.outputs, tape.arrays, tuple(asked), "real")
+    cdef Runner runner = runner_for(trace, tape.outputs, tape.operands(), tuple(asked), "real")
     return None if writes and (len(runner.passes) > 1 or runner.hazards) else runner
 
 
@@ -217,10 +274,13 @@ cdef Call one_pass(Tape tape, chain, out, dtype):
     cdef tuple operands = PyTuple_New(len(sources))
     cdef Py_ssize_t i
     for i in range(len(sources)):
-        fill(operands, i, None if sources[i] is None else tape.arrays[<Py_ssize_t>sources[i]])
+        fill(operands, i, None if sources[i] is None else (<Value>tape.values[<Py_ssize_t>sources[i]]).array)
     return new_call(<Operation>chain, operands, out, dtype)
 
 
+@cython.final
+@cython.no_gc
+@cython.freelist(2)
 cdef class Ending:
     """What a function that has run on lazy arrays still owes its caller: its results, and its updates in place."""
 
@@ -264,7 +324,7 @@ cdef class Ending:
             made, self.runner = self.job().run()
             return made
         self.runner = runner
-        return runner.run(self.tape.arrays, self.outs + self.targets)[: len(self.outs)]
+        return runner.run(self.tape.operands(), self.outs + self.targets)[: len(self.outs)]
 
 
 def ending_of(Value value, dtype=None, target=None):
@@ -272,7 +332,7 @@ def ending_of(Value value, dtype=None, target=None):
     cdef Ending ending = Ending.__new__(Ending)
     ending.outs, ending.dtypes, ending.targets = ([None], [dtype], []) if target is None else ([], [], [target])
     value.target = value.target if target is None else value.args[0]
-    ending.tape = Tape([value])
+    ending.tape = tape_of([value])
     ending.trace = ending.tape.trace(Trace)
     return ending
 
@@ -302,13 +362,13 @@ cdef Ending conclude(FuseRecorder recorder, returned, out, dtype):
             ending.kept.append(kept)
             continue
         ending.kept.append(None)
-        values.append(recorder.value_of(result))
+        values.append(recorder.value(result))
         ending.outs.append(outs[i])
         ending.dtypes.append(dtypes[i])
     for lazy in recorder.updated:
-        values.append(recorder.value_of(lazy))
+        values.append(recorder.value(lazy))
         ending.targets.append(lazy._array)
-    ending.tape = Tape(values)
+    ending.tape = tape_of(values)
     ending.trace = ending.tape.trace(Trace)
     return ending
 
@@ -320,7 +380,7 @@ cdef class FusedCall(Binder):
     cdef public list _last  # its one entry is what `print` shows; a method's instances share it
 
     cdef Ending record(self, PyObject** values, Py_ssize_t count, tuple names, bint is_dry):
-        cdef FuseRecorder recorder = self._recorder_class.__new__(self._recorder_class)
+        cdef FuseRecorder recorder = self._recorder_class()
         cdef Ending ending
         cdef Py_ssize_t i
         out = dtype = named = None
@@ -331,32 +391,33 @@ cdef class FusedCall(Binder):
                 dtype = <object>values[count + i]
             else:
                 named = {**(named or {}), names[i]: <object>values[count + i]}
-        if is_dry:
-            recorder.is_dry = True
+        recorder.is_dry = is_dry
         try:
-            returned = recorder.run(self._function, [<object>values[i] for i in range(count)], named)
+            returned = recorder.call_function(self._function, values, count, named)
             ending = conclude(recorder, returned, out, dtype)
         except BaseException as error:
             recorder.fail(error)
             raise
         returned = None  # what is still alive now has outlived the call
         for lazy in recorder.arguments:
-            (<Lazy>lazy)._assign(None)
+            (<Lazy>lazy).assign(None)
         if recorder.first or recorder.captures is not None:
             ending.sharing = recorder.finish(ending)
         recorder.rank, recorder.arguments, recorder.updated = CLOSED, None, None
         if recorder.has_read_shapes:
-            self._note_shapes([<object>values[i] for i in range(count)], named)
+            self._note_shapes(tuple_of(values, count), named)
         return ending
 
     cdef int show(self, Ending ending, Py_ssize_t count, tuple names) except -1:
         # It keeps no array alive.
         cdef Value value
-        shown = [
-            value.array if value.label is NUMBER or isinstance(value.array, numpy_scalar) and value.label is CAPTURED
-            else value.origin or (getattr(value.array, "dtype", None), value.shape) if value.label is CAPTURED else None
-            for value in ending.tape.values
-        ]
+        cdef list shown = []
+        for each in ending.tape.values:
+            value = <Value>each
+            if value.step is None and value.label is not number_label and not isinstance(value.array, numpy_scalar):
+                shown.append(value.origin or (value.dtype, value.shape))
+            elif value.step is None:
+                shown.append(value.array)
         kept = [-1 if each is None else index_in(ending.targets, each) for each in ending.kept]
         self._last[0] = ending.trace, ending.tape.outputs, shown, kept, ending.runner, count, names
         return 0
@@ -365,8 +426,7 @@ cdef class FusedCall(Binder):
         cdef Py_ssize_t i
         for i in range(count + count_of(names)):
             if isinstance(<object>values[i], (Lazy, weak_number)):
-                given = tuple([<object>values[i] for i in range(count + count_of(names))])
-                return self._call_inside(given[:count], dict(zip(names or (), given[count:])))
+                return self._call_inside(tuple_of(values, count), keywords_of(values + count, names))
         cdef Ending ending = self.record(values, count, names, False)
         try:
             made = ending.run()

@@ -20,7 +20,7 @@ from .fuse_recorder import Ending, FusedCall
 from .fusing import Fusing
 from .lazy import Lazy, recorder_among
 from .listing import listed, method_text, passes_of
-from .nodes import NUMBER, refuse
+from .nodes import Node, refuse
 from .operands import NeedsArguments
 from .replay import NO_ARGUMENT, Replay, Steps, steps_for_shapes, steps_without_arguments
 from .weak import RECORDER, plain
@@ -142,7 +142,8 @@ class Fused(FusedCall):
         trace, outputs, leaves, kept, runner, count, keywords = self._last[0]
         names = [*(p.name for p in self._parameters()), *(f"args[{i}]" for i in range(count))][:count]
         names += [name for name in keywords or () if name not in ("out", "dtype")]
-        leaf_texts = {p: _leaf_text(n.what, leaves[p], names) for p, n in enumerate(trace.nodes) if not n.args}
+        places = [place for place, node in enumerate(trace.nodes) if not node.args]
+        leaf_texts = {p: _leaf_text(trace.nodes[p], shown, names) for p, shown in zip(places, leaves, strict=True)}
         lines, shown = listed(trace.nodes, leaf_texts)
         updates = outputs[kept.count(-1) :]
         targets = [shown.get(trace.nodes[place].target, "<captured>") for place in updates]
@@ -219,14 +220,13 @@ def _shape_and_type(array: Any) -> tuple[tuple[int, ...], Any]:
     return tuple(array.shape), (array if isinstance(array, Placeholder) else np.asarray(array)).dtype
 
 
-def _leaf_text(origin: Any, shown: Any, names: Sequence[str]) -> str:
+def _leaf_text(node: Node, shown: Any, names: Sequence[str]) -> str:
+    """`shown` is a number, an array's type and shape, or a list of where a view's array comes from and its methods."""
     if type(shown) is list:
-        return reduce(method_text, shown[1:], _leaf_text(shown[0], None, names))
-    if type(shown) is tuple:
-        return f"<{' '.join(str(part) for part in shown if part is not None)}>"
-    if origin == NUMBER or shown is not None:
-        return repr(shown)
-    return names[origin] if type(origin) is int and origin >= 0 else "<array>"
+        return reduce(method_text, shown[1:], _leaf_text(Node("operand", shown[0]), ("array",), names))
+    if node.kind == "operand" and type(node.what) is int and node.what >= 0:
+        return names[node.what]
+    return f"<{' '.join(str(part) for part in shown if part is not None)}>" if type(shown) is tuple else repr(shown)
 
 
 def _with_or_without(function: Callable[..., Any]) -> Callable[..., Any]:

@@ -20,7 +20,6 @@ from .._errors import UnsupportedError
 from .._interop import dask
 from .._ops.declared import Declared
 from .captured import Captures, refuse_change
-from .expressions import formula
 from .fuse_recorder import Ending, FuseRecorder, ending_of
 from .lazy import Lazy, Operator, recorder_among
 from .lazy_array import UPDATES, method_named
@@ -94,7 +93,6 @@ def _unfused_type(value: Value) -> Type:
 
 
 class Fusing(FuseRecorder):
-    is_dry = False  # nothing is written, as the call is only planned
     has_read_class = False
     attempt = ("", "")  # what needs an array's values, and the way on
 
@@ -194,8 +192,6 @@ class Fusing(FuseRecorder):
         raise refuse(f"give {name_of(ufunc)} {key}=", remedy)
 
     def other_function(self, function: Callable[..., Any], arguments: tuple[Any, ...], named: dict[str, Any]) -> Any:
-        if function is np.where and len(arguments) == 3:
-            return self.record(step_of(formula("where")), arguments)
         if function in (np.clip, method_named("clip")):
             first = named.pop("a") if "a" in named else arguments[0]
             first = first if isinstance(first, Lazy) else self.other_ufunc(np.positive, (first,))
@@ -265,7 +261,7 @@ class Fusing(FuseRecorder):
     def update_captured(self, op: Operator, target: Any, other: Any) -> Any:
         """It is written at once, since NumPy may read it at any time."""
         target = recorder_among([target]).expose(target, "") if isinstance(target, Lazy) else target
-        result = self.operate(op, (target, other))
+        result = self.apply(op.ufunc, (target, other))
         value = result._value()
         if isinstance(target, np.generic) or not (self.is_dry or _is_in_memory(value)):
             return result
@@ -287,7 +283,8 @@ class Fusing(FuseRecorder):
         for each in {*values, *(arg for value in values for arg in value.args or () if arg)}:
             if each.label == CAPTURED and not each.is_given and overlaps(memory_of(each.array), memory):
                 each.array = np.array(each.array)
-        self.captures.release(memory)
+        if self.captures:
+            self.captures.release(memory)
 
     def spill(self) -> None:
         """Computes the steps that wait, as far as a later step cannot tell."""

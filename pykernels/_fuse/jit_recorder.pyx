@@ -5,16 +5,17 @@ from cpython.long cimport PyLong_CheckExact
 from cpython.object cimport PyObject
 from cpython.slice cimport PySlice_Check
 
-from pykernels._call.bind cimport Binder, count_of
+from pykernels._call.bind cimport Binder, count_of, keywords_of, tuple_of
 from pykernels._call.cache cimport keep
 from pykernels._call.call cimport Call
 from pykernels._fuse.lazy cimport JITTING, Lazy, Operator, Recorder
 from pykernels._fuse.runner cimport Runner, runner_for
-from pykernels._fuse.tape cimport Step, Tape, Value, applied, leaf
+from pykernels._fuse.tape cimport Step, Tape, Value, applied, leaf, tape_of
 
 from threading import RLock
 
 import numpy as np
+from numpy._core.umath import _extobj_contextvar
 
 from .._errors import UnsupportedError
 from .nodes import CAPTURED, NUMBER
@@ -26,7 +27,17 @@ cnp.import_array()
 
 
 cdef extern from "Python.h":
+    """
+    static size_t pk_place_in_python(void) {
+        PyFrameObject* frame = PyEval_GetFrame();
+        if (!frame) return 0;
+        PyCodeObject* code = PyFrame_GetCode(frame);
+        Py_DECREF(code);
+        return (size_t)code ^ ((size_t)PyFrame_GetLasti(frame) << 44);
+    }
+    """
     object PyObject_Vectorcall(function, PyObject** values, size_t count, PyObject* names)
+    size_t place_in_python "pk_place_in_python"()
 
 cdef enum:
     COPY_UP_TO = 64 << 10  # bytes of a captured array; a step on a larger one runs at once
@@ -58,12 +69,17 @@ cpdef bint may_be_lazy(value) noexcept:
     return cnp.PyArray_CheckExact(value) and cnp.PyArray_ISNUMBER(<cnp.ndarray>value)
 
 
+cdef object last_settings = None
+cdef bint last_reports = False
+
+
 cpdef bint reports_errors() except -1:
     """Whether NumPy is set to do more about a floating-point error than to warn."""
-    for action in (<dict>np.geterr()).values():
-        if action != "warn" and action != "ignore":
-            return True
-    return False
+    global last_settings, last_reports
+    settings = _extobj_contextvar.get()  # a new object whenever they change; `geterr` would double a step's cost
+    if settings is not last_settings:
+        last_reports, last_settings = not {"warn", "ignore"}.issuperset(np.geterr().values()), settings
+    return last_reports
 
 
 cdef inline bint is_number(value) noexcept:
@@ -88,9 +104,15 @@ cdef class JitRecorder(Recorder):
     cdef public int weight
     cdef Step last_cut
     cdef object lock
+    cdef Lazy last_row
+    cdef size_t last_row_taken_at
 
     def __cinit__(self):
         self.rank, self.notes, self.lock = JITTING, {}, RLock()
+
+    def close(self):
+        self.last_row = None
+        Recorder.close(self)
 
     cpdef note(self, what, int cost=CALL_COST):
         self.gain -= cost
@@ -116,7 +138,7 @@ cdef class JitRecorder(Recorder):
         """Of a lazy array or a NumPy array."""
         cdef Value value
         if self.owns(operand):
-            value = (<Lazy>operand)._value()
+            value = (<Lazy>operand).current()
             if value.step is not None or not self.exposed or not self.is_exposed(value.array):
                 return value
             operand = value.array
@@ -133,10 +155,10 @@ cdef class JitRecorder(Recorder):
         first = None
         for operand in operands:
             if self.owns(operand):
-                if (<Lazy>operand)._array is None and (<Lazy>operand)._value().step is not None:
+                if (<Lazy>operand)._array is None and (<Lazy>operand).current().step is not None:
                     is_pending = True
                     continue
-                operand = (<Lazy>operand)._value().array if (<Lazy>operand)._array is None else (<Lazy>operand)._array
+                operand = (<Lazy>operand).current().array if (<Lazy>operand)._array is None else (<Lazy>operand)._array
             if not cnp.PyArray_CheckExact(operand):
                 if operand is None or is_number(operand):
                     continue
@@ -183,7 +205,7 @@ cdef class JitRecorder(Recorder):
             if PyFloat_CheckExact(operand) or PyLong_CheckExact(operand):
                 types.append(type(operand))
             elif self.owns(operand):
-                types.append((<Lazy>operand)._value().dtype)
+                types.append((<Lazy>operand).current().dtype)
             else:
                 types.append(np.dtype(bool) if type(operand) is bool else operand.dtype)
         key = tuple(types)
@@ -226,15 +248,15 @@ cdef class JitRecorder(Recorder):
             values = [value for value in values if value.step is not None]
             if not values:
                 return
-            tape = Tape(values)
+            tape = tape_of(values)
             trace = tape.trace(Trace)
             outputs = tape.outputs if out is not None else self.outputs_of(tape, trace)
             asked = FRESH * len(outputs) if out is None else ((out.dtype, False, True),)
-            runner = runner_for(trace, outputs, tape.arrays, asked, "exact")
+            runner = runner_for(trace, outputs, tape.operands(), asked, "exact")
             if out is None:
-                made = runner.run(tape.arrays, None)
+                made = runner.run(tape.operands(), None)
             else:
-                made = run_staged(runner, tape.arrays, [out]) if runner.hazards else runner.run(tape.arrays, [out])
+                made = run_staged(runner, tape.operands(), [out]) if runner.hazards else runner.run(tape.operands(), [out])
             self.account(tape, trace, outputs, runner)
             if out is None:
                 for place, array in zip(outputs, made):
@@ -271,17 +293,20 @@ cdef class JitRecorder(Recorder):
         self.note((trace, runner), PASS_COST * len(runner.passes))
         return 0
 
+    cdef list pending_values(self):
+        return [(<Lazy>lazy).value for lazy in self.pending()]
+
     cpdef compute_all(self):
         self.weight = 0
-        self.compute([lazy._value() for lazy in self.pending()])
+        self.compute(self.pending_values())
 
     cpdef compute_readers(self, array):
         """Of this memory, which is about to be written to."""
         if not self.first:
             return
         with self.lock:
-            values = [lazy._value() for lazy in self.pending()]
-            tape = Tape(values)
+            values = self.pending_values()
+            tape = tape_of(values)
             reading = tape.reading(array)
             self.compute([value for value, place in zip(values, tape.outputs) if reading[place]])
             self.weight += 4  # a loop that writes should not search for ever
@@ -290,8 +315,8 @@ cdef class JitRecorder(Recorder):
 
     cpdef object array_of(self, Lazy lazy):
         if lazy._array is None:
-            self.compute([(lazy if lazy._root is None else lazy._root)._value()])
-            lazy._value()
+            self.compute([lazy.value if lazy._root is None else lazy._root.current()])
+            lazy.current()
         return lazy._array
 
     # What is done to a lazy array.
@@ -319,18 +344,24 @@ cdef class JitRecorder(Recorder):
         result = function(*arrays)
         return tuple(map(self.wrapped, result)) if type(result) is tuple else self.wrapped(result)
 
-    cpdef object operate(self, Operator op, tuple operands):
+    cdef object on_operator(self, Operator op, tuple operands):
         if op.name == "pow" and PyFloat_CheckExact(operands[1]) and operands[1] == 0.5:  # NumPy takes the square root
             if operands[0].dtype.kind == "f":
                 return self.apply(np.sqrt, np.sqrt, operands[:1])
         return self.apply(op.ufunc, op.function, operands)
 
-    cpdef object ufunc(self, ufunc, str method, tuple inputs, dict named):
+    cdef object on_ufunc(self, ufunc, method, tuple inputs, dict named):
         if named or method != "__call__":
             return self.ufunc_with_options(ufunc, method, inputs, named)
         return self.apply(ufunc, ufunc, inputs)
 
-    cpdef object update(self, Operator op, target, other):
+    cdef object on_function(self, function, tuple arguments, dict named):
+        return self.other_function(function, arguments, named)
+
+    cdef object on_call(self, Call call):
+        return self.other_call(call)
+
+    cdef object on_update(self, Operator op, target, other):
         arrays = None if self.first else self.arrays_in_memory((target, other))
         if arrays is None:
             return self.other_update(op, target, other)
@@ -338,7 +369,7 @@ cdef class JitRecorder(Recorder):
         result = op.function(arrays[0], arrays[1])
         return target if result is arrays[0] else result
 
-    cpdef object getitem(self, Lazy lazy, key):
+    cdef object on_getitem(self, Lazy lazy, key):
         if lazy._array is None or not is_basic(key):
             return self.other_getitem(lazy, key)
         self.gain -= INDEX_COST
@@ -346,9 +377,17 @@ cdef class JitRecorder(Recorder):
         if not cnp.PyArray_CheckExact(result):
             return result
         self.gain -= INDEX_COST
-        return self.new_lazy(result, None)
+        view = self.new_lazy(result, None)
+        if PyLong_CheckExact(key):
+            self.last_row, self.last_row_taken_at = view, place_in_python()
+        return view
 
-    cpdef object setitem(self, Lazy lazy, key, value):
+    cdef object on_setitem(self, Lazy lazy, key, value):
+        # NumPy's `shuffle` takes a lazy array for a list, and swaps rows by `x[i], x[j] = x[j], x[i]`. That loses a row
+        # unless it is copied. Only compiled code takes a row and assigns one within a single Python instruction.
+        if self.last_row is not None and self.owns(value) and self.last_row_taken_at == place_in_python():
+            self.last_row._array = self.last_row._array.copy()
+        self.last_row = None
         if self.first or lazy._array is None or lazy._recorder is not self or not is_basic(key):
             return self.other_setitem(lazy, key, value)
         self.gain -= INDEX_COST
@@ -387,8 +426,7 @@ cdef class JittedCall(Binder):
         cdef bint is_large = False
         for i in range(count + count_of(names)):
             if isinstance(<object>values[i], Lazy):
-                given = tuple([<object>values[i] for i in range(count + count_of(names))])
-                return self._call_inside(given[:count], dict(zip(names or (), given[count:])))
+                return self._call_inside(tuple_of(values, count), keywords_of(values + count, names))
             if cnp.PyArray_CheckExact(<object>values[i]):
                 size = cnp.PyArray_SIZE(<cnp.ndarray>values[i])
                 is_large |= size >= lazy_from
@@ -398,8 +436,7 @@ cdef class JittedCall(Binder):
         if is_large:
             left = self._losses.get(sizes, 0) if fuse_from else 0
             if not left:
-                given = tuple([<object>values[i] for i in range(count + count_of(names))])
-                return self._call_lazily(given[:count], dict(zip(names or (), given[count:])), sizes, lazy_from)
+                return self._call_lazily(tuple_of(values, count), keywords_of(values + count, names), sizes, lazy_from)
             self._losses[sizes] = left - (left > 0)
         self._last[0] = "NumPy ran it all, as fusing would lose" if is_large else "NumPy ran it all, as no array was large"
         result = PyObject_Vectorcall(self._function, values, count, <PyObject*>names if names is not None else NULL)

@@ -105,7 +105,7 @@ class Jitting(JitRecorder):
         array = self.array_of(lazy)
         return map(self.wrapped, array) if array.ndim > 1 else iter(array)
 
-    def function(self, function: Callable[..., Any], arguments: tuple[Any, ...], named: dict[str, Any]) -> Any:
+    def other_function(self, function: Callable[..., Any], arguments: tuple[Any, ...], named: dict[str, Any]) -> Any:
         if arguments and function in EXACT_FUNCTIONS:
             try:
                 result = EXACT_FUNCTIONS[function](self, *arguments, **named)
@@ -135,13 +135,13 @@ class Jitting(JitRecorder):
         function = ufunc if method == "__call__" else getattr(ufunc, method)
         return self.hand_over(function, inputs, named, only_reads=method != "at" and "out" not in named)
 
-    def take(self, call: Call) -> Any:
+    def other_call(self, call: Call) -> Any:
         operation, value = call.operation, None
         is_new = call.out is None and call.dtype is None
         if isinstance(operation, Declared) and operation.fusable and is_new and self.is_worth_fusing(call.operands):
             value = self._step_of_call(call, operation)
         if value is None:
-            return super().take(call)
+            return self.hand_over_call(call)
         if not call.keepdims:
             squeeze = Method("squeeze", (("axis", axis_of(call.axis)),))
             value = applied(step_of(squeeze, -1, (), value.dtype), (value,))

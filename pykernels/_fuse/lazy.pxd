@@ -26,13 +26,14 @@ cdef class Recorder:
     cpdef settle(self)
     cpdef object array_of(self, Lazy lazy)
     cpdef object unwrapped(self, value, list lazies)
-    cpdef object operate(self, Operator op, tuple operands)
-    cpdef object update(self, Operator op, target, other)
-    cpdef object ufunc(self, ufunc, str method, tuple inputs, dict named)
-    cpdef object function(self, function, tuple arguments, dict named)
-    cpdef object getitem(self, Lazy lazy, key)
-    cpdef object setitem(self, Lazy lazy, key, value)
-    cpdef object take(self, Call call)
+    # What is done to a lazy array.
+    cdef object on_operator(self, Operator op, tuple operands)
+    cdef object on_update(self, Operator op, target, other)
+    cdef object on_ufunc(self, ufunc, method, tuple inputs, dict named)
+    cdef object on_function(self, function, tuple arguments, dict named)
+    cdef object on_getitem(self, Lazy lazy, key)
+    cdef object on_setitem(self, Lazy lazy, key, value)
+    cdef object on_call(self, Call call)
 
 
 cdef class Lazy(Deferred):
@@ -48,9 +49,9 @@ cdef class Lazy(Deferred):
     cdef PyObject* after
     cdef bint is_pending
 
-    cpdef Value _value(self)
-    cpdef _assign(self, Value value)
+    cdef Value current(self)
+    cdef void assign(self, Value value) noexcept
     cdef void unlink(self) noexcept
 
 
-cdef Recorder recorder_of(operands)
+cdef Recorder recorder_of(tuple operands)

@@ -4,7 +4,7 @@ from cpython.buffer cimport PyObject_GetBuffer
 from cpython.object cimport PyTypeObject
 from cpython.tuple cimport PyTuple_New
 
-from pykernels._call.bind cimport fill, make_quick_to_call
+from pykernels._call.bind cimport fill, keywords_of, make_quick_to_call, tuple_of
 from pykernels._fuse.tape cimport leaf
 
 import operator
@@ -44,12 +44,30 @@ cdef class Operator(Binder):
         for i in range(count):
             fill(operands, i, <object>values[count - 1 - i if self.is_reflected else i])
         if self.is_in_place:
-            return recorder_of(operands).update(self, operands[0], operands[1])
-        return recorder_of(operands).operate(self, operands)
+            return recorder_of(operands).on_update(self, operands[0], operands[1])
+        return recorder_of(operands).on_operator(self, operands)
 
 
-make_quick_to_call(Operator)
-(<PyTypeObject*>Operator).tp_flags |= Py_TPFLAGS_METHOD_DESCRIPTOR  # Python then makes no bound method for a call
+@cython.final
+cdef class Forwarding(Binder):
+    """A method that hands `function` and its arguments to the recorder."""
+
+    cdef object function
+
+    def __init__(self, function):
+        self.function, self.__name__, self.__doc__ = function, function.__name__, function.__doc__
+
+    def __get__(self, instance, owner):
+        return self if instance is None else MethodType(self, instance)
+
+    cdef object call(self, PyObject** values, Py_ssize_t count, tuple names):
+        cdef tuple arguments = tuple_of(values, count)
+        return recorder_of(arguments).on_function(self.function, arguments, keywords_of(values + count, names))
+
+
+for kind in (Operator, Forwarding):
+    make_quick_to_call(kind)
+    (<PyTypeObject*>kind).tp_flags |= Py_TPFLAGS_METHOD_DESCRIPTOR  # Python then makes no bound method for a call
 
 
 cdef class Recorder:
@@ -59,7 +77,7 @@ cdef class Recorder:
         cdef Lazy lazy = Lazy.__new__(lazy_array)
         lazy._recorder, lazy._array = self, array
         self.alive += 1
-        lazy._assign(value)
+        lazy.assign(value)
         return lazy
 
     def lazy(self, array, Value value=None):
@@ -86,20 +104,20 @@ cdef class Recorder:
         for lazy in self.pending():
             if lazy.value is not None and lazy.value.step is None:
                 lazy._array = lazy.value.array
-                lazy._assign(None)
+                lazy.assign(None)
 
     def close(self):
         self.rank = CLOSED
 
     cpdef object array_of(self, Lazy lazy):
-        return lazy._value().array if lazy._array is None else lazy._array
+        return lazy.current().array if lazy._array is None else lazy._array
 
     def shape_of(self, Lazy lazy):
-        value = lazy._value()
+        value = lazy.current()
         return value.shape if value.step is not None else value.array.shape
 
     def dtype_of(self, Lazy lazy):
-        value = lazy._value()
+        value = lazy.current()
         return value.dtype if value.step is not None else value.array.dtype
 
     def class_of(self, Lazy lazy):
@@ -134,26 +152,38 @@ cdef class Recorder:
         """The call, on arrays."""
         return function(*self.unwrapped(arguments, []), **self.unwrapped(named, []))
 
-    cpdef object operate(self, Operator op, tuple operands):
+    def update(self, Operator op, target, other):
+        return self.on_update(op, target, other)
+
+    def function(self, function, tuple arguments, dict named):
+        return self.on_function(function, arguments, named)
+
+    def take(self, Call call):
+        return self.on_call(call)
+
+    cdef object on_operator(self, Operator op, tuple operands):
         return self.hand_over(op.function, operands, {})
 
-    cpdef object update(self, Operator op, target, other):
+    cdef object on_update(self, Operator op, target, other):
         return self.hand_over(op.function, (target, other), {})
 
-    cpdef object ufunc(self, ufunc, str method, tuple inputs, dict named):
+    cdef object on_ufunc(self, ufunc, method, tuple inputs, dict named):
         return self.hand_over(ufunc if method == "__call__" else getattr(ufunc, method), inputs, named)
 
-    cpdef object function(self, function, tuple arguments, dict named):
+    cdef object on_function(self, function, tuple arguments, dict named):
         return self.hand_over(function, arguments, named)
 
-    cpdef object getitem(self, Lazy lazy, key):
+    cdef object on_getitem(self, Lazy lazy, key):
         return self.hand_over(operator.getitem, (lazy, key), {})
 
-    cpdef object setitem(self, Lazy lazy, key, value):
+    cdef object on_setitem(self, Lazy lazy, key, value):
         return self.hand_over(operator.setitem, (lazy, key, value), {})
 
-    cpdef object take(self, Call call):
+    cdef object on_call(self, Call call):
         """A call of one of pykernels' functions."""
+        return self.hand_over_call(call)
+
+    def hand_over_call(self, Call call):
         return self.hand_over(run_with, (call, call.operands, call.out), {}, f"pykernels.{call.operation.name}")
 
 
@@ -168,7 +198,7 @@ def run_with(Call call, tuple operands, out):
 cdef Recorder IDLE = Recorder()
 
 
-cdef Recorder recorder_of(operands):
+cdef Recorder recorder_of(tuple operands):
     cdef Recorder found = IDLE
     for operand in operands:
         if isinstance(operand, Lazy) and (<Lazy>operand)._recorder.rank > found.rank:
@@ -177,7 +207,7 @@ cdef Recorder recorder_of(operands):
 
 
 def recorder_among(operands):
-    return recorder_of(operands)
+    return recorder_of(tuple(operands))
 
 
 @cython.no_gc_clear  # its recorder must be there until it has left the list
@@ -200,7 +230,7 @@ cdef class Lazy(Deferred):
                 (<Lazy>self.after).before = self.before
         self.is_pending = False
 
-    cpdef _assign(self, Value value):
+    cdef void assign(self, Value value) noexcept:
         self.unlink()
         if value is not None and (value.step is not None or self._array is None):
             self.before, self.after, self.is_pending = NULL, self._recorder.first, True
@@ -209,10 +239,16 @@ cdef class Lazy(Deferred):
                 (<Lazy>self.after).before = <PyObject*>self
         self.value = value
 
-    cpdef Value _value(self):
+    def _assign(self, Value value):
+        self.assign(value)
+
+    def _value(self):
+        return self.current()
+
+    cdef Value current(self):
         cdef Value base
         if self._root is not None:
-            base = self._root._value()
+            base = self._root.current()
             if base.step is None and self._recorder.rank != FUSING:
                 array = base.array
                 for method in self._views:
@@ -223,27 +259,35 @@ cdef class Lazy(Deferred):
         return leaf(self._array, CAPTURED) if self.value is None else self.value
 
     @property
+    def shape(self):
+        return (self._recorder if self._recorder.rank else IDLE).shape_of(self)
+
+    @property
+    def dtype(self):
+        return (self._recorder if self._recorder.rank else IDLE).dtype_of(self)
+
+    @property
     def _is_fusing(self):
         return self._recorder.rank == FUSING
 
     cdef object take(self, Call call):
-        return recorder_of(call.operands).take(call)
+        return recorder_of(call.operands).on_call(call)
 
     def __getitem__(self, key):
-        return (self._recorder if self._recorder.rank else IDLE).getitem(self, key)
+        return (self._recorder if self._recorder.rank else IDLE).on_getitem(self, key)
 
     def __setitem__(self, key, value):
-        (self._recorder if self._recorder.rank else recorder_of((value,))).setitem(self, key, value)
+        (self._recorder if self._recorder.rank else recorder_of((value,))).on_setitem(self, key, value)
 
     def __delitem__(self, key):
         raise ValueError("cannot delete array elements")
 
     def __array_ufunc__(self, ufunc, method, *inputs, **named):
-        return recorder_of(inputs + named["out"] if "out" in named else inputs).ufunc(ufunc, method, inputs, named)
+        return recorder_of(inputs + named.get("out", ()) if named else inputs).on_ufunc(ufunc, method, inputs, named)
 
     def __array_function__(self, function, types, arguments, named):
-        recorder = recorder_of((self, *arguments, *named.values()))
-        return recorder.function(function, tuple(arguments), named)
+        recorder = self._recorder if self._recorder.rank == FUSING else recorder_of((self, *arguments, *named.values()))
+        return recorder.on_function(function, arguments, named)
 
     def __getbuffer__(self, Py_buffer* buffer, int flags):
         PyObject_GetBuffer(recorder_of((self,)).expose(self, "turn an array into a NumPy array"), buffer, flags)

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from .._arrays.spec import Placeholder
-from .lazy import Lazy, Operator, make_lazy_arrays_of, recorder_among
+from .lazy import Forwarding, Lazy, Operator, make_lazy_arrays_of, recorder_among
 from .nodes import refuse
 
 # The functions of the module `operator`, and the ufuncs that they stand for.
@@ -38,19 +38,10 @@ class LazyArray(Lazy, Placeholder):
     """Stands for an array while a function under `fuse` or `jit` runs."""
 
     __slots__ = ("__weakref__",)
-    __pandas_priority__ = 5000  # above a DataFrame's, so pandas leaves its operators to this class
 
     @property  # type: ignore[misc]
     def __class__(self) -> type:
         return recorder_among([self]).class_of(self)
-
-    @property
-    def shape(self) -> tuple[int, ...]:
-        return recorder_among([self]).shape_of(self)
-
-    @property
-    def dtype(self) -> Any:
-        return recorder_among([self]).dtype_of(self)
 
     @property
     def ndim(self) -> int:
@@ -95,6 +86,8 @@ class LazyArray(Lazy, Placeholder):
             setattr(recorder_among([self]).expose(self, f"set .{name} of an array"), name, value)
 
     def __getattr__(self, name: str) -> Any:
+        if name == "__pandas_priority__" and self._is_fusing:
+            return 5000  # above a DataFrame's, so pandas leaves its operators to this class
         if name == "_indexed_same" and self._is_fusing:  # pandas asks this of the result of +=
             raise refuse("update a pandas object in place", "write a = a + b for a += b")
         if self._is_fusing and not name.startswith("_") and hasattr(type(self._array), name):
@@ -127,14 +120,6 @@ def method_named(name: str) -> Callable[..., Any]:
     return call
 
 
-def _method(function: Callable[..., Any]) -> Callable[..., Any]:
-    def method(*arguments: Any, **named: Any) -> Any:
-        return recorder_among(arguments).function(function, arguments, named)
-
-    method.__name__, method.__doc__ = function.__name__, function.__doc__
-    return method
-
-
 def _attribute(name: str) -> property:
     def read(lazy: LazyArray) -> Any:
         if lazy._is_fusing and name in PROTOCOLS:  # NumPy goes on to `__array__`, whose refusal says more
@@ -144,15 +129,15 @@ def _attribute(name: str) -> property:
     return property(read)
 
 
-_members: dict[str, Any] = {f"__{name}__": _method(function) for name, function in BUILT_INS.items()}
+_members: dict[str, Any] = {f"__{name}__": Forwarding(function) for name, function in BUILT_INS.items()}
 _members |= {f"__{name}__": Operator(name, ufunc) for name, ufunc in WITHOUT_KIN.items()}
 for _name, _ufunc in ARITHMETIC.items():
     _stem = _name.rstrip("_")
     _members[f"__{_stem}__"], _members[f"__r{_stem}__"] = Operator(_name, _ufunc), Operator(_name, _ufunc, True)
     _members[f"__i{_stem}__"] = UPDATES[_ufunc]
 for _name, _member in vars(np.ndarray).items():
-    if _name not in vars(LazyArray) and (_name in PROTOCOLS or not _name.startswith("_")):
-        _members[_name] = _method(method_named(_name)) if callable(_member) else _attribute(_name)
+    if not hasattr(LazyArray, _name) and (_name in PROTOCOLS or not _name.startswith("_")):
+        _members[_name] = Forwarding(method_named(_name)) if callable(_member) else _attribute(_name)
 for _name, _member in _members.items():
     setattr(LazyArray, _name, _member)
 make_lazy_arrays_of(LazyArray)

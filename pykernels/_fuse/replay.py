@@ -26,9 +26,8 @@ NO_ARGUMENT = Unknown("this function reads a shape or a type, so its steps are k
 class Logging(Fusing):
     """Writes down each call as the function spelled it, and runs none."""
 
-    is_dry = True
-
     def __init__(self) -> None:
+        self.is_dry = self.is_logging = True
         self.entries: list[Entry] = []
         self._places: dict[int, tuple[object, int]] = {}  # by identity; each holds on to its object
         self._states: list[tuple[int, weakref.ref[Any]]] = []  # the entries of the updated arrays that are no arguments
@@ -48,38 +47,36 @@ class Logging(Fusing):
     def other_argument(self, given: Any, position: int) -> Lazy:
         return self._add(super().other_argument(given, position), "argument", position)
 
-    def record(self, step: Step, operands: tuple[Any, ...], has_gaps: bool = False) -> Lazy:
-        result, what = super().record(step, operands, has_gaps), step.what
-        if self._operator:
-            return result
+    def log_step(self, result: Lazy, step: Step, operands: tuple[Any, ...]) -> None:
+        what = step.what
         if isinstance(what, Method):
-            return self._add(result, "call", what.name, {"x": self._place(*operands)}, dict(what.options))
-        places = {each.name: self._place(x) for each, x in zip(what.operands, operands, strict=True) if x is not None}
-        return self._add(result, "call", what.name, places, settings_of(what, step.axis))
+            self._add(result, "call", what.name, {"x": self._place(*operands)}, dict(what.options))
+        elif not self._operator:
+            given = zip(what.operands, operands, strict=True)
+            places = {argument.name: self._place(x) for argument, x in given if x is not None}
+            self._add(result, "call", what.name, places, settings_of(what, step.axis))
 
-    def _operated(self, op: Operator, operands: tuple[Any, ...], places: Sequence[int]) -> Lazy:
-        self._operator = op.name
-        result = super().operate(op, operands)
-        self._operator = ""
-        return self._add(result, "operator", op.name, tuple(places))
-
-    def operate(self, op: Operator, operands: tuple[Any, ...]) -> Lazy:
-        return self._operated(op, operands, list(map(self._place, operands)))
+    def log_operator(self, op: Operator, operands: tuple[Any, ...], places: Sequence[int] = ()) -> Lazy:
+        places, self._operator = places or list(map(self._place, operands)), op.name
+        try:
+            return self._add(self.apply(op.ufunc, operands), "operator", op.name, tuple(places))
+        finally:
+            self._operator = ""
 
     def other_ufunc(self, ufunc: np.ufunc, operands: tuple[Any, ...]) -> Any:
         result = super().other_ufunc(ufunc, operands)
         is_copy = ufunc is np.positive and not self._operator
         return self._add(result, "operator", "pos", (self._place(*operands),)) if is_copy else result
 
-    def update(self, op: Operator, target: Any, other: Any) -> Lazy:
+    def log_update(self, op: Operator, target: Any, other: Any) -> Lazy:
         if isinstance(target, Lazy) and target._recorder is self:
-            return self.operate(op, (target, other))
+            return self.log_operator(op, (target, other))
         # Until the function has returned it is open whether this array is its own, which each run must make anew.
         target = recorder_among([target]).expose(target, "") if isinstance(target, Lazy) else target
         self._states.append((len(self.entries), weakref.ref(target)))
         self.entries += [("value", np.array(target)), ("operator", "pos", (len(self.entries),))]
         copy = len(self.entries) - 1
-        result = self._operated(op, (self.entries[copy - 1][1], other), (copy, self._place(other)))
+        result = self.log_operator(op, (self.entries[copy - 1][1], other), (copy, self._place(other)))
         result._array = target  # an attribute that the update binds to it keeps its values
         return result
 
@@ -95,7 +92,7 @@ class Logging(Fusing):
 
     def steps_of(self, function: Callable[..., Any], arguments: list[Any]) -> Steps:
         try:
-            returned = self.run(function, arguments, {})
+            returned = self.run(function, tuple(arguments))
             results = returned if type(returned) is tuple else () if returned is None else (returned,)
             for result in (result for result in results if not isinstance(result, Lazy)):
                 self.other_result(result)

@@ -37,6 +37,7 @@ CHEAP = frozenset("""
     integer_negative integer_abs integer_square integer_sign left_shift right_shift divide power sqrt round floor ceil
     trunc sign degrees radians
 """.split())  # fmt: skip
+TYPE_NAMES = {np.dtype(name): name for name in NAMES if name != "bfloat16"}  # `dtype.name` takes microseconds
 COSTLY = 8  # times a cheap step
 
 
@@ -90,7 +91,7 @@ def real_loop(ufunc: np.ufunc) -> Loop | None:
 
 
 def is_fusable(dtype: np.dtype) -> bool:
-    return dtype.kind in "biuf" and dtype.isnative and dtype.name in NAMES and dtype.metadata is None
+    return dtype in TYPE_NAMES and dtype.metadata is None
 
 
 def exact_loop(ufunc: np.ufunc, *types: Any) -> Loop | None:

@@ -1,5 +1,6 @@
 cimport cython
 cimport numpy as cnp
+from cpython.object cimport PyObject
 
 
 @cython.final
@@ -7,6 +8,7 @@ cdef class Step:
     cdef readonly object what, axis, dtype
     cdef readonly tuple types
     cdef readonly int cost
+    cdef int serial
     cdef unsigned shaping  # the operands, as bits, that broadcast to the result's shape
     cdef bint divides, reorders
     cdef object axes_rule  # a `Method` that gives the result's axes, or None
@@ -29,21 +31,29 @@ cdef class Value:
     cdef bint is_volatile      # it reads memory that may change unseen
     cdef public object origin  # under `fuse`, how a view of an argument was taken; under `jit`, where it last ran
     cdef Value target
-    cdef Py_ssize_t stamp, place, cursor  # of a walk
+    # For a walk.
+    cdef Py_ssize_t stamp, place, cursor
+    cdef PyObject* link  # the step that waits for it; once a leaf is on the tape, the leaf before
 
-    cpdef become(self, array, label)
+    cdef int set_array(self, array, label) except -1
 
 
 @cython.final
 cdef class Tape:
-    cdef readonly list values, arrays
-    cdef readonly tuple outputs, key
+    cdef readonly list values
+    cdef readonly tuple outputs
+    cdef list known_arrays
+    cdef PyObject* last_leaf
+    cdef Py_ssize_t length  # of its key
 
-    cdef int add(self, Value value, list key) except -1
+    cdef int walk(self, list roots) except -1
+    cdef int add(self, Value value) except -1
+    cdef list operands(self)
     cdef object trace(self, make)
     cpdef list reading(self, array)
 
 
+cdef Tape tape_of(list roots)
 cpdef Value leaf(array, label, tuple shape=*)
 cpdef Value applied(Step step, tuple args)
 cpdef bint may_overlap(cnp.ndarray a, cnp.ndarray b) noexcept

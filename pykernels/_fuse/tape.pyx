@@ -1,6 +1,7 @@
 """What a call records: values that refer to their operands, and the tape that lists those which some result needs."""
 cimport cython
 cimport numpy as cnp
+from cpython.bytes cimport PyBytes_AS_STRING, PyBytes_FromStringAndSize
 from cpython.long cimport PyLong_CheckExact
 from libc.math cimport fabs, frexp
 from libc.string cimport memcmp
@@ -15,16 +16,21 @@ cnp.import_array()
 cdef enum:
     READ_COST = 2      # of an array, in cheap steps
     MOST_COST = 1000
-    RECENT_LEAVES = 96  # nodes among which an equal leaf is sought, so that a walk takes linear time
+    RECENT_LEAVES = 64  # among which an equal leaf is sought, so that a walk takes linear time
 
 cdef Py_ssize_t walks = 0
+cdef int steps = 0
+cdef dict spills = {}  # a number for each `Spilled`
+cdef object number_label = NUMBER
 
 
 @cython.final
 cdef class Step:
-    """An operation with its settings. Equal steps are one object, so a tape is a tuple that hashes quickly."""
+    """An operation with its settings. Equal steps are one object, whose serial number stands for it in a key."""
 
     def __init__(self, what, axis, tuple types, dtype, int cost, unsigned shaping, axes_rule):
+        global steps
+        self.serial = steps = steps + 1
         self.what, self.axis, self.types, self.dtype, self.cost = what, axis, types, dtype, cost
         self.shaping, self.axes_rule, self.places = shaping, axes_rule, {}
         self.divides = what.name == "divide" and not what.kernel
@@ -37,14 +43,33 @@ cdef class Step:
 cdef class Value:
     """A leaf, which is an array or a number, or a step on other values."""
 
-    cpdef become(self, array, label):
+    def become(self, array, label):
         """Makes it a leaf. The steps that it came from are let go."""
         self.step = self.args = self.target = self.origin = None
+        self.set_array(array, label)
+
+    cdef int set_array(self, array, label) except -1:
         self.array, self.label, self.is_volatile = array, label, False
         self.shape, self.size, self.cost, self.is_ordered = (), 1, 0, True
         if cnp.PyArray_CheckExact(array):
-            self.shape, self.size, self.dtype = array.shape, cnp.PyArray_SIZE(array), (<cnp.ndarray>array).descr
-            self.cost, self.is_ordered = READ_COST, has_c_order(<cnp.ndarray>array)
+            self.shape, self.size = shape_of(<cnp.ndarray>array), cnp.PyArray_SIZE(<cnp.ndarray>array)
+            self.dtype, self.cost, self.is_ordered = (<cnp.ndarray>array).descr, READ_COST, has_c_order(array)
+        return 0
+
+
+cdef tuple last_shape = ()
+
+
+cdef inline tuple shape_of(cnp.ndarray array):
+    # Most arrays of a call have one shape. As one object it is quick to make and to compare.
+    global last_shape
+    cdef int d
+    cdef bint is_same = len(last_shape) == array.ndim
+    for d in range(array.ndim * is_same):
+        is_same &= <Py_ssize_t>last_shape[d] == array.shape[d]
+    if not is_same:
+        last_shape = (<object>array).shape
+    return last_shape
 
 
 cdef bint has_c_order(cnp.ndarray array) noexcept:
@@ -62,10 +87,21 @@ cdef bint has_c_order(cnp.ndarray array) noexcept:
 cpdef Value leaf(array, label, tuple shape=()):
     """`shape` is for what is no NumPy array."""
     cdef Value value = Value.__new__(Value)
-    value.become(array, label)
+    value.set_array(array, label)
     if not cnp.PyArray_CheckExact(array):
         value.shape = shape
     return value
+
+
+cdef tuple broadcast_pair(tuple a, tuple b):
+    # Mostly one of them is the answer.
+    cdef tuple longer = a if len(a) >= len(b) else b, other = b if len(a) >= len(b) else a
+    cdef Py_ssize_t d, length, skipped = len(longer) - len(other)
+    for d in range(len(other)):
+        length = other[d]
+        if length != 1 and length != <Py_ssize_t>longer[skipped + d]:
+            return broadcast_shapes((a, b))
+    return longer
 
 
 cdef tuple shape_of_step(Step step, tuple args):
@@ -77,7 +113,7 @@ cdef tuple shape_of_step(Step step, tuple args):
             if own is None:
                 return None
             if own and own is not shape and own != shape:
-                shape = broadcast_shapes((shape, own)) if shape else own
+                shape = broadcast_pair(shape, own) if shape else own
     if step.axes_rule is None:
         return shape
     places = step.places.get(len(shape))
@@ -91,8 +127,9 @@ cpdef Value applied(Step step, tuple args):
     cdef double size = 1
     value.step, value.args, value.dtype, value.shape = step, args, step.dtype, shape_of_step(step, args)
     value.is_ordered, value.cost = not step.reorders, step.cost
-    for arg in args:
-        if arg is not None:
+    for each in args:
+        if each is not None:
+            arg = <Value>each
             value.is_given |= arg.is_given
             value.is_volatile |= arg.is_volatile
             value.is_ordered &= arg.is_ordered
@@ -131,86 +168,119 @@ cdef inline bint is_same(first, second) noexcept:
     )
 
 
-cdef bint is_power_of_two(Value value) except -1:
+cdef int built_in_divisor(Value value) except -1:
+    # A power of two is built in, since a product with its reciprocal has the same bits. Returns a code for it, or 0.
     cdef int exponent
+    cdef double fraction
     number = value.array
-    if value.label is not NUMBER or PyLong_CheckExact(number) and number.bit_length() > 32:
-        return False
-    return fabs(frexp(<double>number, &exponent)) == 0.5 and abs(exponent) <= 32
+    if value.label is not number_label or PyLong_CheckExact(number) and not -(1 << 30) <= number <= 1 << 30:
+        return 0
+    fraction = frexp(<double>number, &exponent)
+    if fabs(fraction) != 0.5 or abs(exponent) > 32:
+        return 0
+    return 4 * (exponent + 33) + 2 * (fraction < 0) + PyLong_CheckExact(number)
+
+
+cdef inline int place_of(arg) noexcept:
+    return -1 if arg is None else (<Value>arg).place
 
 
 @cython.final
+@cython.no_gc
+@cython.freelist(2)
 cdef class Tape:
-    """The values that the `roots` need, each after its operands. Tapes with equal keys have one trace.
-
-    `arrays` has each leaf's array or number, None for each step, and a last None.
-    """
+    """The values that the `roots` need, each after its operands. A value's place holds until the next tape is made."""
 
     def __init__(self, list roots):
+        self.walk(roots)
+
+    cdef int walk(self, list roots) except -1:
         global walks
         walks += 1
         cdef Py_ssize_t stamp = walks
-        cdef list key = [], waiting = []
+        cdef PyObject* waiting
         cdef Value value, arg
-        self.values, self.arrays = [], []
+        self.values = []
         for value in roots:
-            if value.stamp != stamp:
-                value.stamp, value.cursor = stamp, 0
-                waiting.append(value)
+            if value.stamp == stamp:
+                continue
+            value.stamp, value.cursor, value.link, waiting = stamp, 0, NULL, <PyObject*>value
             while waiting:
-                value = <Value>waiting[len(waiting) - 1]
+                value = <Value>waiting
                 if value.step is None or value.cursor > len(value.args):
-                    self.add(<Value>waiting.pop(), key)
+                    waiting = value.link
+                    self.add(value)
                     continue
                 arg = <Value>value.args[value.cursor] if value.cursor < len(value.args) else value.target
                 value.cursor += 1
                 if arg is not None and arg.stamp != stamp:
-                    arg.stamp, arg.cursor = stamp, 0
-                    waiting.append(arg)
-        self.arrays.append(None)
-        self.outputs, self.key = tuple([(<Value>root).place for root in roots]), tuple(key)
-
-    cdef int add(self, Value value, list key) except -1:
-        cdef Py_ssize_t place, count = len(self.values)
-        cdef Value arg
-        if value.step is None:
-            for place in range(count - 1, max(count - RECENT_LEAVES, 0) - 1, -1):
-                if is_same(self.arrays[place], value.array) and (<Value>self.values[place]).label == value.label:
-                    value.place = place
-                    return 0
-            key.append(value.label)
-        else:
-            key.append(value.step)
-            for arg in value.args:
-                key.append(None if arg is None else arg.place)
-            key.append(None if value.target is None else value.target.place)
-            if value.step.divides:  # a product with the reciprocal has the same bits, so that divisor is built in
-                arg = <Value>value.args[1]
-                key.append((type(arg.array), arg.array) if is_power_of_two(arg) else None)
-        value.place = count
-        self.values.append(value)
-        self.arrays.append(value.array)
+                    arg.stamp, arg.cursor, arg.link, waiting = stamp, 0, waiting, <PyObject*>arg
+        self.outputs = (place_of(roots[0]),) if len(roots) == 1 else tuple([place_of(root) for root in roots])
         return 0
 
+    cdef int add(self, Value value) except -1:
+        cdef PyObject* other = self.last_leaf
+        cdef int i
+        if value.step is None:
+            for i in range(RECENT_LEAVES):
+                if not other:
+                    break
+                if is_same((<Value>other).array, value.array) and (<Value>other).label == value.label:
+                    value.place = (<Value>other).place
+                    return 0
+                other = (<Value>other).link
+            value.link, self.last_leaf = self.last_leaf, <PyObject*>value
+        self.length += 2 if value.step is None else 3 + len(value.args)
+        value.place = len(self.values)
+        self.values.append(value)
+        return 0
+
+    cdef list operands(self):
+        if self.known_arrays is None:
+            self.known_arrays = [(<Value>value).array for value in self.values]
+            self.known_arrays.append(None)
+        return self.known_arrays
+
+    @property
+    def arrays(self):
+        """Each leaf's array or number, None for each step, and a last None."""
+        return self.operands()
+
     def nodes(self):
-        """The key, spelled out."""
+        cdef Value value
         cdef Step step
-        nodes, key = [], iter(self.key)
-        for entry in key:
-            if type(entry) is not Step:
-                nodes.append(Node("operand", entry))
+        nodes = []
+        for value in self.values:
+            if (step := value.step) is None:
+                nodes.append(Node("operand", value.label))
                 continue
-            step = <Step>entry
-            args = tuple([next(key) for _ in getattr(step.what, "operands", (0,))])
+            args = tuple([None if arg is None else place_of(arg) for arg in (*value.args, value.target)])
             kind, dtype = "method" if isinstance(step.what, tuple) else "step", getattr(step.dtype, "name", "")
-            nodes.append(Node(kind, step.what, args, step.axis, dtype, step.types, next(key)))
-            if step.divides and (divisor := next(key)):
-                nodes[args[1]] = Node("number", divisor[1])
+            nodes.append(Node(kind, step.what, args[: len(value.args)], step.axis, dtype, step.types, args[len(value.args)]))
+            if step.divides and built_in_divisor(<Value>value.args[1]):
+                nodes[args[1]] = Node("number", (<Value>value.args[1]).array)
         return nodes
 
     cdef object trace(self, make):
-        trace = recall(self.key)
-        return remember(self.key, make(self.nodes()), 1024 * len(self.values)) if trace is None else trace
+        # Tapes with equal keys have one trace.
+        cdef bytes key = PyBytes_FromStringAndSize(NULL, self.length * sizeof(int))
+        cdef int* entry = <int*>PyBytes_AS_STRING(key)
+        cdef Value value
+        for each in self.values:
+            value = <Value>each
+            if value.step is None:
+                is_spilled = not PyLong_CheckExact(value.label)
+                entry[0], entry[1] = -is_spilled, spills.setdefault(value.label, len(spills)) if is_spilled else value.label
+                entry += 2
+                continue
+            entry[0], entry[1] = value.step.serial, place_of(value.target)
+            entry[2] = built_in_divisor(<Value>value.args[1]) if value.step.divides else 0
+            entry += 3
+            for arg in value.args:
+                entry[0] = place_of(arg)
+                entry += 1
+        trace = recall(key)
+        return remember(key, make(self.nodes()), 1024 * len(self.values)) if trace is None else trace
 
     cpdef list reading(self, array):
         """For each node, whether it depends on memory that `array` may share."""
@@ -225,8 +295,13 @@ cdef class Tape:
         return found
 
     def place_of(self, Value value):
-        """It holds until the next tape is made."""
         return value.place
+
+
+cdef Tape tape_of(list roots):
+    cdef Tape tape = Tape.__new__(Tape)
+    tape.walk(roots)
+    return tape
 
 
 def set_writable(cnp.ndarray array, bint is_writable):

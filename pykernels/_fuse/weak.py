@@ -13,9 +13,9 @@ from typing import Any
 import numpy as np
 
 from .._call.call import Call, Description
-from .lazy import Lazy, Recorder
+from .lazy import Lazy
 
-RECORDER: ContextVar[Recorder | None] = ContextVar("recorder", default=None)  # of the call that made the numbers
+RECORDER: ContextVar[Any] = ContextVar("recorder", default=None)  # of the call that made the numbers
 
 
 class Weak:
@@ -26,7 +26,7 @@ class Weak:
             return NotImplemented
         recorder, numbers = RECORDER.get(), tuple(map(plain, inputs))
         if recorder and not _are_numbers(inputs) and method == "__call__" and not named and recorder.knows(ufunc):
-            return recorder.ufunc(ufunc, method, numbers, named)
+            return recorder.apply(ufunc, numbers)
         result = getattr(ufunc, method)(*numbers, **named)
         return weak(result) if _are_numbers(inputs) and not named else result
 
@@ -81,7 +81,9 @@ def plain(value: Any) -> Any:
     return float(value) if type(value) is WeakFloat else value.number if type(value) is WeakInt else value
 
 
-NUMBERS = frozenset({bool, int, float, WeakFloat, WeakInt, np.bool_, type(None)})
+PYTHONS = frozenset({bool, int, float, WeakFloat, WeakInt})
+NUMBERS = PYTHONS | {np.bool_, type(None)}
+ARRAYS = Lazy, np.ndarray, np.generic
 
 
 def _are_numbers(values: Sequence[object]) -> bool:
@@ -90,8 +92,7 @@ def _are_numbers(values: Sequence[object]) -> bool:
 
 def _on_numbers(function: Callable[..., Any], is_reflected: bool = False) -> Callable[..., Any]:
     def method(*operands: Any) -> Any:
-        other = operands[-1]
-        if type(other) not in NUMBERS and hasattr(other, "__array_ufunc__") or isinstance(other, np.generic):
+        if type(other := operands[-1]) not in PYTHONS and isinstance(other, ARRAYS):
             return NotImplemented
         return weak(function(*map(plain, operands[::-1] if is_reflected else operands)))
 
