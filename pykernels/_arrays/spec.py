@@ -17,8 +17,6 @@ from .quant_type import QuantType
 class Placeholder:
     """Stands for an array or a number. Binding passes it on unread."""
 
-    __slots__ = ()
-
 
 @restores("Spec")
 class Spec(Placeholder):

@@ -8,7 +8,7 @@ from libc.math cimport isfinite
 from libc.string cimport memcpy
 
 from pykernels._call.cache cimport keep
-from pykernels._call.call cimport Operation, new_call
+from pykernels._call.call cimport Deferred, Operation, new_call
 
 import inspect
 import operator
@@ -211,6 +211,8 @@ cdef class Function(Binder):
     cdef object parameter(self, Py_ssize_t i, value):
         if self.kinds[i] <= WEIGHTS:
             raise UnsupportedError(f"{self.__name__} takes arrays and numbers, not None")
+        if isinstance(value, Deferred):
+            return value
         if PyLong_CheckExact(value):
             if self.kinds[i] == BOUND:
                 return value

@@ -10,8 +10,8 @@ import numpy as np
 
 from .expressions import formula
 from .jit_recorder import JitRecorder
-from .lazy import Lazy
-from .lazy_array import method_named
+from .lazy import LazyArray
+from .members import method_named
 from .nodes import Method
 from .numpy_calls import CLASSIFIERS, OF_SHAPES, REDUCTIONS, reduction_of
 from .steps import TYPE_NAMES, is_fusable, step_of
@@ -36,7 +36,7 @@ def _takes(recorder: JitRecorder, *operands: Any) -> bool:
 
 
 def _is_pending(x: Any) -> bool:
-    return isinstance(x, Lazy) and x._value().step is not None
+    return isinstance(x, LazyArray) and x._value().step is not None
 
 
 def converted(value: Value, dtype: np.dtype) -> Value | None:
@@ -78,7 +78,7 @@ def clip(recorder: Any, a: Any, *bounds: Any, **named: Any) -> Any:
         return NotImplemented
     low, high = bounds or (named.get("min"), named.get("max"))
     given = [x for x in (a, low, high) if x is not None]
-    if len(given) == 1 or not (isinstance(a, Lazy) and _takes(recorder, *given)):
+    if len(given) == 1 or not (isinstance(a, LazyArray) and _takes(recorder, *given)):
         return NotImplemented
     dtype = np.result_type(*(getattr(x, "dtype", x) for x in given))
     try:
@@ -99,7 +99,7 @@ def round_(recorder: Any, a: Any, decimals: Any = 0, out: Any = None) -> Any:
 
 
 def diff(recorder: Any, a: Any, n: Any = 1, axis: Any = -1, *rest: Any, **options: Any) -> Any:
-    is_plain = type(n) is type(axis) is int and not (rest or options) and isinstance(a, Lazy) and _takes(recorder, a)
+    is_plain = type(n) is type(axis) is int and not (rest or options) and isinstance(a, LazyArray) and _takes(recorder, a)
     if not (is_plain and n > 0 and -a.ndim <= axis < a.ndim):
         return NotImplemented
     before, subtract = (slice(None),) * (axis % a.ndim), np.not_equal if a.dtype == bool else np.subtract
@@ -118,7 +118,7 @@ def _reduced_type(name: str, dtype: np.dtype) -> np.dtype:
 
 def _parsed(recorder: JitRecorder, name: str, a: Any, given: Any, named: Any) -> tuple[Method, Any] | None:
     """The reduction and its `dtype=`, if it has no other option and is along axes that it has."""
-    if not (isinstance(a, Lazy) and recorder.is_worth_fusing((a,))):
+    if not (isinstance(a, LazyArray) and recorder.is_worth_fusing((a,))):
         return None
     value = a._value()
     if not (value.size and value.shape and TYPE_NAMES.get(value.dtype, "float16") != "float16"):
@@ -221,7 +221,7 @@ def count_nonzero(recorder: Any, a: Any, axis: Any = None, *, keepdims: Any = Fa
 
 def viewed(function: Callable[..., Any], recorder: Any, a: Any, *given: Any, **named: Any) -> Any:
     """`function` adds, drops or reorders axes, or reshapes. What it does to a small stand-in says which."""
-    if not isinstance(a, Lazy) or any(isinstance(each, Lazy) for each in (*given, *named.values())):
+    if not isinstance(a, LazyArray) or any(isinstance(each, LazyArray) for each in (*given, *named.values())):
         return NotImplemented
     if not _is_pending(a):
         result = function(array := recorder.array_of(a), *given, **named)
@@ -243,7 +243,7 @@ def attribute(recorder: Any, a: Any, name: str) -> Any:
 
 
 def like(function: Callable[..., Any], recorder: Any, a: Any, *given: Any, **named: Any) -> Any:
-    if not isinstance(a, Lazy) or any(isinstance(each, Lazy) for each in (*given, *named.values())):
+    if not isinstance(a, LazyArray) or any(isinstance(each, LazyArray) for each in (*given, *named.values())):
         return NotImplemented
     is_known = _is_pending(a) and a._value().is_ordered
     return recorder.wrapped(function(np.empty(a.shape, a.dtype) if is_known else recorder.array_of(a), *given, **named))

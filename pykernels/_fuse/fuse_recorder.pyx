@@ -9,9 +9,9 @@ from libc.string cimport memcmp
 
 from pykernels._call.bind cimport Binder, count_of, fill, items_of, keywords_of, tuple_of
 from pykernels._call.call cimport Call, Operation, new_call
-from pykernels._fuse.lazy cimport CLOSED, FUSING, Lazy, Operator, Recorder
+from pykernels._fuse.lazy cimport CLOSED, FUSING, LazyArray, Operator, Recorder
 from pykernels._fuse.runner cimport Runner, runner_for
-from pykernels._fuse.tape cimport Step, Tape, Value, applied, leaf, may_overlap, tape_of
+from pykernels._fuse.tape cimport Step, Tape, Value, add_argument, leaf, may_overlap, start_step, tape_of
 
 import numpy as np
 
@@ -34,8 +34,9 @@ cdef enum:
 cdef type numpy_scalar = np.generic, weak_number = Weak
 cdef dict loops = {}  # by ufunc, for those that are one step
 cdef double hoist_from = HOIST_FROM
+cdef list NONE = [], ONE = [None]  # never changed
 cdef Py_ssize_t copy_up_to = SMALL
-cdef object number_label = NUMBER, numpy_where = np.where
+cdef object number_label = NUMBER, captured_label = CAPTURED, numpy_where = np.where, trace_class = Trace
 cdef Step where_step = step_of(formula("where"))
 
 
@@ -65,8 +66,8 @@ cdef class FuseRecorder(Recorder):
     def lazy_argument(self, given, Value value, bint is_given):
         return self.new_argument(given, value, is_given)
 
-    cdef Lazy new_argument(self, given, Value value, bint is_given):
-        cdef Lazy lazy = self.new_lazy(given, value)
+    cdef LazyArray new_argument(self, given, Value value, bint is_given):
+        cdef LazyArray lazy = self.new_lazy(given, value)
         value.is_given, lazy.derived_from = is_given, value
         self.arguments.append(lazy)
         return lazy
@@ -92,11 +93,11 @@ cdef class FuseRecorder(Recorder):
         return self.value(operand)
 
     cdef Value value(self, operand):
-        if isinstance(operand, Lazy) and (<Lazy>operand)._recorder is self:
-            root = operand if (<Lazy>operand)._root is None else (<Lazy>operand)._root
-            if (<Lazy>root)._is_stale:
+        if isinstance(operand, LazyArray) and (<LazyArray>operand)._recorder is self:
+            root = operand if (<LazyArray>operand)._root is None else (<LazyArray>operand)._root
+            if (<LazyArray>root)._is_stale:
                 raise refuse_shared_memory()
-            return (<Lazy>operand).current()
+            return (<LazyArray>operand).current()
         if PyFloat_CheckExact(operand) or PyLong_CheckExact(operand):
             return leaf(operand, number_label)
         if isinstance(operand, weak_number):
@@ -107,7 +108,7 @@ cdef class FuseRecorder(Recorder):
 
     cdef Value copy_of(self, cnp.ndarray array):
         for lazy in self.updated:
-            if shares_memory(array, (<Lazy>lazy)._array):
+            if shares_memory(array, (<LazyArray>lazy)._array):
                 raise refuse_shared_memory()
         self.copies = {} if self.copies is None else self.copies
         cdef cnp.ndarray copy = cnp.PyArray_NewCopy(array, cnp.NPY_KEEPORDER)
@@ -118,21 +119,22 @@ cdef class FuseRecorder(Recorder):
 
     def record(self, Step step, tuple operands, bint has_gaps=False):
         """If it `has_gaps`, None stands for an operand that is left away."""
-        return self.add_step(step, operands, has_gaps)
+        return self.add_step(step, items_of(operands), len(operands), has_gaps)
 
-    cdef Lazy add_step(self, Step step, tuple operands, bint has_gaps):
-        cdef tuple args = PyTuple_New(len(operands))
+    cdef LazyArray add_step(self, Step step, PyObject** operands, Py_ssize_t count, bint has_gaps):
+        cdef Value value = start_step(step)
         cdef Py_ssize_t i
         self.steps += 1
         # A loop's tapes are equal if each is cut at the same step.
         if self.steps > MOST_STEPS and (self.last_cut in (None, step) or self.steps > 2 * MOST_STEPS):
             self.steps, self.last_cut = 0, step
             self.spill()
-        for i in range(len(operands)):
-            fill(args, i, None if has_gaps and operands[i] is None else self.value(operands[i]))
-        cdef Lazy result = self.new_lazy(None, applied(step, args))
+        for i in range(count):
+            add_argument(value, None if has_gaps and <object>operands[i] is None else self.value(<object>operands[i]))
+        value.complete()
+        cdef LazyArray result = self.new_lazy(None, value)
         if self.is_logging:
-            self.log_step(result, step, operands)
+            self.log_step(result, step, tuple_of(operands, count))
         return result
 
     def apply(self, ufunc, tuple operands):
@@ -144,12 +146,19 @@ cdef class FuseRecorder(Recorder):
             if (loop := real_loop(ufunc)) is None:
                 return self.other_ufunc(ufunc, operands)
             loops[ufunc] = loop
-        return self.add_step(<Step>(<tuple>loop)[0], operands + <tuple>(<tuple>loop)[1], False)
+        operands += <tuple>(<tuple>loop)[1]
+        return self.add_step(<Step>(<tuple>loop)[0], items_of(operands), len(operands), False)
 
-    cdef object on_operator(self, Operator op, tuple operands):
+    cdef object on_operator(self, Operator op, PyObject** operands, int count):
         if self.has_matrix:
-            self.refuse_matrix_product(op, operands)
-        return self.log_operator(op, operands) if self.is_logging else self.call_ufunc(op.ufunc, operands)
+            self.refuse_matrix_product(op, tuple_of(operands, count))
+        if self.is_logging:
+            return self.log_operator(op, tuple_of(operands, count))
+        if op.real_step is None:
+            if (loop := real_loop(op.ufunc)) is None:
+                return self.other_ufunc(op.ufunc, tuple_of(operands, count))
+            op.real_step = loop.step
+        return self.add_step(op.real_step, operands, count, False)
 
     cdef object on_ufunc(self, ufunc, method, tuple inputs, dict named):
         if named or method != "__call__":
@@ -158,7 +167,7 @@ cdef class FuseRecorder(Recorder):
 
     cdef object on_function(self, function, tuple arguments, dict named):
         if function is numpy_where and len(arguments) == 3:
-            return self.add_step(where_step, arguments, False)
+            return self.add_step(where_step, items_of(arguments), 3, False)
         name = (<dict>REAL_REDUCTIONS).get(function)
         if name is None or not arguments:
             return self.other_function(function, arguments, named)
@@ -166,26 +175,28 @@ cdef class FuseRecorder(Recorder):
             step = known_reduction(name, *arguments[1:], **named)
         except TypeError:  # a list of axes does not hash
             step = real_reduction(name, *arguments[1:], **named)
-        return self.add_step(<Step>step, arguments[:1], False)
+        return self.add_step(<Step>step, items_of(arguments), 1, False)
 
-    cdef object on_getitem(self, Lazy lazy, key):
+    cdef object on_getitem(self, LazyArray lazy, key):
         return self.getitem(lazy, key)
 
-    cdef object on_setitem(self, Lazy lazy, key, value):
+    cdef object on_setitem(self, LazyArray lazy, key, value):
         return self.setitem(lazy, key, value)
 
     cdef object on_call(self, Call call):
         is_usual = call.out is None and call.dtype is None and call.keepdims and type(call.axis) is int
         if is_usual and getattr(call.operation, "fusable", False):
-            return self.add_step(<Step>step_of(call.operation, call.axis), call.operands, True)
+            step = step_of(call.operation, call.axis)
+            return self.add_step(<Step>step, items_of(call.operands), len(call.operands), True)
         return self.other_call(call)
 
     cdef object on_update(self, Operator op, target, other):
         if self.is_logging:
             return self.log_update(op, target, other)
-        if not (isinstance(target, Lazy) and (<Lazy>target)._recorder is self):
+        if not (isinstance(target, LazyArray) and (<LazyArray>target)._recorder is self):
             return self.update_captured(op, target, other)
-        cdef Lazy lazy = <Lazy>target, result = self.on_operator(op, (target, other)), each
+        cdef tuple operands = (target, other)
+        cdef LazyArray lazy = <LazyArray>target, result = self.on_operator(op, items_of(operands), 2), each
         cdef Value before = lazy.current()
         if isinstance(lazy._array, numpy_scalar) or lazy._array is None and before.step and before.shape == ():
             return result  # a scalar cannot change, so its name is bound anew
@@ -331,7 +342,7 @@ def ending_of(Value value, dtype=None, target=None):
     """For a new array of this value, or for the update of a `target`, which is its first operand."""
     cdef Ending ending = Ending.__new__(Ending)
     ending.outs, ending.dtypes, ending.targets = ([None], [dtype], []) if target is None else ([], [], [target])
-    value.target = value.target if target is None else value.args[0]
+    value.target = value.target if target is None else <Value>value.arg[0]
     ending.tape = tape_of([value])
     ending.trace = ending.tape.trace(Trace)
     return ending
@@ -339,12 +350,16 @@ def ending_of(Value value, dtype=None, target=None):
 
 cdef Ending conclude(FuseRecorder recorder, returned, out, dtype):
     cdef Ending ending = Ending.__new__(Ending)
-    cdef Lazy lazy
-    cdef list values = []
+    cdef LazyArray lazy
     cdef Py_ssize_t i
+    if type(returned) is LazyArray and not recorder.updated:  # the usual case, with fewer lists to make
+        ending.outs, ending.dtypes = ONE if out is None else [out], ONE if dtype is None else [dtype]
+        ending.targets, ending.kept, ending.tape = NONE, ONE, tape_of([recorder.value(returned)])
+        ending.trace = ending.tape.trace(trace_class)
+        return ending
     ending.is_tuple = type(returned) is tuple and len(<tuple>returned) > 0
     cdef tuple results = returned if ending.is_tuple else () if returned is None else (returned,)
-    cdef list outs = [None] * len(results), dtypes = outs
+    cdef list values = [], outs = [None] * len(results), dtypes = outs
     if out is not None:
         outs = [out] if len(results) == 1 and not ending.is_tuple else spread("out", out, len(results), ending.is_tuple)
     if dtype is not None:
@@ -354,10 +369,10 @@ cdef Ending conclude(FuseRecorder recorder, returned, out, dtype):
         result, kept = results[i], None
         if type(result) is bool or type(result) is np.bool_:  # a comparison of numbers stays one
             result = recorder.call_ufunc(np.logical_or, (result, result))
-        elif not isinstance(result, Lazy):
+        elif not isinstance(result, LazyArray):
             kept = recorder.other_result(result)
-        elif (<Lazy>result).value is not (<Lazy>result).derived_from and (<Lazy>result)._root is None:
-            kept = (<Lazy>result)._array if (<Lazy>result).derived_from is not None else None
+        elif (<LazyArray>result).value is not (<LazyArray>result).derived_from and (<LazyArray>result)._root is None:
+            kept = (<LazyArray>result)._array if (<LazyArray>result).derived_from is not None else None
         if kept is not None and (outs[i] is None or outs[i] is kept) and (dtypes[i] is None or dtypes[i] == kept.dtype):
             ending.kept.append(kept)
             continue
@@ -373,11 +388,22 @@ cdef Ending conclude(FuseRecorder recorder, returned, out, dtype):
     return ending
 
 
+@cython.final
+cdef class Shown:
+    """The last call, for `print`. A method's instances share it."""
+
+    cdef readonly object trace, runner, keywords
+    cdef readonly tuple outputs
+    cdef readonly Py_ssize_t count
+    cdef readonly list leaves  # by place: a number, a captured array's type and shape, or a view's `origin`
+    cdef readonly list kept    # for each result: None if it is computed, and else the index of its target, or -1
+
+
 cdef class FusedCall(Binder):
     """`_function` is called on the lazy arrays of a new `_recorder_class`."""
 
     cdef public object _function, _recorder_class
-    cdef public list _last  # its one entry is what `print` shows; a method's instances share it
+    cdef public Shown _shown
 
     cdef Ending record(self, PyObject** values, Py_ssize_t count, tuple names, bint is_dry):
         cdef FuseRecorder recorder = self._recorder_class()
@@ -400,7 +426,7 @@ cdef class FusedCall(Binder):
             raise
         returned = None  # what is still alive now has outlived the call
         for lazy in recorder.arguments:
-            (<Lazy>lazy).assign(None)
+            (<LazyArray>lazy).assign(None)
         if recorder.first or recorder.captures is not None:
             ending.sharing = recorder.finish(ending)
         recorder.rank, recorder.arguments, recorder.updated = CLOSED, None, None
@@ -409,23 +435,27 @@ cdef class FusedCall(Binder):
         return ending
 
     cdef int show(self, Ending ending, Py_ssize_t count, tuple names) except -1:
-        # It keeps no array alive.
+        # It keeps no array alive. Mostly the last call had the same trace, and then only its leaves are new.
+        cdef Shown shown = self._shown
         cdef Value value
-        cdef list shown = []
-        for each in ending.tape.values:
-            value = <Value>each
-            if value.step is None and value.label is not number_label and not isinstance(value.array, numpy_scalar):
-                shown.append(value.origin or (value.dtype, value.shape))
-            elif value.step is None:
-                shown.append(value.array)
-        kept = [-1 if each is None else index_in(ending.targets, each) for each in ending.kept]
-        self._last[0] = ending.trace, ending.tape.outputs, shown, kept, ending.runner, count, names
+        cdef Py_ssize_t place
+        if shown.trace is not ending.trace:
+            shown.trace, shown.leaves = ending.trace, [None] * len(ending.tape.values)
+        cdef list leaves = shown.leaves
+        shown.outputs, shown.runner, shown.count, shown.keywords = ending.tape.outputs, ending.runner, count, names
+        shown.kept = ONE if ending.kept is ONE else [index_in(ending.targets, each) for each in ending.kept]
+        for place in range(min(len(leaves), len(ending.tape.values))):
+            value = <Value>ending.tape.values[place]
+            if value.label is number_label or value.label is captured_label and isinstance(value.array, numpy_scalar):
+                leaves[place] = value.array
+            elif value.label is captured_label:
+                leaves[place] = value.origin or (value.dtype, value.shape)
         return 0
 
     cdef object call(self, PyObject** values, Py_ssize_t count, tuple names):
         cdef Py_ssize_t i
         for i in range(count + count_of(names)):
-            if isinstance(<object>values[i], (Lazy, weak_number)):
+            if isinstance(<object>values[i], (LazyArray, weak_number)):
                 return self._call_inside(tuple_of(values, count), keywords_of(values + count, names))
         cdef Ending ending = self.record(values, count, names, False)
         try:
@@ -433,7 +463,7 @@ cdef class FusedCall(Binder):
         finally:
             self.show(ending, count, names)
         for lazy, i in ending.sharing or ():
-            (<Lazy>lazy)._array = made[i]
+            (<LazyArray>lazy)._array = made[i]
         if len(made) < len(ending.kept):
             computed = iter(made)
             made = [next(computed) if kept is None else kept for kept in ending.kept]
@@ -458,10 +488,9 @@ cdef class FusedCall(Binder):
         return call
 
 
-cdef Py_ssize_t index_in(list arrays, array) noexcept:
-    # -2 if it is not there.
+cdef object index_in(list arrays, array):
     cdef Py_ssize_t i
     for i in range(len(arrays)):
         if arrays[i] is array:
             return i
-    return -2
+    return None if array is None else -1

@@ -16,9 +16,9 @@ from .._call.call import Call, Description
 from .._errors import UnsupportedError
 from .._stored import pickled, restores
 from .chain import Chain
-from .fuse_recorder import Ending, FusedCall
+from .fuse_recorder import Ending, FusedCall, Shown
 from .fusing import Fusing
-from .lazy import Lazy, recorder_among
+from .lazy import LazyArray, recorder_among
 from .listing import listed, method_text, passes_of
 from .nodes import Node, refuse
 from .operands import NeedsArguments
@@ -63,7 +63,7 @@ class Fused(FusedCall):
     _layer_values = LayerValues
 
     def __init__(self, function: Callable[..., Any], signature: inspect.Signature | None = None) -> None:
-        self._function, self._recorder_class, self._last = function, Fusing, [None]
+        self._function, self._recorder_class, self._shown = function, Fusing, Shown()
         self._signature, self._shapes_met = signature, dict[tuple[Any, ...], None]()
         if isinstance(function, Replay):
             self._function = _by_position(function, self.__signature__)
@@ -90,7 +90,7 @@ class Fused(FusedCall):
         if self._binds is not None and not self._binds:
             return self
         bound = Fused.__new__(Fused)
-        bound._recorder_class, bound._last = Fusing, self._last
+        bound._recorder_class, bound._shown = Fusing, self._shown
         bound._function = MethodType(self._function if self._binds else _with_or_without(self._function), instance)
         vars(bound).update(vars(self), _binds=False, _signature=None)
         return bound
@@ -101,7 +101,7 @@ class Fused(FusedCall):
         has_options = named.get("out") is not None or named.get("dtype") is not None
         if isinstance(recorder, Fusing) and has_options:
             raise refuse("give another one an out= or a dtype=", "pass it to the outer one, which rounds once")
-        has_arrays = any(isinstance(each, Lazy) for each in (*arguments, *named.values()))
+        has_arrays = any(isinstance(each, LazyArray) for each in (*arguments, *named.values()))
         if isinstance(recorder, Fusing) or RECORDER.get() and not (has_arrays or has_options):
             return self._function(*arguments, **{k: each for k, each in named.items() if k not in ("out", "dtype")})
         return recorder.hand_over(self, tuple(map(plain, arguments)), {k: plain(each) for k, each in named.items()})
@@ -115,9 +115,9 @@ class Fused(FusedCall):
 
     def _describe(self, values: tuple[Any, ...], count: int, names: tuple[str, ...]) -> Description:
         """For `plan`. None has the shape None and the type None."""
-        if any(isinstance(each, Lazy) and each._is_fusing for each in values):
+        if any(isinstance(each, LazyArray) and each._is_fusing for each in values):
             raise refuse("make a plan", "plan the fused function itself")
-        values = tuple(recorder_among([x]).expose(x, "") if isinstance(x, Lazy) else plain(x) for x in values)
+        values = tuple(recorder_among([x]).expose(x, "") if isinstance(x, LazyArray) else plain(x) for x in values)
         ending = self._record_dry(values, count, names)
         found = ending.describe() if ending.tape.outputs else Description((), (), "none", 1, 0)
         computed = zip(found.shapes, found.dtypes, strict=True)
@@ -135,21 +135,21 @@ class Fused(FusedCall):
 
     def _listing(self) -> tuple[list[str], list[str]]:
         """The steps, and the passes."""
-        if self._last[0] is None and self._required():
+        last = self._shown
+        if last.trace is None and self._required():
             self._record_dry((NO_ARGUMENT,) * self._required(), self._required(), None)
-        if self._last[0] is None:
+        if last.trace is None:
             return [], []
-        trace, outputs, leaves, kept, runner, count, keywords = self._last[0]
+        trace, outputs, kept, runner, count = last.trace, last.outputs, last.kept, last.runner, last.count
         names = [*(p.name for p in self._parameters()), *(f"args[{i}]" for i in range(count))][:count]
-        names += [name for name in keywords or () if name not in ("out", "dtype")]
-        places = [place for place, node in enumerate(trace.nodes) if not node.args]
-        leaf_texts = {p: _leaf_text(trace.nodes[p], shown, names) for p, shown in zip(places, leaves, strict=True)}
+        names += [name for name in last.keywords or () if name not in ("out", "dtype")]
+        leaf_texts = {p: _leaf_text(node, last.leaves[p], names) for p, node in enumerate(trace.nodes) if not node.args}
         lines, shown = listed(trace.nodes, leaf_texts)
-        updates = outputs[kept.count(-1) :]
+        updates = outputs[kept.count(None) :]
         targets = [shown.get(trace.nodes[place].target, "<captured>") for place in updates]
         lines += [f"{target}[...] = {shown[place]}" for target, place in zip(targets, updates, strict=True)]
         computed = iter(outputs)
-        results = [shown[next(computed)] if i == -1 else targets[i] if i >= 0 else "<captured>" for i in kept]
+        results = [shown[next(computed)] if i is None else targets[i] if i >= 0 else "<captured>" for i in kept]
         lines.append(f"return {', '.join(results) or None}")
         if runner is not None:
             return lines, passes_of(runner, shown)
@@ -223,10 +223,12 @@ def _shape_and_type(array: Any) -> tuple[tuple[int, ...], Any]:
 def _leaf_text(node: Node, shown: Any, names: Sequence[str]) -> str:
     """`shown` is a number, an array's type and shape, or a list of where a view's array comes from and its methods."""
     if type(shown) is list:
-        return reduce(method_text, shown[1:], _leaf_text(Node("operand", shown[0]), ("array",), names))
+        return reduce(method_text, shown[1:], _leaf_text(Node("operand", shown[0]), None, names))
     if node.kind == "operand" and type(node.what) is int and node.what >= 0:
         return names[node.what]
-    return f"<{' '.join(str(part) for part in shown if part is not None)}>" if type(shown) is tuple else repr(shown)
+    if shown is None or type(shown) is tuple:
+        return f"<{' '.join(str(part) for part in shown or () if part is not None) or 'array'}>"
+    return repr(shown)
 
 
 def _with_or_without(function: Callable[..., Any]) -> Callable[..., Any]:

@@ -21,8 +21,8 @@ from .._interop import dask
 from .._ops.declared import Declared
 from .captured import Captures, refuse_change
 from .fuse_recorder import Ending, FuseRecorder, ending_of
-from .lazy import Lazy, Operator, recorder_among
-from .lazy_array import UPDATES, method_named
+from .lazy import UPDATES, LazyArray, Operator, recorder_among
+from .members import method_named
 from .nodes import CAPTURED, WHOLE, Method, Spilled, held_key, refuse
 from .numpy_calls import REAL_FUNCTIONS, REAL_UFUNCS, clip
 from .operands import (
@@ -106,7 +106,7 @@ class Fusing(FuseRecorder):
         return self.lazy_argument(given, as_leaf(given, position), not (is_scalar or isinstance(given, list | tuple)))
 
     def capture(self, operand: Any) -> Value:
-        if isinstance(operand, Lazy):
+        if isinstance(operand, LazyArray):
             if operand._is_fusing:
                 raise refuse("use an array of another call", "pass it as an argument")
             return self.value_of(recorder_among([operand]).expose(operand, ""))
@@ -122,7 +122,7 @@ class Fusing(FuseRecorder):
 
     # What is known of a lazy array.
 
-    def shape_of(self, lazy: Lazy) -> tuple[int, ...]:
+    def shape_of(self, lazy: LazyArray) -> tuple[int, ...]:
         self.has_read_shapes, value = True, lazy._value()
         if value.shape is not None:
             return value.shape
@@ -133,25 +133,25 @@ class Fusing(FuseRecorder):
             raise ValueError("this fused function needs known chunk sizes: call x.compute_chunk_sizes() first")
         return broadcast_shapes(shapes)
 
-    def dtype_of(self, lazy: Lazy) -> Any:
+    def dtype_of(self, lazy: LazyArray) -> Any:
         value = lazy._value()
         if value.step is None and not isinstance(value.label, Spilled):
             return value.array.dtype
         return numpy_dtype("float32" if (unfused := _unfused_type(value)).quant else unfused.dtype)
 
-    def class_of(self, lazy: Lazy) -> type:
+    def class_of(self, lazy: LazyArray) -> type:
         self.has_read_class, value = True, lazy._value()
         if lazy._array is None and value.step and value.shape == () and _is_in_memory(value):
             return self.dtype_of(lazy).type
         is_quantized = type(lazy._array) is Spec and isinstance(lazy._array.dtype, QuantType)
         return np.ndarray if isinstance(lazy._array, Placeholder) and not is_quantized else super().class_of(lazy)
 
-    def text_of(self, lazy: Lazy) -> str:
+    def text_of(self, lazy: LazyArray) -> str:
         return "<an array of a fused function, which has no values yet>"
 
     # What needs values. Only an array that depends on no array argument can give those.
 
-    def array_of(self, lazy: Lazy) -> Any:
+    def array_of(self, lazy: LazyArray) -> Any:
         value = lazy._value()
         if value.is_given:
             raise refuse(*self.attempt)
@@ -160,7 +160,7 @@ class Fusing(FuseRecorder):
         unfused = _unfused_type(value)
         return ending_of(value, unfused.dtype if unfused.is_integer else None).run()[0]
 
-    def expose(self, lazy: Lazy, what: str) -> Any:
+    def expose(self, lazy: LazyArray, what: str) -> Any:
         self.attempt = what, "use the functions that docs/fusion.md lists"
         return self.array_of(lazy)
 
@@ -168,7 +168,7 @@ class Fusing(FuseRecorder):
         self.attempt = name or _refusal(function, arguments)
         return super().hand_over(function, arguments, named)
 
-    def iterate(self, lazy: Lazy) -> Iterator[Any]:
+    def iterate(self, lazy: LazyArray) -> Iterator[Any]:
         return self.hand_over(iter, (lazy,), {})
 
     # Calls that are not simply one step.
@@ -194,7 +194,7 @@ class Fusing(FuseRecorder):
     def other_function(self, function: Callable[..., Any], arguments: tuple[Any, ...], named: dict[str, Any]) -> Any:
         if function in (np.clip, method_named("clip")):
             first = named.pop("a") if "a" in named else arguments[0]
-            first = first if isinstance(first, Lazy) else self.other_ufunc(np.positive, (first,))
+            first = first if isinstance(first, LazyArray) else self.other_ufunc(np.positive, (first,))
             return clip(first, *arguments[1:], **named)
         if function is getattr and arguments[1] == "T":
             return self.view(arguments[0], Method("transpose"))
@@ -218,17 +218,17 @@ class Fusing(FuseRecorder):
 
     # Views.
 
-    def method(self, lazy: Lazy, method: Method) -> Lazy:
+    def method(self, lazy: LazyArray, method: Method) -> LazyArray:
         return self.record(step_of(method), (lazy,))
 
-    def getitem(self, lazy: Lazy, key: Any) -> Any:
+    def getitem(self, lazy: LazyArray, key: Any) -> Any:
         self.attempt = REFUSALS[operator.getitem]
         parts = held_key(self.unwrapped(key, []))
         if parts is None:
             return self.hand_over(operator.getitem, (lazy, key), {})
         return lazy if parts in ((...,), (WHOLE,)) else self.view(lazy, Method("getitem", (("key", parts),)))
 
-    def view(self, lazy: Lazy, method: Method) -> Lazy:
+    def view(self, lazy: LazyArray, method: Method) -> LazyArray:
         before = self.value_of(lazy)
         if before.step is not None and not method.keeps_elements:
             raise refuse("slice or index a computed array", "slice the arguments first; only :, None and ... work here")
@@ -251,7 +251,7 @@ class Fusing(FuseRecorder):
             value = applied(step_of(method), (value,))
         return value
 
-    def setitem(self, lazy: Lazy, key: Any, value: Any) -> None:
+    def setitem(self, lazy: LazyArray, key: Any, value: Any) -> None:
         # Python ends `x[...] += y` with this, when the update is already made.
         if value is not lazy or held_key(key) not in ((...,), (WHOLE,)):
             raise refuse("assign to an index", "use np.where, or update a whole argument with += and its kin")
@@ -260,7 +260,7 @@ class Fusing(FuseRecorder):
 
     def update_captured(self, op: Operator, target: Any, other: Any) -> Any:
         """It is written at once, since NumPy may read it at any time."""
-        target = recorder_among([target]).expose(target, "") if isinstance(target, Lazy) else target
+        target = recorder_among([target]).expose(target, "") if isinstance(target, LazyArray) else target
         result = self.apply(op.ufunc, (target, other))
         value = result._value()
         if isinstance(target, np.generic) or not (self.is_dry or _is_in_memory(value)):
@@ -311,7 +311,7 @@ class Fusing(FuseRecorder):
             )
         return next((each for each in self.written or () if each is result), None)
 
-    def finish(self, ending: Ending | None) -> list[tuple[Lazy, int]]:
+    def finish(self, ending: Ending | None) -> list[tuple[LazyArray, int]]:
         """Gives the lazy arrays that are still alive their values. Returns those that are to be one of the results."""
         sharing, survivors = [], self.pending()
         try:

@@ -8,7 +8,7 @@ from cpython.slice cimport PySlice_Check
 from pykernels._call.bind cimport Binder, count_of, keywords_of, tuple_of
 from pykernels._call.cache cimport keep
 from pykernels._call.call cimport Call
-from pykernels._fuse.lazy cimport JITTING, Lazy, Operator, Recorder
+from pykernels._fuse.lazy cimport JITTING, LazyArray, Operator, Recorder
 from pykernels._fuse.runner cimport Runner, runner_for
 from pykernels._fuse.tape cimport Step, Tape, Value, applied, leaf, tape_of
 
@@ -104,7 +104,7 @@ cdef class JitRecorder(Recorder):
     cdef public int weight
     cdef Step last_cut
     cdef object lock
-    cdef Lazy last_row
+    cdef LazyArray last_row
     cdef size_t last_row_taken_at
 
     def __cinit__(self):
@@ -120,7 +120,7 @@ cdef class JitRecorder(Recorder):
             self.notes[what] = self.notes.get(what, 0) + 1
 
     cdef inline bint owns(self, value) noexcept:
-        return isinstance(value, Lazy) and (<Lazy>value)._recorder is self
+        return isinstance(value, LazyArray) and (<LazyArray>value)._recorder is self
 
     cpdef object wrapped(self, result):
         """For a new array, or a view of a lazy one."""
@@ -138,7 +138,7 @@ cdef class JitRecorder(Recorder):
         """Of a lazy array or a NumPy array."""
         cdef Value value
         if self.owns(operand):
-            value = (<Lazy>operand).current()
+            value = (<LazyArray>operand).current()
             if value.step is not None or not self.exposed or not self.is_exposed(value.array):
                 return value
             operand = value.array
@@ -155,10 +155,10 @@ cdef class JitRecorder(Recorder):
         first = None
         for operand in operands:
             if self.owns(operand):
-                if (<Lazy>operand)._array is None and (<Lazy>operand).current().step is not None:
+                if (<LazyArray>operand)._array is None and (<LazyArray>operand).current().step is not None:
                     is_pending = True
                     continue
-                operand = (<Lazy>operand).current().array if (<Lazy>operand)._array is None else (<Lazy>operand)._array
+                operand = (<LazyArray>operand).current().array if (<LazyArray>operand)._array is None else (<LazyArray>operand)._array
             if not cnp.PyArray_CheckExact(operand):
                 if operand is None or is_number(operand):
                     continue
@@ -205,7 +205,7 @@ cdef class JitRecorder(Recorder):
             if PyFloat_CheckExact(operand) or PyLong_CheckExact(operand):
                 types.append(type(operand))
             elif self.owns(operand):
-                types.append((<Lazy>operand).current().dtype)
+                types.append((<LazyArray>operand).current().dtype)
             else:
                 types.append(np.dtype(bool) if type(operand) is bool else operand.dtype)
         key = tuple(types)
@@ -223,13 +223,13 @@ cdef class JitRecorder(Recorder):
         if not value.shape:
             self.compute([value])
             return value.array[()]
-        cdef Lazy lazy = self.new_lazy(None, value)
+        cdef LazyArray lazy = self.new_lazy(None, value)
         self.after(value)
         return lazy
 
     cpdef after(self, Value value):
         """Once a lazy array holds this new value."""
-        self.weight = self.weight + 1 if (<Lazy>self.first).after or value.cost > 6 else 0
+        self.weight = self.weight + 1 if (<LazyArray>self.first).after or value.cost > 6 else 0
         if value.is_volatile:
             self.compute([value])
         # A loop's tapes are equal if each is cut at the same step.
@@ -286,7 +286,7 @@ cdef class JitRecorder(Recorder):
         for place in range(len(tape.values)):
             value = <Value>tape.values[place]
             if value.step is not None:
-                size = max(value.size, 0 if value.args[0] is None else (<Value>value.args[0]).size)
+                size = max(value.size, (<Value>value.arg[0]).size)
                 self.gain += 0.5 * size * (value.step.cost * (value.origin is None) - (place in outputs))
                 value.origin = trace, place
         self.runs += 1
@@ -294,7 +294,7 @@ cdef class JitRecorder(Recorder):
         return 0
 
     cdef list pending_values(self):
-        return [(<Lazy>lazy).value for lazy in self.pending()]
+        return [(<LazyArray>lazy).value for lazy in self.pending()]
 
     cpdef compute_all(self):
         self.weight = 0
@@ -313,7 +313,7 @@ cdef class JitRecorder(Recorder):
             if self.weight > 2 * MOST_WEIGHT:
                 self.compute_all()
 
-    cpdef object array_of(self, Lazy lazy):
+    cpdef object array_of(self, LazyArray lazy):
         if lazy._array is None:
             self.compute([lazy.value if lazy._root is None else lazy._root.current()])
             lazy.current()
@@ -325,8 +325,8 @@ cdef class JitRecorder(Recorder):
         # None unless all are numbers, NumPy arrays, and lazy arrays that have memory.
         cdef list arrays = []
         for operand in operands:
-            if self.owns(operand) and (<Lazy>operand)._array is not None:
-                arrays.append((<Lazy>operand)._array)
+            if self.owns(operand) and (<LazyArray>operand)._array is not None:
+                arrays.append((<LazyArray>operand)._array)
             elif cnp.PyArray_CheckExact(operand) or is_number(operand):
                 arrays.append(operand)
             else:
@@ -344,7 +344,8 @@ cdef class JitRecorder(Recorder):
         result = function(*arrays)
         return tuple(map(self.wrapped, result)) if type(result) is tuple else self.wrapped(result)
 
-    cdef object on_operator(self, Operator op, tuple operands):
+    cdef object on_operator(self, Operator op, PyObject** given, int count):
+        cdef tuple operands = tuple_of(given, count)
         if op.name == "pow" and PyFloat_CheckExact(operands[1]) and operands[1] == 0.5:  # NumPy takes the square root
             if operands[0].dtype.kind == "f":
                 return self.apply(np.sqrt, np.sqrt, operands[:1])
@@ -369,7 +370,7 @@ cdef class JitRecorder(Recorder):
         result = op.function(arrays[0], arrays[1])
         return target if result is arrays[0] else result
 
-    cdef object on_getitem(self, Lazy lazy, key):
+    cdef object on_getitem(self, LazyArray lazy, key):
         if lazy._array is None or not is_basic(key):
             return self.other_getitem(lazy, key)
         self.gain -= INDEX_COST
@@ -382,7 +383,7 @@ cdef class JitRecorder(Recorder):
             self.last_row, self.last_row_taken_at = view, place_in_python()
         return view
 
-    cdef object on_setitem(self, Lazy lazy, key, value):
+    cdef object on_setitem(self, LazyArray lazy, key, value):
         # NumPy's `shuffle` takes a lazy array for a list, and swaps rows by `x[i], x[j] = x[j], x[i]`. That loses a row
         # unless it is copied. Only compiled code takes a row and assigns one within a single Python instruction.
         if self.last_row is not None and self.owns(value) and self.last_row_taken_at == place_in_python():
@@ -399,8 +400,8 @@ cdef frozenset SPELLED = frozenset({np.isnan, np.isinf, np.isfinite, np.reciproc
 
 cpdef object with_arrays(value, int depth=0):
     """`value`, with arrays in place of the lazy arrays of calls that have ended, where it is one or is a tuple."""
-    if isinstance(value, Lazy):
-        return value if (<Lazy>value)._recorder.rank else (<Lazy>value)._recorder.array_of(<Lazy>value)
+    if isinstance(value, LazyArray):
+        return value if (<LazyArray>value)._recorder.rank else (<LazyArray>value)._recorder.array_of(<LazyArray>value)
     if not isinstance(value, tuple) or depth > 8:
         return value
     parts = None
@@ -425,7 +426,7 @@ cdef class JittedCall(Binder):
         cdef size_t sizes = 0
         cdef bint is_large = False
         for i in range(count + count_of(names)):
-            if isinstance(<object>values[i], Lazy):
+            if isinstance(<object>values[i], LazyArray):
                 return self._call_inside(tuple_of(values, count), keywords_of(values + count, names))
             if cnp.PyArray_CheckExact(<object>values[i]):
                 size = cnp.PyArray_SIZE(<cnp.ndarray>values[i])

@@ -15,7 +15,7 @@ from .._stored import pickled, restores
 from .fused import Fused, found_by_name
 from .jit_recorder import JittedCall, may_be_lazy, reports_errors, with_arrays
 from .jitting import Jitting
-from .lazy import Lazy
+from .lazy import LazyArray
 from .listing import listed, passes_of
 from .nodes import NUMBER
 from .operands import Unknown, is_array
@@ -28,7 +28,7 @@ MOST_VISITS = 10_000  # of objects that may hold a lazy array, after a call
 NEEDS_AN_ARRAY = "Under jit this is a lazy array, which compiled code may not take for a NumPy array: pass np.asarray(x)."
 
 
-def _lazy_arguments(recorder: Jitting, given: Sequence[Any], lazy_from: int) -> dict[int, Lazy] | None:
+def _lazy_arguments(recorder: Jitting, given: Sequence[Any], lazy_from: int) -> dict[int, LazyArray] | None:
     """By identity: the large arrays, and those that share their memory. None if the call must be plain."""
     arrays = [x for x in given if type(x) is np.ndarray]
     if any(is_array(x) and type(x) is not np.ndarray and not isinstance(x, np.generic) for x in given):
@@ -85,7 +85,7 @@ class Jitted(JittedCall):
     def _call_inside(self, arguments: tuple[Any, ...], named: dict[str, Any]) -> Any:
         """With lazy arrays. If their call is still running, its recorder takes the steps."""
         arguments, named = with_arrays(arguments), {name: with_arrays(each) for name, each in named.items()}
-        is_inside = any(isinstance(each, Lazy) for each in (*arguments, *named.values()))
+        is_inside = any(isinstance(each, LazyArray) for each in (*arguments, *named.values()))
         return (self._function if is_inside else self)(*arguments, **named)
 
     def _call_lazily(self, arguments: tuple[Any, ...], named: dict[str, Any], sizes: int, lazy_from: int) -> Any:

@@ -15,7 +15,7 @@ from .._call.call import Call
 from .._ops.declared import Declared
 from .exact_calls import EXACT_FUNCTIONS, EXACT_UFUNCS, converted, where_step
 from .jit_recorder import JitRecorder, may_be_lazy
-from .lazy import Lazy, Operator
+from .lazy import LazyArray, Operator
 from .nodes import CAPTURED, WHOLE, Method, held_key
 from .steps import Loop, axis_of, is_fusable, step_of
 from .tape import Tape, Value, applied, leaf
@@ -56,7 +56,7 @@ class Jitting(JitRecorder):
         self.exposed = weakref.WeakValueDictionary() if self.exposed is None else self.exposed
         self.exposed[id(owner)] = owner
 
-    def expose(self, lazy: Lazy, what: str) -> np.ndarray:
+    def expose(self, lazy: LazyArray, what: str) -> np.ndarray:
         """From now on its memory counts as captured."""
         self.note(np.asarray)
         self._expose(array := self.array_of(lazy))
@@ -67,10 +67,10 @@ class Jitting(JitRecorder):
     ) -> Any:  # fmt: skip
         self.note(name or (f"ndarray.{arguments[1]}" if function is getattr else function), 5000)
         given = list(_parts((arguments, named)))
-        lazies = [part for part in given if isinstance(part, Lazy) and part._recorder is self]
+        lazies = [part for part in given if isinstance(part, LazyArray) and part._recorder is self]
         self.compute([(lazy if lazy._root is None else lazy._root)._value() for lazy in lazies])
         arrays = list(map(self.array_of, lazies))
-        others = [part for part in given if not (isinstance(part, Lazy) and part._recorder is self)]
+        others = [part for part in given if not (isinstance(part, LazyArray) and part._recorder is self)]
         is_plain = all(_is_plain(part) or type(part) is Call for part in others)
         captured = [part for part in others if type(part) is np.ndarray]
         if not (only_reads and is_plain):
@@ -85,7 +85,7 @@ class Jitting(JitRecorder):
                 self._expose(array)
         return self._lazy_again(result, lazies, captured if is_plain else None)
 
-    def _lazy_again(self, result: Any, lazies: Sequence[Lazy], captured: Sequence[np.ndarray] | None) -> Any:
+    def _lazy_again(self, result: Any, lazies: Sequence[LazyArray], captured: Sequence[np.ndarray] | None) -> Any:
         """Its arrays become lazy, unless they may be another's memory. `captured` is None if any may."""
         if type(result) in (tuple, list) and len(result) <= 64:
             return type(result)(self._lazy_again(part, lazies, captured) for part in result)
@@ -101,7 +101,7 @@ class Jitting(JitRecorder):
                 self._expose(part)
         return result
 
-    def iterate(self, lazy: Lazy) -> Iterator[Any]:
+    def iterate(self, lazy: LazyArray) -> Iterator[Any]:
         array = self.array_of(lazy)
         return map(self.wrapped, array) if array.ndim > 1 else iter(array)
 
@@ -166,8 +166,8 @@ class Jitting(JitRecorder):
 
     def _stores(self, ufunc: np.ufunc, inputs: tuple[Any, ...], target: Any) -> bool:
         """Whether the ufunc was fused, with the target as its `out`."""
-        is_array = type(target) is np.ndarray or isinstance(target, Lazy) and target._recorder is self
-        if not is_array or not any(isinstance(x, Lazy) and x._value().step for x in inputs):
+        is_array = type(target) is np.ndarray or isinstance(target, LazyArray) and target._recorder is self
+        if not is_array or not any(isinstance(x, LazyArray) and x._value().step for x in inputs):
             return False
         value = self.ufunc_step(ufunc, inputs)
         return value is not None and np.can_cast(value.dtype, target.dtype, "same_kind") and self._write(target, value)
@@ -177,12 +177,12 @@ class Jitting(JitRecorder):
         dtype = target.dtype
         if value.shape != target.shape or not value.shape or not (stored := converted(value, dtype)):
             return False
-        is_rebound = isinstance(target, Lazy) and target._array is None and target._root is None
+        is_rebound = isinstance(target, LazyArray) and target._array is None and target._root is None
         if is_rebound and value.is_ordered and target._value().is_ordered:
             target._assign(stored)
             self.after(stored)
             return True
-        array = self.array_of(target) if isinstance(target, Lazy) else target
+        array = self.array_of(target) if isinstance(target, LazyArray) else target
         if not array.flags.writeable or _overlaps_itself(array):
             return False
         self.compute_readers(array)
@@ -197,7 +197,7 @@ class Jitting(JitRecorder):
             return target
         return self.hand_over(op.function, (target, other), {}, op.ufunc)
 
-    def other_setitem(self, lazy: Lazy, key: Any, value: Any) -> None:
+    def other_setitem(self, lazy: LazyArray, key: Any, value: Any) -> None:
         if lazy._recorder is not self:
             lazy = self.unwrapped(lazy, [])
         is_mask = isinstance(key, np.ndarray) and key.dtype == bool and key.shape == lazy.shape
@@ -212,7 +212,7 @@ class Jitting(JitRecorder):
         is_whole = is_whole and parts.count(...) < 2  # type: ignore[union-attr]
         if is_whole and self._is_same_view(value, lazy):  # Python ends `x[:] += y` with this
             return
-        if parts is not None and isinstance(value, Lazy) and value._recorder is self and value._value().step:
+        if parts is not None and isinstance(value, LazyArray) and value._recorder is self and value._value().step:
             target = lazy if is_whole else self.unwrapped(lazy, [])[key]
             if isinstance(target, np.ndarray) and self._write(target, value._value()):
                 return
@@ -225,16 +225,16 @@ class Jitting(JitRecorder):
 
     @staticmethod
     def _is_same_view(value: Any, lazy: Any) -> bool:
-        return value is lazy and isinstance(lazy, Lazy) and lazy._array is None
+        return value is lazy and isinstance(lazy, LazyArray) and lazy._array is None
 
     # Views.
 
-    def other_getitem(self, lazy: Lazy, key: Any) -> Any:
+    def other_getitem(self, lazy: LazyArray, key: Any) -> Any:
         if (parts := held_key(key)) is not None:
             return self.view(lazy, Method("getitem", (("key", parts),)))
         return self.hand_over(operator.getitem, (lazy, key), {}, only_reads=True)
 
-    def view(self, lazy: Lazy, method: Method) -> Any:
+    def view(self, lazy: LazyArray, method: Method) -> Any:
         value = lazy._value()
         if value.step is not None and len(lazy._views or ()) < MOST_VIEWS:
             stand_in = method.apply(np.broadcast_to(False, value.shape))

@@ -1,9 +1,8 @@
 cimport cython
 from cpython.object cimport PyObject
 
-from pykernels._call.bind cimport Binder
 from pykernels._call.call cimport Call, Deferred
-from pykernels._fuse.tape cimport Value
+from pykernels._fuse.tape cimport Step, Value
 
 
 cdef enum Rank:  # of a recorder; the highest among a call's operands takes the call
@@ -11,9 +10,9 @@ cdef enum Rank:  # of a recorder; the highest among a call's operands takes the 
 
 
 @cython.final
-cdef class Operator(Binder):
+cdef class Operator:
     cdef readonly object name, function, ufunc
-    cdef bint is_reflected, is_in_place
+    cdef Step real_step  # under `fuse`, once it is known
 
 
 cdef class Recorder:
@@ -21,27 +20,30 @@ cdef class Recorder:
     cdef PyObject* first             # of the lazy arrays that are pending
     cdef readonly Py_ssize_t alive   # lazy arrays
 
-    cdef Lazy new_lazy(self, array, Value value)
+    cdef LazyArray new_lazy(self, array, Value value)
     cpdef list pending(self)
     cpdef settle(self)
-    cpdef object array_of(self, Lazy lazy)
+    cpdef object array_of(self, LazyArray lazy)
     cpdef object unwrapped(self, value, list lazies)
     # What is done to a lazy array.
-    cdef object on_operator(self, Operator op, tuple operands)
+    cdef object on_operator(self, Operator op, PyObject** operands, int count)
     cdef object on_update(self, Operator op, target, other)
     cdef object on_ufunc(self, ufunc, method, tuple inputs, dict named)
     cdef object on_function(self, function, tuple arguments, dict named)
-    cdef object on_getitem(self, Lazy lazy, key)
-    cdef object on_setitem(self, Lazy lazy, key, value)
+    cdef object on_getitem(self, LazyArray lazy, key)
+    cdef object on_setitem(self, LazyArray lazy, key, value)
     cdef object on_call(self, Call call)
 
 
-cdef class Lazy(Deferred):
+@cython.final
+@cython.no_gc  # a recorder lets go of its lazy arrays when its call ends
+cdef class LazyArray(Deferred):
+    cdef object __weakref__
     cdef readonly Recorder _recorder
     cdef public object _array   # its memory, if it has any; under `fuse`, the argument that it stands for
     cdef Value value            # None if it is its array
     # A view has no value of its own. It is derived from its root's whenever that has changed.
-    cdef readonly Lazy _root
+    cdef readonly LazyArray _root
     cdef readonly tuple _views
     cdef Value derived_from
     cdef public bint _is_stale  # under `fuse`, it shares memory with an argument that was updated

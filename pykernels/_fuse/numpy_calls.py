@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from .lazy_array import method_named
+from .members import method_named
 from .nodes import Method, refuse
 from .steps import axis_of, step_of
 from .tape import Step

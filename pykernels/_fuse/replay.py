@@ -12,7 +12,7 @@ from .._errors import UnsupportedError
 from .._ops.registry import FUNCTIONS
 from .._stored import pickled, restores
 from .fusing import Fusing
-from .lazy import Lazy, Operator, recorder_among
+from .lazy import LazyArray, Operator, recorder_among
 from .listing import settings_of
 from .nodes import Method
 from .operands import NeedsArguments, Unknown, is_array
@@ -44,10 +44,10 @@ class Logging(Fusing):
             operand = value if id(value) in self._places else self._add(value, "value", value.array)
         return self._places[id(operand)][1]
 
-    def other_argument(self, given: Any, position: int) -> Lazy:
+    def other_argument(self, given: Any, position: int) -> LazyArray:
         return self._add(super().other_argument(given, position), "argument", position)
 
-    def log_step(self, result: Lazy, step: Step, operands: tuple[Any, ...]) -> None:
+    def log_step(self, result: LazyArray, step: Step, operands: tuple[Any, ...]) -> None:
         what = step.what
         if isinstance(what, Method):
             self._add(result, "call", what.name, {"x": self._place(*operands)}, dict(what.options))
@@ -56,7 +56,7 @@ class Logging(Fusing):
             places = {argument.name: self._place(x) for argument, x in given if x is not None}
             self._add(result, "call", what.name, places, settings_of(what, step.axis))
 
-    def log_operator(self, op: Operator, operands: tuple[Any, ...], places: Sequence[int] = ()) -> Lazy:
+    def log_operator(self, op: Operator, operands: tuple[Any, ...], places: Sequence[int] = ()) -> LazyArray:
         places, self._operator = places or list(map(self._place, operands)), op.name
         try:
             return self._add(self.apply(op.ufunc, operands), "operator", op.name, tuple(places))
@@ -68,11 +68,11 @@ class Logging(Fusing):
         is_copy = ufunc is np.positive and not self._operator
         return self._add(result, "operator", "pos", (self._place(*operands),)) if is_copy else result
 
-    def log_update(self, op: Operator, target: Any, other: Any) -> Lazy:
-        if isinstance(target, Lazy) and target._recorder is self:
+    def log_update(self, op: Operator, target: Any, other: Any) -> LazyArray:
+        if isinstance(target, LazyArray) and target._recorder is self:
             return self.log_operator(op, (target, other))
         # Until the function has returned it is open whether this array is its own, which each run must make anew.
-        target = recorder_among([target]).expose(target, "") if isinstance(target, Lazy) else target
+        target = recorder_among([target]).expose(target, "") if isinstance(target, LazyArray) else target
         self._states.append((len(self.entries), weakref.ref(target)))
         self.entries += [("value", np.array(target)), ("operator", "pos", (len(self.entries),))]
         copy = len(self.entries) - 1
@@ -80,12 +80,12 @@ class Logging(Fusing):
         result._array = target  # an attribute that the update binds to it keeps its values
         return result
 
-    def view(self, lazy: Lazy, method: Method) -> Lazy:
+    def view(self, lazy: LazyArray, method: Method) -> LazyArray:
         is_updated = lazy._array is not None and lazy._value().step is not None
         result = self.lazy(None, lazy._value()) if is_updated else super().view(lazy, method)
         return self._add(result, "call", method.name, {"x": self._place(lazy)}, dict(method.options))
 
-    def setitem(self, lazy: Lazy, key: Any, value: Any) -> None:
+    def setitem(self, lazy: LazyArray, key: Any, value: Any) -> None:
         entry = self.entries[self._place(value)]
         is_update = entry[0] == "operator" and entry[1].startswith("i") and entry[2][0] == self._place(lazy)
         super().setitem(lazy, key, lazy if is_update else value)
@@ -94,7 +94,7 @@ class Logging(Fusing):
         try:
             returned = self.run(function, tuple(arguments))
             results = returned if type(returned) is tuple else () if returned is None else (returned,)
-            for result in (result for result in results if not isinstance(result, Lazy)):
+            for result in (result for result in results if not isinstance(result, LazyArray)):
                 self.other_result(result)
             places = tuple(map(self._place, results))
             place = places if type(returned) is tuple else next(iter(places), None)
@@ -165,7 +165,7 @@ class Replay:
                 made.append(getattr(operator, what)(*(made[place] for place in rest[0])))
             elif kind == "call" and what not in FUNCTIONS:
                 x, method = made[rest[0]["x"]], Method(what, tuple(rest[1].items()))
-                made.append(x._recorder.method(x, method) if what == "squeeze" and isinstance(x, Lazy) else method.apply(x))
+                made.append(x._recorder.method(x, method) if what == "squeeze" and isinstance(x, LazyArray) else method.apply(x))
             elif kind == "call":
                 made.append(FUNCTIONS[what](**{name: made[place] for name, place in rest[0].items()}, **rest[1]))
             else:

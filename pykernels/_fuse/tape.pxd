@@ -1,6 +1,11 @@
 cimport cython
 cimport numpy as cnp
 from cpython.object cimport PyObject
+from cpython.ref cimport Py_INCREF
+
+
+cdef enum:
+    MOST_ARGUMENTS = 8
 
 
 @cython.final
@@ -19,7 +24,8 @@ cdef class Step:
 @cython.no_gc
 cdef class Value:
     cdef readonly Step step    # None for a leaf
-    cdef readonly tuple args
+    cdef int arity
+    cdef PyObject* arg[MOST_ARGUMENTS]  # it owns these; NULL for an operand that is left away
     cdef public object array   # of a leaf
     cdef readonly object label
     cdef readonly tuple shape  # None where only running the call can tell
@@ -36,6 +42,8 @@ cdef class Value:
     cdef PyObject* link  # the step that waits for it; once a leaf is on the tape, the leaf before
 
     cdef int set_array(self, array, label) except -1
+    cdef void drop_arguments(self) noexcept
+    cdef int complete(self) except -1
 
 
 @cython.final
@@ -53,7 +61,21 @@ cdef class Tape:
     cpdef list reading(self, array)
 
 
+cdef inline Value start_step(Step step):
+    # `add_argument` follows for each operand, and then `complete`.
+    cdef Value value = Value.__new__(Value)
+    value.step = step
+    return value
+
+
+cdef inline void add_argument(Value value, Value arg) noexcept:
+    if arg is not None:
+        Py_INCREF(arg)
+    value.arg[value.arity] = NULL if arg is None else <PyObject*>arg
+    value.arity += 1
+
+
 cdef Tape tape_of(list roots)
 cpdef Value leaf(array, label, tuple shape=*)
-cpdef Value applied(Step step, tuple args)
+cpdef Value applied(Step step, args)
 cpdef bint may_overlap(cnp.ndarray a, cnp.ndarray b) noexcept

@@ -3,15 +3,22 @@ cimport cython
 cimport numpy as cnp
 from cpython.bytes cimport PyBytes_AS_STRING, PyBytes_FromStringAndSize
 from cpython.long cimport PyLong_CheckExact
+from cpython.ref cimport Py_XDECREF
+from cpython.tuple cimport PyTuple_New
 from libc.math cimport fabs, frexp
 from libc.string cimport memcmp
 
+from pykernels._call.bind cimport fill
 from pykernels._call.cache cimport recall, remember
 
 from .._call.shapes import broadcast_shapes
 from .nodes import NUMBER, Node
 
 cnp.import_array()
+
+
+cdef extern from "Python.h":
+    Py_ssize_t reference_count "Py_REFCNT"(PyObject* value)
 
 cdef enum:
     READ_COST = 2      # of an array, in cheap steps
@@ -20,6 +27,8 @@ cdef enum:
 
 cdef Py_ssize_t walks = 0
 cdef int steps = 0
+cdef PyObject* dropped = NULL
+cdef bint is_dropping = False
 cdef dict spills = {}  # a number for each `Spilled`
 cdef object number_label = NUMBER
 
@@ -30,6 +39,8 @@ cdef class Step:
 
     def __init__(self, what, axis, tuple types, dtype, int cost, unsigned shaping, axes_rule):
         global steps
+        if len(getattr(what, "operands", ())) > MOST_ARGUMENTS:
+            raise TypeError(f"{what.name} has over {MOST_ARGUMENTS} operands, so it cannot be fused")
         self.serial = steps = steps + 1
         self.what, self.axis, self.types, self.dtype, self.cost = what, axis, types, dtype, cost
         self.shaping, self.axes_rule, self.places = shaping, axes_rule, {}
@@ -45,8 +56,51 @@ cdef class Value:
 
     def become(self, array, label):
         """Makes it a leaf. The steps that it came from are let go."""
-        self.step = self.args = self.target = self.origin = None
+        self.step = self.target = self.origin = None
+        self.drop_arguments()
         self.set_array(array, label)
+
+    def __dealloc__(self):
+        self.drop_arguments()
+
+    cdef void drop_arguments(self) noexcept:
+        # Steps that go with it wait in a list, since recursion could overflow the stack.
+        global dropped, is_dropping
+        cdef PyObject* arg
+        while self.arity:
+            self.arity -= 1
+            arg = self.arg[self.arity]
+            if arg != NULL and reference_count(arg) == 1 and (<Value>arg).arity:
+                (<Value>arg).link, dropped = dropped, arg
+            else:
+                Py_XDECREF(arg)
+        if not is_dropping:
+            is_dropping = True
+            while dropped:
+                arg, dropped = dropped, (<Value>dropped).link
+                Py_XDECREF(arg)
+            is_dropping = False
+
+    @property
+    def args(self):
+        return tuple([<object>self.arg[k] if self.arg[k] != NULL else None for k in range(self.arity)])
+
+    cdef int complete(self) except -1:
+        cdef double size = 1
+        cdef int k
+        self.dtype, self.shape = self.step.dtype, shape_of_step(self)
+        self.is_ordered, self.cost = not self.step.reorders, self.step.cost
+        for k in range(self.arity):
+            if self.arg[k]:
+                self.is_given |= (<Value>self.arg[k]).is_given
+                self.is_volatile |= (<Value>self.arg[k]).is_volatile
+                self.is_ordered &= (<Value>self.arg[k]).is_ordered
+                self.cost = min(self.cost + (<Value>self.arg[k]).cost, <int>MOST_COST)
+        if self.dtype is not None:
+            for length in self.shape:
+                size *= <double>length
+            self.size = <Py_ssize_t>min(size, 2.0**62)
+        return 0
 
     cdef int set_array(self, array, label) except -1:
         self.array, self.label, self.is_volatile = array, label, False
@@ -104,15 +158,16 @@ cdef tuple broadcast_pair(tuple a, tuple b):
     return longer
 
 
-cdef tuple shape_of_step(Step step, tuple args):
+cdef inline tuple shape_of_step(Value value):
     cdef tuple shape = (), own
-    cdef Py_ssize_t k
-    for k in range(len(args)):
-        if step.shaping >> k & 1 and args[k] is not None:
-            own = (<Value>args[k]).shape
+    cdef Step step = value.step
+    cdef int k
+    for k in range(value.arity):
+        if step.shaping >> k & 1 and value.arg[k]:
+            own = (<Value>value.arg[k]).shape
             if own is None:
                 return None
-            if own and own is not shape and own != shape:
+            if own is not shape and len(own):
                 shape = broadcast_pair(shape, own) if shape else own
     if step.axes_rule is None:
         return shape
@@ -122,22 +177,11 @@ cdef tuple shape_of_step(Step step, tuple args):
     return tuple([1 if d is None else shape[d] for d in <tuple>places])
 
 
-cpdef Value applied(Step step, tuple args):
-    cdef Value value = Value.__new__(Value), arg
-    cdef double size = 1
-    value.step, value.args, value.dtype, value.shape = step, args, step.dtype, shape_of_step(step, args)
-    value.is_ordered, value.cost = not step.reorders, step.cost
-    for each in args:
-        if each is not None:
-            arg = <Value>each
-            value.is_given |= arg.is_given
-            value.is_volatile |= arg.is_volatile
-            value.is_ordered &= arg.is_ordered
-            value.cost = min(value.cost + arg.cost, <int>MOST_COST)
-    if step.dtype is not None:
-        for length in value.shape:
-            size *= <double>length
-        value.size = <Py_ssize_t>min(size, 2.0**62)
+cpdef Value applied(Step step, args):
+    cdef Value value = start_step(step)
+    for arg in args[:MOST_ARGUMENTS]:
+        add_argument(value, <Value?>arg if arg is not None else None)
+    value.complete()
     return value
 
 
@@ -181,8 +225,8 @@ cdef int built_in_divisor(Value value) except -1:
     return 4 * (exponent + 33) + 2 * (fraction < 0) + PyLong_CheckExact(number)
 
 
-cdef inline int place_of(arg) noexcept:
-    return -1 if arg is None else (<Value>arg).place
+cdef inline int place_of(PyObject* arg) noexcept:
+    return -1 if not arg or arg == <PyObject*>None else (<Value>arg).place
 
 
 @cython.final
@@ -199,7 +243,8 @@ cdef class Tape:
         walks += 1
         cdef Py_ssize_t stamp = walks
         cdef PyObject* waiting
-        cdef Value value, arg
+        cdef PyObject* arg
+        cdef Value value
         self.values = []
         for value in roots:
             if value.stamp == stamp:
@@ -207,15 +252,17 @@ cdef class Tape:
             value.stamp, value.cursor, value.link, waiting = stamp, 0, NULL, <PyObject*>value
             while waiting:
                 value = <Value>waiting
-                if value.step is None or value.cursor > len(value.args):
+                if value.step is None or value.cursor > value.arity:
                     waiting = value.link
                     self.add(value)
                     continue
-                arg = <Value>value.args[value.cursor] if value.cursor < len(value.args) else value.target
+                arg = value.arg[value.cursor] if value.cursor < value.arity else <PyObject*>value.target
                 value.cursor += 1
-                if arg is not None and arg.stamp != stamp:
-                    arg.stamp, arg.cursor, arg.link, waiting = stamp, 0, waiting, <PyObject*>arg
-        self.outputs = (place_of(roots[0]),) if len(roots) == 1 else tuple([place_of(root) for root in roots])
+                if arg and arg != <PyObject*>None and (<Value>arg).stamp != stamp:
+                    (<Value>arg).stamp, (<Value>arg).cursor, (<Value>arg).link, waiting = stamp, 0, waiting, arg
+        self.outputs = PyTuple_New(len(roots))
+        for i in range(len(roots)):
+            fill(self.outputs, i, (<Value>roots[i]).place)
         return 0
 
     cdef int add(self, Value value) except -1:
@@ -230,7 +277,7 @@ cdef class Tape:
                     return 0
                 other = (<Value>other).link
             value.link, self.last_leaf = self.last_leaf, <PyObject*>value
-        self.length += 2 if value.step is None else 3 + len(value.args)
+        self.length += 2 if value.step is None else 3 + value.arity
         value.place = len(self.values)
         self.values.append(value)
         return 0
@@ -254,11 +301,11 @@ cdef class Tape:
             if (step := value.step) is None:
                 nodes.append(Node("operand", value.label))
                 continue
-            args = tuple([None if arg is None else place_of(arg) for arg in (*value.args, value.target)])
+            *args, target = [None if arg is None else (<Value>arg).place for arg in (*value.args, value.target)]
             kind, dtype = "method" if isinstance(step.what, tuple) else "step", getattr(step.dtype, "name", "")
-            nodes.append(Node(kind, step.what, args[: len(value.args)], step.axis, dtype, step.types, args[len(value.args)]))
-            if step.divides and built_in_divisor(<Value>value.args[1]):
-                nodes[args[1]] = Node("number", (<Value>value.args[1]).array)
+            nodes.append(Node(kind, step.what, tuple(args), step.axis, dtype, step.types, target))
+            if step.divides and built_in_divisor(<Value>value.arg[1]):
+                nodes[args[1]] = Node("number", (<Value>value.arg[1]).array)
         return nodes
 
     cdef object trace(self, make):
@@ -273,24 +320,24 @@ cdef class Tape:
                 entry[0], entry[1] = -is_spilled, spills.setdefault(value.label, len(spills)) if is_spilled else value.label
                 entry += 2
                 continue
-            entry[0], entry[1] = value.step.serial, place_of(value.target)
-            entry[2] = built_in_divisor(<Value>value.args[1]) if value.step.divides else 0
+            entry[0], entry[1] = value.step.serial, place_of(<PyObject*>value.target)
+            entry[2] = built_in_divisor(<Value>value.arg[1]) if value.step.divides else 0
             entry += 3
-            for arg in value.args:
-                entry[0] = place_of(arg)
-                entry += 1
+            for k in range(value.arity):
+                entry[k] = place_of(value.arg[k])
+            entry += value.arity
         trace = recall(key)
         return remember(key, make(self.nodes()), 1024 * len(self.values)) if trace is None else trace
 
     cpdef list reading(self, array):
         """For each node, whether it depends on memory that `array` may share."""
         cdef list found = []
-        cdef Value value, arg
+        cdef Value value
         cdef bint reads
         for value in self.values:
             reads = cnp.PyArray_CheckExact(value.array) and may_overlap(<cnp.ndarray>value.array, <cnp.ndarray?>array)
-            for arg in value.args or ():
-                reads = reads or arg is not None and found[arg.place]
+            for k in range(value.arity):
+                reads = reads or value.arg[k] != NULL and found[place_of(value.arg[k])]
             found.append(reads)
         return found
 

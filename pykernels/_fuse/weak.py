@@ -13,7 +13,7 @@ from typing import Any
 import numpy as np
 
 from .._call.call import Call, Description
-from .lazy import Lazy
+from .lazy import LazyArray
 
 RECORDER: ContextVar[Any] = ContextVar("recorder", default=None)  # of the call that made the numbers
 
@@ -22,7 +22,7 @@ class Weak:
     __slots__ = ()
 
     def __array_ufunc__(self, ufunc: np.ufunc, method: str, *inputs: Any, **named: Any) -> Any:
-        if any(isinstance(each, Lazy) for each in (*inputs, *named.get("out", ()))):
+        if any(isinstance(each, LazyArray) for each in (*inputs, *named.get("out", ()))):
             return NotImplemented
         recorder, numbers = RECORDER.get(), tuple(map(plain, inputs))
         if recorder and not _are_numbers(inputs) and method == "__call__" and not named and recorder.knows(ufunc):
@@ -31,7 +31,7 @@ class Weak:
         return weak(result) if _are_numbers(inputs) and not named else result
 
     def __array_function__(self, function: Any, types: Sequence[type], arguments: Any, named: Any) -> Any:
-        if any(issubclass(kind, Lazy) for kind in types):
+        if any(issubclass(kind, LazyArray) for kind in types):
             return NotImplemented
         recorder, numbers = RECORDER.get(), tuple(map(plain, arguments))
         if recorder and function in (np.where, np.clip) and not _are_numbers(arguments):
@@ -83,7 +83,7 @@ def plain(value: Any) -> Any:
 
 PYTHONS = frozenset({bool, int, float, WeakFloat, WeakInt})
 NUMBERS = PYTHONS | {np.bool_, type(None)}
-ARRAYS = Lazy, np.ndarray, np.generic
+ARRAYS = LazyArray, np.ndarray, np.generic
 
 
 def _are_numbers(values: Sequence[object]) -> bool:
