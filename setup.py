@@ -44,6 +44,7 @@ GCC_QUICK = [
     "-fno-tree-reassoc", "-fno-tree-slsr", "-fno-ipa-modref", "-fno-if-conversion2", "-fno-ssa-backprop", "-Wno-psabi",
 ]  # fmt: skip
 GCC_QUICKER = [*GCC_QUICK, "-fno-tree-dominator-opts", "-fno-thread-jumps"]  # for code with few branches that matter
+GCC_BOOKKEEPING = [*GCC_QUICKER, "-fno-tree-pta", "-fno-expensive-optimizations", "-fno-peephole2"]
 # GCC interleaves the four vectors of an unrolled loop only if it schedules before it allocates registers.
 GCC_CHUNKS = [*GCC_QUICKER, "-fschedule-insns", "-fsched-pressure"]
 # Attention's inner loops are as tight with these as with -O3: its sums stay in registers.
@@ -158,7 +159,7 @@ def gcc_flags(name: str) -> list[str]:
     if name.endswith(SMALL_CALL):
         return GCC_QUICK
     if folder != "_kernels":
-        return [] if folder == "_drivers" or module == "packing" else GCC_QUICKER
+        return [] if folder == "_drivers" or module == "packing" else GCC_BOOKKEEPING
     target, _, kernels = module.partition("_")
     if kernels in ("float32", "float64"):
         return GCC_CHUNKS

@@ -29,7 +29,7 @@ from .weak import RECORDER, Weak, WeakFloat, WeakInt
 cnp.import_array()
 
 cdef enum:
-    MOST_STEPS = 2048  # that wait; a function that goes on for longer has them computed, to bound its memory
+    MOST_STEPS = 512  # that wait; a function that goes on for longer has them computed, to bound its memory
 
 cdef type numpy_scalar = np.generic, weak_number = Weak
 cdef dict loops = {}  # by ufunc, for those that are one step
@@ -47,6 +47,7 @@ cdef class FuseRecorder(Recorder):
     cdef public bint has_matrix, has_read_shapes
     cdef public bint is_dry                # nothing is written, as the call is only planned
     cdef public bint is_logging            # `log_step`, `log_operator` and `log_update` take part
+    cdef readonly bint has_options         # `out=` or `dtype=`
     cdef dict copies                       # of small captured arrays, by the identity of each
     cdef bint has_numbers
     cdef int steps
@@ -417,7 +418,7 @@ cdef class FusedCall(Binder):
                 dtype = <object>values[count + i]
             else:
                 named = {**(named or {}), names[i]: <object>values[count + i]}
-        recorder.is_dry = is_dry
+        recorder.is_dry, recorder.has_options = is_dry, out is not None or dtype is not None
         try:
             returned = recorder.call_function(self._function, values, count, named)
             ending = conclude(recorder, returned, out, dtype)

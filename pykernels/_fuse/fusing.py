@@ -291,12 +291,12 @@ class Fusing(FuseRecorder):
         for value in {lazy._value() for lazy in self.pending()}:
             if value.step is None or self.is_dry or not _is_in_memory(value) or not value.shape:
                 continue
-            ending, unfused = ending_of(value), _unfused_type(value)
-            schedule = ending.job().scheduled()[0].schedule
-            (natural,) = schedule.dtypes
+            schedule = ending_of(value).job().scheduled()[0].schedule
+            (natural,), unfused = schedule.dtypes, schedule.results[0].type
             if natural.name in FLOATS and unfused.is_integer:  # it may yet go into an array of integers, exactly
                 continue
-            (array,) = ending_of(value, schedule.real if natural.name in FLOATS else natural).run()
+            real = "float64" if self.has_options else schedule.real  # the result may be asked for in float64
+            (array,) = ending_of(value, real if natural.name in FLOATS else natural).run()
             held = Type("float32") if unfused.quant else Type(unfused.dtype, of_flags=unfused.of_flags)
             value.become(array, Spilled(held, schedule.default_float.dtype))
 

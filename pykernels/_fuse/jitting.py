@@ -22,6 +22,7 @@ from .tape import Tape, Value, applied, leaf
 
 # What can neither keep an array nor hand out another's memory.
 INERT = (type(None), type(...), bool, int, float, complex, str, bytes, slice, range, type, np.generic, np.dtype)
+HAND_OVER_COST = 20_000  # in the time that NumPy takes for one element of a cheap step
 MOST_VIEWS = 4  # of a view of an array without memory
 CHEAP_TO_REPEAT = 12  # the cost of a value whose slices are each computed from slices of its operands
 
@@ -65,7 +66,6 @@ class Jitting(JitRecorder):
     def hand_over(
         self, function: Any, arguments: tuple[Any, ...], named: dict[str, Any], name: Any = None, only_reads: bool = False
     ) -> Any:  # fmt: skip
-        self.note(name or (f"ndarray.{arguments[1]}" if function is getattr else function), 5000)
         given = list(_parts((arguments, named)))
         lazies = [part for part in given if isinstance(part, LazyArray) and part._recorder is self]
         self.compute([(lazy if lazy._root is None else lazy._root)._value() for lazy in lazies])
@@ -78,6 +78,7 @@ class Jitting(JitRecorder):
                 self.compute_readers(array)
         for array in () if is_plain else arrays:
             self._expose(array)
+        self.note(name or (f"ndarray.{arguments[1]}" if function is getattr else function), HAND_OVER_COST)
         result = function(*self.unwrapped(arguments, []), **self.unwrapped(named, []))
         if is_plain and not all(map(_is_plain, _parts(result))):
             is_plain = False

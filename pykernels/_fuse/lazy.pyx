@@ -367,10 +367,10 @@ cdef class LazyArray(Deferred):
         return built_in(operator.index, (self,))
 
     def __str__(self):
-        return built_in(str, (self,))
+        return built_in(builtins.str, (self,))
 
     def __hash__(self):
-        return built_in(hash, (self,))
+        return built_in(builtins.hash, (self,))
 
     def __neg__(self):
         return unary(NEGATIVE, self)
@@ -387,7 +387,7 @@ cdef class LazyArray(Deferred):
     # Either operand of these may be the lazy one.
 
     def __divmod__(a, b):
-        return built_in(divmod, (a, b))
+        return built_in(builtins.divmod, (a, b))
 
     def __pow__(a, b, modulus):
         return binary(POWER, a, b) if modulus is None else NotImplemented
