@@ -1,66 +1,61 @@
-"""Ten formulas as NumPy users write them, and those that numexpr can spell."""
+"""Time everyday NumPy functions under `jit`, beside the functions themselves, and check that they agree.
 
-from __future__ import annotations
+Each call gets fresh copies of its arguments, since some functions update them.
+"""
 
+import argparse
+import copy
+import warnings
+from collections.abc import Sequence
+from statistics import geometric_mean
+from time import perf_counter
 from typing import Any
 
 import numpy as np
-from scipy.special import ndtr
+from threadpoolctl import threadpool_limits
+
+import pykernels as pk
+
+from .arguments import one_of, positive
+from .everyday_functions import PROGRAMS, Function
 
 
-def vegetation_index(near: Any, red: Any) -> Any:
-    return np.where(near + red > 0.1, (near - red) / (near + red), 0.0)
+def called(function: Function, arguments: Sequence[Any]) -> tuple[float, list[Any]]:
+    """The seconds; and the results, followed by the arguments as the function leaves them."""
+    arguments = copy.deepcopy(arguments)
+    start = perf_counter()
+    result = function(*arguments)
+    return perf_counter() - start, [
+        *(result if type(result) is tuple else [] if result is None else [result]),
+        *arguments,
+    ]
 
 
-def cubic(x: Any) -> Any:
-    return 0.25 * x**3 + 0.75 * x**2 - 1.5 * x - 2
+def require_agreement(got: Any, expected: Any) -> None:
+    if np.asarray(expected).dtype.kind in "fc":
+        tolerance = np.sqrt(np.finfo(np.asarray(expected).dtype).eps)
+        np.testing.assert_allclose(got, expected, tolerance, tolerance, strict=True)
+    else:
+        np.testing.assert_array_equal(got, expected, strict=True)
 
 
-def haversine(lat: Any, lon: Any) -> Any:
-    a = np.sin((lat - 0.7) / 2) ** 2 + 0.7648 * np.cos(lat) * np.sin((lon + 1.3) / 2) ** 2
-    return 12742 * np.arcsin(np.sqrt(a))
+def configure(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("names", nargs="*", type=one_of(PROGRAMS), metavar="NAME")
+    parser.add_argument("--threads", type=positive, default=1, metavar="N")
+    parser.add_argument("--rounds", type=positive, default=20, metavar="N")
 
 
-def black_scholes(price: Any, strike: Any, years: Any) -> Any:
-    spread = 0.3 * np.sqrt(years)
-    d = (np.log(price / strike) + 0.065 * years) / spread
-    return price * ndtr(d) - strike * np.exp(-0.02 * years) * ndtr(d - spread)
-
-
-def squared_distance(a: Any, b: Any) -> Any:
-    return ((a - b) ** 2).sum()
-
-
-def logistic_loss(z: Any, y: Any) -> Any:
-    return (np.log1p(np.exp(z)) - y * z).mean()
-
-
-def cosine(a: Any, b: Any) -> Any:
-    return (a * b).sum(axis=-1) / np.sqrt((a * a).sum(axis=-1) * (b * b).sum(axis=-1))
-
-
-def standardize(x: Any) -> Any:
-    centred = x - x.mean(axis=0)
-    return centred / np.sqrt((centred**2).mean(axis=0))
-
-
-def adam(weight: Any, grad: Any, first: Any, second: Any) -> Any:
-    first = 0.9 * first + 0.1 * grad
-    second = 0.999 * second + 0.001 * grad**2
-    return weight - 0.01 * first / (np.sqrt(second) + 1e-8), first, second
-
-
-def layer_norm_backward(grad: Any, x: Any, weight: Any) -> Any:
-    centred = x - x.mean(axis=-1, keepdims=True)
-    inverse = 1 / np.sqrt((centred**2).mean(axis=-1, keepdims=True) + 1e-5)
-    unit, g = centred * inverse, grad * weight
-    dx = inverse * (g - g.mean(axis=-1, keepdims=True) - unit * (g * unit).mean(axis=-1, keepdims=True))
-    return dx, (grad * unit).sum(axis=0), grad.sum(axis=0)
-
-
-EXPRESSIONS = {
-    "vegetation_index": "where(a + b > 0.1, (a - b) / (a + b), 0)",
-    "cubic": "0.25 * a**3 + 0.75 * a**2 - 1.5 * a - 2",
-    "haversine": "12742 * arcsin(sqrt(sin((a - 0.7) / 2)**2 + 0.7648 * cos(a) * sin((b + 1.3) / 2)**2))",
-    "squared_distance": "sum((a - b)**2)",
-}
+def run(args: argparse.Namespace) -> int:
+    print(f"{'':18}{'NumPy, ms':>12}{'jit, ms':>12}{'speed-up':>12}")
+    speed_ups = []
+    with threadpool_limits(args.threads), warnings.catch_warnings(action="ignore"):
+        for name in args.names or PROGRAMS:
+            function, make = PROGRAMS[name]
+            both, arguments = (pk.jit(function), function), make(np.random.default_rng(0))
+            for pair in zip(*(called(each, arguments)[1] for each in both), strict=True):
+                require_agreement(*pair)
+            ours, plain = np.min([[called(each, arguments)[0] for each in both] for _ in range(args.rounds)], axis=0)
+            speed_ups.append(plain / ours)
+            print(f"{name:18}{1e3 * plain:12.2f}{1e3 * ours:12.2f}{speed_ups[-1]:12.2f}", flush=True)
+    print(f"geometric mean {geometric_mean(speed_ups):.2f}, least {min(speed_ups):.2f}")
+    return 0

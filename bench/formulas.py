@@ -1,4 +1,4 @@
-"""Time ten everyday NumPy formulas under `fuse`, beside NumPy, numexpr, Numba, JAX and torch.compile.
+"""Time ten NumPy formulas under `fuse`, beside NumPy, numexpr, Numba, JAX and torch.compile.
 
 Each compiles the very same function, and allocates its results, as it would in a script. The second
 table is the time from the plain function to its first result, with the library already imported.
@@ -20,7 +20,7 @@ from unittest.mock import patch
 
 import numpy as np
 
-from . import everyday, race
+from . import formula_functions, race
 from .cases import Case, Shape
 from .runners import Arrays, Runner
 from .timing import Call
@@ -61,7 +61,7 @@ def build(line: int = 1_000_000, table: Shape = (2048, 768), tall: Shape = (20_0
 
 def rewritten(case: Case, **names: Any) -> Callable[..., Any]:
     """The case's function, with other meanings for `np` and `ndtr`."""
-    return FunctionType(getattr(everyday, case.op).__code__, vars(everyday) | names)
+    return FunctionType(getattr(formula_functions, case.op).__code__, vars(formula_functions) | names)
 
 
 def pykernels(case: Case, inputs: Arrays, out: object, threads: int) -> Call:
@@ -77,7 +77,7 @@ def numpy(case: Case, inputs: Arrays, out: object, threads: int) -> Call:
 def numexpr(case: Case, inputs: Arrays, out: object, threads: int) -> Call:
     ne: Any = import_module("numexpr")
     ne.set_num_threads(threads)
-    return partial(ne.evaluate, everyday.EXPRESSIONS[case.op], dict(zip("ab", inputs, strict=False)))
+    return partial(ne.evaluate, formula_functions.EXPRESSIONS[case.op], dict(zip("ab", inputs, strict=False)))
 
 
 def numba(case: Case, inputs: Arrays, out: object, threads: int) -> Call:

@@ -13,13 +13,14 @@ from ._arrays.spec import Spec
 from ._call.plan import Plan, plan
 from ._errors import UnsupportedError
 from ._fuse.fused import fuse
+from ._fuse.jitted import jit
 from ._runtime.config import show_config
 from ._runtime.targets import available_targets, target
 from ._runtime.team import get_num_threads
 from ._version import __version__
 from ._weights.packed_weights import PackedWeights, pack
 
-__all__ = ["BlockedArray", "PackedWeights", "Plan", "QuantType", "QuantizedArray", "Spec", "UnsupportedError", "__version__", "abs", "add", "attention", "available_targets", "bias_add", "bounded_relu", "calibrate", "cast", "clip", "dense", "dequantize", "divide", "elu", "equal", "erf", "exp", "from_blocked", "fuse", "gelu", "get_num_threads", "greater", "greater_equal", "hardsigmoid", "hardswish", "identity", "l2_normalize", "layer_norm", "leaky_relu", "less", "less_equal", "linear", "log", "log_softmax", "log_softmax_backward", "logsumexp", "maximum", "minimum", "mish", "multiply", "not_equal", "pack", "plan", "power", "prelu", "quantize", "relu", "rms_norm", "rope", "round", "show_config", "sigmoid", "silu", "softmax", "softmax_backward", "softplus", "sqrt", "square", "squared_difference", "subtract", "swish", "tanh", "target", "to_blocked", "top_k", "where"]
+__all__ = ["BlockedArray", "PackedWeights", "Plan", "QuantType", "QuantizedArray", "Spec", "UnsupportedError", "__version__", "abs", "add", "attention", "available_targets", "bias_add", "bounded_relu", "calibrate", "cast", "clip", "dense", "dequantize", "divide", "elu", "equal", "erf", "exp", "from_blocked", "fuse", "gelu", "get_num_threads", "greater", "greater_equal", "hardsigmoid", "hardswish", "identity", "jit", "l2_normalize", "layer_norm", "leaky_relu", "less", "less_equal", "linear", "log", "log_softmax", "log_softmax_backward", "logsumexp", "maximum", "minimum", "mish", "multiply", "not_equal", "pack", "plan", "power", "prelu", "quantize", "relu", "rms_norm", "rope", "round", "show_config", "sigmoid", "silu", "softmax", "softmax_backward", "softplus", "sqrt", "square", "squared_difference", "subtract", "swish", "tanh", "target", "to_blocked", "top_k", "where"]
 
 _Array: TypeAlias = NDArray[Any]
 _Plain: TypeAlias = _Array | np.generic | float

@@ -25,7 +25,9 @@ LARGE_SHAPES = [(9000,), (100, 100), (300, 40), (10, 30, 32), (2000, 5)]
 CHOICES = {
     "op": "+ - * / + - * // % & | ^ < <= > == !=".split(),
     "iop": "+= -= *= += -= /= //= %= &= |= ^= <<= >>=".split(),
-    "number": "0 1 2 3 -1 7 100 300 0.5 -1.5 2.0 1e3 True np.float32(1.5) np.int16(3) np.uint8(2) np.float64(4) k n".split(),
+    "number": """
+        0 1 2 3 -1 7 100 300 0.5 -1.5 2.0 1e3 True np.float32(1.5) np.int16(3) np.uint8(2) np.float64(4) k n
+    """.split(),
     "unary": """
         np.abs np.negative np.square np.sign np.floor np.ceil np.rint np.trunc np.isnan np.isinf np.isfinite np.invert
         np.logical_not np.positive np.sqrt np.copy np.ravel np.transpose np.squeeze np.zeros_like np.round
@@ -68,8 +70,8 @@ EFFECTS = [
     "{t} {iop} {t} {op} {x}", "{binary}({a}, {x}, out={a})", "{a}.fill(2)", "{a}.sort()", "np.copyto({a}, {a})",
     "np.asarray({a})[{key}] = 1", "{a}.flat[0] = 3", "state.kept = {a}", "state.w = {a} + 1", "state.count += 1",
     "state.w += 1", "state.w[0] = state.count", "state.w[...] = tame({a})", "log.append({a})", "log.append({a}.dtype)",
-    "log.append(({t}.shape, {t}.size, isinstance({t}, np.ndarray)))", "log.append(str({a} > 1))", "log.append({a} is {a})",
-    "log.append({a}.tolist())", "log.append(float({a}.max()))", "np.add.at({a}, [0, 0], 1)",
+    "log.append(({t}.shape, {t}.size, isinstance({t}, np.ndarray)))", "log.append(str({a} > 1))",
+    "log.append({a} is {a})", "log.append({a}.tolist())", "log.append(float({a}.max()))", "np.add.at({a}, [0, 0], 1)",
     "near.append({smooth}(tame({a}).astype({real}) / 16))", "near.append({statistic}(tame({a}), axis={axis}))",
     "near.append(np.abs(tame({a}).astype({real})) ** 1.7)", "if state.count == 2: raise KeyError({a}.shape)",
 ]  # fmt: skip
@@ -119,10 +121,19 @@ class Program:
     def arguments(self, call):
         rng = np.random.default_rng([self.seed, call])
         a, b, c = (random_array(rng, kind[0] or (1,), *kind[1:]).reshape(kind[0]) for kind in self.kinds[:3])
-        return [a, b, c if self.aliasing is None else a if self.aliasing is ... else a[self.aliasing], 0.5 + call, 3 + call, call == 1]
+        return [
+            a,
+            b,
+            c if self.aliasing is None else a if self.aliasing is ... else a[self.aliasing],
+            0.5 + call,
+            3 + call,
+            call == 1,
+        ]
 
     def state(self):
-        return types.SimpleNamespace(w=random_array(np.random.default_rng(self.seed), *self.kinds[3]), count=0, kept=None)
+        return types.SimpleNamespace(
+            w=random_array(np.random.default_rng(self.seed), *self.kinds[3]), count=0, kept=None
+        )
 
     def filled(self, template, twice=None):
         def recent():
@@ -138,14 +149,21 @@ class Program:
     def statement(self, depth):
         kind = self.random.random()
         if kind < 0.15 and depth < 2:
-            head = self.random.choice([f"for _ in range({self.random.choice([2, 3, 40])}):" if not depth else "if n:", "if {test}:"])
+            head = self.random.choice(
+                [f"for _ in range({self.random.choice([2, 3, 40])}):" if not depth else "if n:", "if {test}:"]
+            )
             head = self.filled(head)
-            return [head, *(f"    {line}" for _ in range(self.random.randint(1, 3)) for line in self.statement(depth + 1))]
+            return [
+                head,
+                *(f"    {line}" for _ in range(self.random.randint(1, 3)) for line in self.statement(depth + 1)),
+            ]
         for _ in range(8):
             # Inside a block, only a name that has a value is bound.
             is_new = not depth and self.random.random() < 0.8
             name = f"v{len(self.names)}" if is_new else self.random.choice([n for n in self.names if n != "state.w"])
-            line = self.filled(self.random.choice(EFFECTS) if kind < 0.45 else f"{name} = {self.random.choice(EXPRESSIONS)}")
+            line = self.filled(
+                self.random.choice(EFFECTS) if kind < 0.45 else f"{name} = {self.random.choice(EXPRESSIONS)}"
+            )
             try:
                 exec(line, self.scope)
             except Exception:
@@ -182,7 +200,9 @@ def require_same(got, expected, where, may_be_lazy=False, bound=0):
         assert is_close, f"{where}: {got!r} for {expected!r}"
     else:
         is_numbers = isinstance(expected, list | tuple | float)
-        assert np.array_equal(got, expected, True) if is_numbers else got == expected, f"{where}: {got!r} for {expected!r}"
+        assert np.array_equal(got, expected, True) if is_numbers else got == expected, (
+            f"{where}: {got!r} for {expected!r}"
+        )
 
 
 def sharing(arrays):

@@ -56,6 +56,10 @@ def test_perplexity(tmp_path):
         assert_row(output, storage, 2)
 
 
+def test_everyday():
+    assert_row(bench("everyday --rounds 1 heat_step knuth_hash"), "heat_step", 3)
+
+
 def test_formulas():
     assert_row(bench("formulas --rounds 1 --match cubic"), "cubic float32", 2)
 

@@ -64,7 +64,7 @@ def test_random_programs(seed):
 
 
 BINARY = [
-    *(getattr(operator, name) for name in "add sub mul truediv floordiv mod and_ or_ xor lshift rshift lt ge eq".split()),
+    *operator.attrgetter(*"add sub mul truediv floordiv mod and_ or_ xor lshift rshift lt ge eq".split())(operator),
     np.maximum, np.minimum, np.logical_and, np.logical_xor, lambda a, b: np.where(a, a, b),
 ]  # fmt: skip
 
@@ -75,7 +75,9 @@ def test_steps_on_two_types_are_numpys(first):
     with fusing_everything():
         for second, function in itertools.product(pick(INTEGERS + FLOATS, [first, "int16"]), BINARY):
             check(function, a, corners(second))
-        for number, function in itertools.product((3, -3, 0, 300, 2**63, 0.1, True, np.int8(-2)), pick(BINARY, BINARY[4:6])):
+        for number, function in itertools.product(
+            (3, -3, 0, 300, 2**63, 0.1, True, np.int8(-2)), pick(BINARY, BINARY[4:6])
+        ):
             check(function, a, number)
             check(function, number, a)
 
@@ -84,7 +86,10 @@ def test_steps_on_two_types_are_numpys(first):
 def test_steps_on_one_type_are_numpys(dtype):
     x = corners(dtype)
     functions = [np.abs, np.negative, np.sign, np.square, np.invert, np.logical_not, np.floor, np.reciprocal, np.isinf]
-    functions += [lambda x, n=n: x**n for n in (0, 1, 2, -1, 0.5)] + [lambda x: np.round(x, 1), lambda x: np.round(x, -1)]
+    functions += [lambda x, n=n: x**n for n in (0, 1, 2, -1, 0.5)] + [
+        lambda x: np.round(x, 1),
+        lambda x: np.round(x, -1),
+    ]
     with fusing_everything():
         for function in functions:
             check(function, x)
@@ -98,7 +103,12 @@ REDUCTIONS = "sum prod max min any all argmax argmin mean var std".split()
 
 @pytest.mark.parametrize("dtype", pick(INTEGERS + FLOATS, ["bool", "int8", "uint64", "float32"]))
 def test_reductions_are_numpys(dtype):
-    for shape, axis in [((9, 33), 0), ((9, 33), 1), ((3, 4, 5), (0, 2)), *pick([((300_001,), 0), ((40_000, 3), 0)], [])]:
+    for shape, axis in [
+        ((9, 33), 0),
+        ((9, 33), 1),
+        ((3, 4, 5), (0, 2)),
+        *pick([((300_001,), 0), ((40_000, 3), 0)], []),
+    ]:
         x = random(shape, dtype, spread=1) if dtype in FLOATS else random(shape, dtype) | (dtype != "bool")
         for name in REDUCTIONS:
             with fusing_everything():  # the step before it keeps the reduction from going to NumPy
@@ -216,7 +226,12 @@ AS_AN_ARRAY = {
     "a hash": hash,
     "a missing attribute": lambda x: (x * 2).values,
     "None": lambda x: x * 2 == None,  # noqa: E711
-    "other types": lambda x: ((x * 9).astype("m8[s]").astype(int), abs(x + 1j), x.astype(">f8") * 2, x.view(np.int64) >> 3),
+    "other types": lambda x: (
+        (x * 9).astype("m8[s]").astype(int),
+        abs(x + 1j),
+        x.astype(">f8") * 2,
+        x.view(np.int64) >> 3,
+    ),
     "containers": lambda x: (Pair(x * 2, [x + 1]), {"key": (x * 3, 1)}),
     "linear algebra": lambda x: (scipy.linalg.solve(x + 1, x[0] * 2), np.linalg.svd(x * 2).S * 2, (x * 2) @ x),
     "an output of SciPy's": lambda x: (x * 3, scipy.ndimage.uniform_filter(x * 2, 3, output=x))[0],

@@ -15,6 +15,7 @@ NAMES = (
     "bool", "int8", "int16", "int32", "int64", "uint8", "uint16", "uint32", "uint64",
     "float16", "float32", "float64", "bfloat16",
 )  # fmt: skip
+TYPE_NAMES = {np.dtype(name): name for name in NAMES[:-1]}  # of NumPy's own; `dtype.name` takes microseconds
 SIZES = dict(zip(NAMES, (1, 1, 2, 4, 8, 1, 2, 4, 8, 2, 4, 8, 2), strict=True), wide=16)
 HALVES = ("float16", "bfloat16")
 FLOATS = (*HALVES, "float32", "float64")
@@ -91,7 +92,7 @@ def unsigned(dtype: str) -> str:
 def promote_pair(a: str, b: str) -> str:
     """NumPy's rule; bfloat16 promotes as float16 does, and the two together give float32."""
     if "bfloat16" not in (a, b):
-        return np.promote_types(a, b).name
+        return TYPE_NAMES[np.promote_types(a, b)]
     other = b if a == "bfloat16" else a
     if other == "bfloat16" or SIZES[other] == 1:
         return "bfloat16"

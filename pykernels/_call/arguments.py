@@ -53,6 +53,9 @@ class Argument:
     # For an operand that a driver reads: a new result gets its order in memory, and `out` may be this very array.
     is_like_result: bool = False
 
+    def __hash__(self) -> int:
+        return hash((self.name, self.fits, self.anchor))  # of all fields, it would slow the building of a long chain
+
     @property
     def is_operand(self) -> bool:
         return self.takes in get_args(Operands)

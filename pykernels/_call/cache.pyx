@@ -1,4 +1,7 @@
-"""The one cache: of programs, schedules, byte tables and causal masks. It is bounded in bytes, and holds no user's array."""
+"""The one cache: of programs, schedules, byte tables and causal masks.
+
+It is bounded in bytes, and holds no user's array.
+"""
 from collections import OrderedDict
 
 cdef Py_ssize_t MOST_BYTES = 16 << 20, BYTES_AN_ENTRY = 512

@@ -78,7 +78,9 @@ class Captures(dict[int, Capture]):
 
     def release(self, written: np.ndarray | None = None) -> None:
         """All, or those that `written` may overlap. Refuses if one has changed."""
-        released = [self.pop(k) for k, each in list(self.items()) if written is None or may_overlap(each.memory, written)]
+        released = [
+            self.pop(k) for k, each in list(self.items()) if written is None or may_overlap(each.memory, written)
+        ]
         _unlock([array for each in released for array in each.locked])
         if any(_sample(each.memory) != each.sample for each in released):
             raise refuse_change()

@@ -3,7 +3,7 @@
 import math
 from collections.abc import Sequence
 from dataclasses import replace
-from functools import lru_cache
+from functools import cache, lru_cache
 from typing import Any
 
 from .._arrays.types import FLOATS, Type, fused_compute_type, promote
@@ -18,6 +18,12 @@ from .nodes import Node, Spilled, reached, refuse
 
 PLAIN = Argument("operand", "")
 EXACT = "exact"  # in place of the type to compute in, where each step has its own
+
+
+@cache
+def _broadcasting(special: tuple[float, ...], selector: str) -> Argument:
+    """`selector` is its name, if it selects."""
+    return replace(PLAIN, special=special, name=selector or PLAIN.name, selects=bool(selector))
 
 
 def counts_for_types(argument: Argument) -> bool:
@@ -80,18 +86,12 @@ class Chain(TileOperation):
         for argument, arg in zip(node.what.operands, node.args, strict=True):
             # Only what cannot simply broadcast keeps its rule.
             keeps_rule = argument.maker or argument.fits == "per line" or argument.fits == "along" and must_line_up
-            if (
-                keeps_rule
-                and argument.fits == "along"
-                and self.nodes[arg or 0].kind != "operand"
-            ):
+            if keeps_rule and argument.fits == "along" and self.nodes[arg or 0].kind != "operand":
                 raise refuse("compute a bias that it must reshape", "pass it as an argument, or use +")
             used = (
                 replace(argument, anchor=anchor, axis=None if self.real else node.axis)
                 if keeps_rule
-                else replace(PLAIN, special=argument.special, name=argument.name, selects=True)
-                if argument.selects
-                else replace(PLAIN, special=argument.special)
+                else _broadcasting(argument.special, argument.name if argument.selects else "")
             )
             index = None if arg is None and not argument.maker else self._operand(arg, used, counts_for_types(argument))
             inputs.append(index)
@@ -147,11 +147,10 @@ class Chain(TileOperation):
             _, formula, args, _, dtype, *_ = self.nodes[place]
             given = list(map(operand, args, self._inputs[place], (argument.special for argument in formula.operands)))
             if dtype:
-                unfused = formula.unfused_type(given)
-                value = formula.stored_result(graph, given, Type(unfused.dtype))
-                value = value if dtype in (unfused.dtype, "bool") else wrap(graph, value, dtype)
-                of_flags = unfused.of_flags and self.real != EXACT
-                made[place] = Operand(dtype, value.level == SCALAR, of_flags=of_flags, stored=value)
+                own = Type(dtype) if self.real == EXACT else formula.unfused_type(given)
+                value = formula.stored_result(graph, given, Type(own.dtype))
+                value = value if dtype in (own.dtype, "bool") else wrap(graph, value, dtype)
+                made[place] = Operand(dtype, value.level == SCALAR, of_flags=own.of_flags, stored=value)
             else:
                 made[place] = formula.as_step(graph, given, real)
         return [each for each in map(operand, self.results, self._outputs) if each]

@@ -8,14 +8,15 @@ from typing import Any
 
 import numpy as np
 
+from .._arrays.types import TYPE_NAMES
 from .expressions import formula
-from .jit_recorder import JitRecorder
+from .jit_recorder import JitRecorder, converted
 from .lazy import LazyArray
 from .members import method_named
 from .nodes import Method
 from .numpy_calls import CLASSIFIERS, OF_SHAPES, REDUCTIONS, reduction_of
-from .steps import TYPE_NAMES, is_fusable, step_of
-from .tape import Value, applied
+from .steps import is_fusable, step_of
+from .tape import Value
 
 LONGEST_ARGMAX = 1 << 12  # NumPy is quicker on longer lines than the pass that it would save
 LONGEST_PRODUCT = 1 << 10  # of floats; a longer one would be made in parts, which may overflow where NumPy's does not
@@ -37,13 +38,6 @@ def _takes(recorder: JitRecorder, *operands: Any) -> bool:
 
 def _is_pending(x: Any) -> bool:
     return isinstance(x, LazyArray) and x._value().step is not None
-
-
-def converted(value: Value, dtype: np.dtype) -> Value | None:
-    """As a new value, also if it has that type."""
-    if not is_fusable(dtype) or value.dtype.kind == "f" and dtype == np.uint64:
-        return None
-    return applied(step_of(formula("astype", to=TYPE_NAMES[dtype]), -1, (), dtype), (value,))
 
 
 def astype(recorder: Any, x: Any, dtype: Any, *rest: Any, copy: Any = True, **options: Any) -> Any:
@@ -99,7 +93,9 @@ def round_(recorder: Any, a: Any, decimals: Any = 0, out: Any = None) -> Any:
 
 
 def diff(recorder: Any, a: Any, n: Any = 1, axis: Any = -1, *rest: Any, **options: Any) -> Any:
-    is_plain = type(n) is type(axis) is int and not (rest or options) and isinstance(a, LazyArray) and _takes(recorder, a)
+    is_plain = (
+        type(n) is type(axis) is int and not (rest or options) and isinstance(a, LazyArray) and _takes(recorder, a)
+    )
     if not (is_plain and n > 0 and -a.ndim <= axis < a.ndim):
         return NotImplemented
     before, subtract = (slice(None),) * (axis % a.ndim), np.not_equal if a.dtype == bool else np.subtract
@@ -164,11 +160,13 @@ def reduce(name: str, recorder: Any, a: Any, *given: Any, **named: Any) -> Any:
 
 def index_of_extreme(name: str, recorder: Any, a: Any, *given: Any, **named: Any) -> Any:
     parsed = _is_pending(a) and _parsed(recorder, name, a, given, named)
-    axis, keepdims = dict(parsed[0].options).values() if parsed else (None, None)
+    axis, keepdims = dict(parsed[0].options).values() if parsed else (None, False)
     if type(axis) is not int or a.shape[axis] > LONGEST_ARGMAX or a.ndim == 1:
         return NotImplemented
     is_extreme = a == getattr(a, name.removeprefix("arg"))(axis, keepdims=True)
-    is_extreme = is_extreme | (a != a) if _is_float(a) else is_extreme  # the first NaN wins, and the extreme is NaN then
+    is_extreme = (
+        is_extreme | (a != a) if _is_float(a) else is_extreme
+    )  # the first NaN wins, and the extreme is NaN then
     indices = np.arange(a.shape[axis], dtype=np.float32).reshape(-1, *[1] * (a.ndim - 1 - axis % a.ndim))
     return np.where(is_extreme, indices, np.float32(np.inf)).min(axis, keepdims=keepdims).astype(np.intp)
 
@@ -253,10 +251,12 @@ def _without_recorder(function: Callable[..., Any]) -> Callable[..., Any]:
     return lambda recorder, *arguments, **named: function(*arguments, **named)
 
 
-TRANSPOSES = (
+TRANSPOSES: tuple[Any, ...] = (
     np.transpose, np.swapaxes, np.moveaxis, np.matrix_transpose, method_named("transpose"), method_named("swapaxes"),
 )  # fmt: skip
-RESHAPES = np.reshape, np.ravel, np.squeeze, np.expand_dims, *map(method_named, ("reshape", "ravel", "squeeze"))
+RESHAPES: tuple[Any, ...] = (
+    np.reshape, np.ravel, np.squeeze, np.expand_dims, *map(method_named, ("reshape", "ravel", "squeeze")),
+)  # fmt: skip
 EXACT_UFUNCS = CLASSIFIERS | {np.reciprocal: partial(operator.truediv, 1)}  # on floats
 EXACT_FUNCTIONS: dict[Any, Callable[..., Any]] = {
     **{f: partial(index_of_extreme if "arg" in name else reduce, name) for f, name in REDUCTIONS.items()},

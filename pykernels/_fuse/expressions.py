@@ -3,9 +3,9 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
-from functools import cache
+from functools import cache, lru_cache
 from typing import Any, Literal, NamedTuple
 
 import numpy as np
@@ -70,6 +70,11 @@ def formula(name: str, **settings: object) -> Any:
     return CLASSES[name](**{each.name: each.default for each in declared if each.is_setting} | settings)
 
 
+@lru_cache(maxsize=1024)
+def _unfused_type(operation: Any, *types: Type | None) -> Type:
+    return operation.unfused_type(types)
+
+
 def without_views(expression: Expression) -> Expression:
     while expression.kind == "view" and expression.args[0]:
         expression = expression.args[0]
@@ -80,17 +85,18 @@ def own_places(shape: Shape) -> Places:
     return tuple(None if n == 1 else d for d, n in enumerate(shape))
 
 
-def arguments_of(expression: Expression, places: Places) -> Iterator[tuple[Expression, Places] | None]:
+def arguments_of(expression: Expression, places: Places) -> list[tuple[Expression, Places] | None]:
     """Its arguments, each with its places in the space in which `expression` has these."""
-    for arg in expression.args:
-        if arg is None:
-            yield None
-        elif expression.kind == "view":
-            found = dict(zip(expression.what, places, strict=True))
-            yield arg, tuple(None if n == 1 else found[d] for d, n in enumerate(arg.shape))
-        else:
-            whole = places if expression.axes is None else own_places(expression.space)
-            yield arg, tuple(None if n == 1 else whole[d] for d, n in enumerate(arg.shape, -len(arg.shape)))
+    if expression.kind == "view":
+        found, (arg,) = dict(zip(expression.what, places, strict=True)), expression.args
+        return [(arg, tuple(None if n == 1 else found[d] for d, n in enumerate(arg.shape))) if arg else None]
+    whole = places if expression.axes is None else own_places(expression.space)
+    return [(arg, _broadcast_places(arg.shape, whole)) if arg else None for arg in expression.args]
+
+
+@lru_cache(maxsize=256)
+def _broadcast_places(shape: Shape, whole: Places) -> Places:
+    return tuple(None if n == 1 else whole[d] for d, n in enumerate(shape, -len(shape)))
 
 
 def fills(expression: Expression, places: Places, space: Shape) -> bool:
@@ -100,6 +106,8 @@ def fills(expression: Expression, places: Places, space: Shape) -> bool:
 
 def steps_along_axes(root: Expression, space: Shape) -> list[Expression]:
     """Those that a pass over this space, which has `root`'s axes, could compute on its way to `root`."""
+    if all(each.axes is None for each in root.steps):
+        return []
     found, seen, waiting = [], set(), [(root, own_places(root.shape))]
     while waiting:
         expression, places = entry = waiting.pop()
@@ -230,7 +238,7 @@ class Expressions:
                 if not fits_within(arg.shape, lines):
                     args[k] = self._along(arg, kept, shape, f"{argument.name}, with one value a row,")
         space = broadcast_shapes([arg.shape for arg in args if arg])
-        dtype = what.unfused_type([arg and arg.type for arg in args])
+        dtype = _unfused_type(what, *(arg and arg.type for arg in args))
         if not what.reduces:
             return self._one("step", what, space, dtype, tuple(args), is_exact=self.is_exact)
         if space != shape:
@@ -260,7 +268,7 @@ class Expressions:
     @staticmethod
     def _first_axes(x: Expression, axes: Shape) -> Shape:
         """Some of these axes, if a total along them is better made first."""
-        inner = next((each.axes for each in steps_along_axes(x, x.shape) if each.axes), ())
+        inner = len(axes) > 1 and next((each.axes for each in steps_along_axes(x, x.shape) if each.axes), ())
         if inner and set(inner) < set(axes):  # that total can then share a pass with this step
             return inner
         is_of_all = len(axes) == len(x.shape) - x.shape.count(1)

@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from .._arrays.foreign import shape_of
-from .._arrays.spec import Placeholder
+from .._arrays.spec import Placeholder, Spec
 from .._call.bind import make_activations_with, quick_to_call
 from .._call.call import Call, Description
 from .._errors import UnsupportedError
@@ -53,7 +53,9 @@ class LayerValues(Placeholder):
 def found_by_name(function: object) -> object:
     """What its module has under its name."""
     module = sys.modules.get(getattr(function, "__module__", ""))
-    return reduce(lambda found, part: getattr(found, part, None), getattr(function, "__qualname__", "").split("."), module)
+    return reduce(
+        lambda found, part: getattr(found, part, None), getattr(function, "__qualname__", "").split("."), module
+    )
 
 
 @quick_to_call
@@ -61,6 +63,8 @@ class Fused(FusedCall):
     """What `fuse` returns. Call it with the function's arguments, and `out=` or `dtype=`."""
 
     _layer_values = LayerValues
+    __name__: str
+    __qualname__: str
 
     def __init__(self, function: Callable[..., Any], signature: inspect.Signature | None = None) -> None:
         self._function, self._recorder_class, self._shown = function, Fusing, Shown()
@@ -121,8 +125,8 @@ class Fused(FusedCall):
         ending = self._record_dry(values, count, names)
         found = ending.describe() if ending.tape.outputs else Description((), (), "none", 1, 0)
         computed = zip(found.shapes, found.dtypes, strict=True)
-        results = [next(computed) if kept is None else _shape_and_type(kept) for kept in ending.kept] or [(None, None)]
-        shapes, dtypes = zip(*results, strict=True)
+        results: list[Any] = [next(computed) if kept is None else _shape_and_type(kept) for kept in ending.kept]
+        shapes, dtypes = zip(*results or [(None, None)], strict=True)
         return found._replace(shapes=shapes, dtypes=dtypes)
 
     # Printing.
@@ -153,7 +157,9 @@ class Fused(FusedCall):
         lines.append(f"return {', '.join(results) or None}")
         if runner is not None:
             return lines, passes_of(runner, shown)
-        return lines, ["# one pass" if trace.is_elementwise else "# the passes depend on the shapes, and show after a call"]
+        return lines, [
+            "# one pass" if trace.is_elementwise else "# the passes depend on the shapes, and show after a call"
+        ]
 
     @property
     def steps(self) -> list[str]:
@@ -217,7 +223,7 @@ class Fused(FusedCall):
 
 
 def _shape_and_type(array: Any) -> tuple[tuple[int, ...], Any]:
-    return tuple(array.shape), (array if isinstance(array, Placeholder) else np.asarray(array)).dtype
+    return tuple(array.shape), array.dtype if isinstance(array, Spec) else np.asarray(array).dtype
 
 
 def _leaf_text(node: Node, shown: Any, names: Sequence[str]) -> str:
@@ -261,7 +267,10 @@ make_activations_with(Fused)
 
 @restores("Fused")
 def _restore_fused(function: Any, parameters: Sequence[tuple[Any, ...]] | None, attributes: dict[str, Any]) -> Fused:
-    made = [inspect.Parameter(name, kind, **dict(zip(["default"], rest, strict=False))) for name, kind, *rest in parameters or ()]
+    made = [
+        inspect.Parameter(name, kind, **dict(zip(["default"], rest, strict=False)))
+        for name, kind, *rest in parameters or ()
+    ]
     restored = Fused(function, None if parameters is None else inspect.Signature(made))
     vars(restored).update(attributes)
     return restored

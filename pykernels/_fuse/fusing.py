@@ -53,7 +53,7 @@ REFUSALS: dict[Any, tuple[str, str]] = {
     operator.getitem: ("index with an array, a list or a bool", "use np.where, or index outside and pass that in"),
     np.where: ("call numpy.where for indices", "give it the two values to choose from"),
 }
-LOST = "this array outlived a run of a fused function that gave it no values: it failed, or was only for a plan or a pickle"
+LOST = "this array has no values: the run of a fused function that made it failed, or was for a plan or a pickle"
 
 
 def _refusal(function: Any, arguments: Sequence[Any]) -> tuple[str, str]:
@@ -126,10 +126,10 @@ class Fusing(FuseRecorder):
         self.has_read_shapes, value = True, lazy._value()
         if value.shape is not None:
             return value.shape
-        shapes = [shape_of(each.array) if each.shape is None else each.shape for each in _leaves(value)]
+        shapes: list[Any] = [shape_of(each.array) if each.shape is None else each.shape for each in _leaves(value)]
         if None in shapes:
             raise refuse("read the shape of an xarray Dataset", "pass the array inside each variable")
-        if any(n != n for shape in shapes for n in shape or ()):
+        if any(n != n for shape in shapes for n in shape):
             raise ValueError("this fused function needs known chunk sizes: call x.compute_chunk_sizes() first")
         return broadcast_shapes(shapes)
 
@@ -223,7 +223,7 @@ class Fusing(FuseRecorder):
 
     def getitem(self, lazy: LazyArray, key: Any) -> Any:
         self.attempt = REFUSALS[operator.getitem]
-        parts = held_key(self.unwrapped(key, []))
+        parts = held_key(self.unwrapped(key))
         if parts is None:
             return self.hand_over(operator.getitem, (lazy, key), {})
         return lazy if parts in ((...,), (WHOLE,)) else self.view(lazy, Method("getitem", (("key", parts),)))

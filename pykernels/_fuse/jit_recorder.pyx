@@ -10,17 +10,18 @@ from pykernels._call.cache cimport keep
 from pykernels._call.call cimport Call
 from pykernels._fuse.lazy cimport JITTING, LazyArray, Operator, Recorder
 from pykernels._fuse.runner cimport Runner, runner_for
-from pykernels._fuse.tape cimport Step, Tape, Value, applied, leaf, tape_of
+from pykernels._fuse.tape cimport Step, Tape, Value, applied, leaf, may_overlap, tape_of
 
-from threading import RLock
+from _thread import RLock  # that of `threading` is this, behind a function in Python
 
 import numpy as np
 from numpy._core.umath import _extobj_contextvar
 
 from .._errors import UnsupportedError
 from .nodes import CAPTURED, NUMBER
+from .operands import is_array_class
 from .outs import run_staged
-from .steps import exact_loop
+from .steps import WEAK_FLOAT, WEAK_INT, conversion, exact_loop
 from .traces import Trace
 
 cnp.import_array()
@@ -45,15 +46,22 @@ cdef enum:
     ARRAY_WEIGHT = 6       # of an array from NumPy, which those steps may keep alive
     WORTH_STORING = 10     # the cost of a value that is needed twice
     MOST_NOTES = 200
-    # Costs, in the time that NumPy takes for one element of a cheap step.
-    INDEX_COST = 120
-    CALL_COST = 500
-    STEP_COST = 4000
-    PASS_COST = 12000
+    # What recording adds, in nanoseconds. A function whose passes save less than that is then called plainly.
+    INDEX_COST = 40
+    NUMPY_CALL_COST = 250
+    STEP_COST = 700
+    PASS_COST = 7000
+    CALL_COST = 7000
+
+# The nanoseconds that a cheap step saves for each byte, while its arrays are in the cache and beyond.
+cdef double CACHED_SAVING = 0.025, SAVING = 0.07
+cdef Py_ssize_t CACHED_BYTES = 128 << 10
 
 # In elements: arrays from this size are made lazy, and steps from this size are recorded.
 cdef Py_ssize_t lazy_from = 256, fuse_from = 8192
-cdef type numpy_scalar = np.generic
+cdef type numpy_scalar = np.generic, numpy_integer = np.integer
+cdef object numpy_power = np.power
+cdef dict SHORT_POWERS = {0.5: np.sqrt, 2: np.square}  # as NumPy's ** takes them
 cdef dict loops = {}  # by a ufunc and its operands' types
 cdef tuple FRESH = (None,)
 
@@ -83,7 +91,8 @@ cpdef bint reports_errors() except -1:
 
 
 cdef inline bint is_number(value) noexcept:
-    return PyFloat_CheckExact(value) or PyLong_CheckExact(value) or type(value) is bool or isinstance(value, numpy_scalar)
+    is_pythons = PyFloat_CheckExact(value) or PyLong_CheckExact(value) or type(value) is bool
+    return is_pythons or isinstance(value, numpy_scalar)
 
 
 cdef bint is_basic(key) noexcept:
@@ -93,7 +102,31 @@ cdef bint is_basic(key) noexcept:
             if not is_basic(part):
                 return False
         return True
-    return PyLong_CheckExact(key) or PySlice_Check(key) or key is None or key is ... or isinstance(key, numpy_scalar)
+    return PyLong_CheckExact(key) or PySlice_Check(key) or key is None or key is ... or isinstance(key, numpy_integer)
+
+
+cdef inline Py_ssize_t bytes_of(Value value) noexcept:
+    return 0 if value.dtype is None else value.size * (<cnp.dtype>value.dtype).itemsize
+
+
+cdef bint overlaps_itself(cnp.ndarray array) noexcept:
+    # It does not if each axis steps over all those with shorter strides.
+    cdef Py_ssize_t reach
+    cdef int d, other
+    for d in range(array.ndim):
+        reach = cnp.PyArray_ITEMSIZE(array)
+        for other in range(array.ndim):
+            if other != d and abs(array.strides[other]) <= abs(array.strides[d]):
+                reach += abs(array.strides[other]) * (array.shape[other] - 1)
+        if array.shape[d] > 1 and abs(array.strides[d]) < reach:
+            return True
+    return False
+
+
+cpdef Value converted(Value value, dtype):
+    """As a new value, also if it has that type. None if NumPy must convert it."""
+    step = conversion(value.dtype, dtype)
+    return None if step is None else applied(<Step>step, (value,))
 
 
 cdef class JitRecorder(Recorder):
@@ -101,20 +134,35 @@ cdef class JitRecorder(Recorder):
     cdef readonly dict notes     # how often each NumPy call was made, and each runner ran
     cdef public double gain      # the time that fusing has saved, less what recording cost
     cdef readonly Py_ssize_t runs
-    cdef public int weight
+    cdef int weight
     cdef Step last_cut
     cdef object lock
     cdef LazyArray last_row
     cdef size_t last_row_taken_at
 
     def __cinit__(self):
-        self.rank, self.notes, self.lock = JITTING, {}, RLock()
+        self.rank, self.notes, self.lock, self.gain = JITTING, {}, RLock(), -CALL_COST
 
     def close(self):
         self.last_row = None
         Recorder.close(self)
 
-    cpdef note(self, what, int cost=CALL_COST):
+    def with_lazy_arrays(self, tuple given):
+        """A lazy array for each large array and each that shares its memory. None if the call must be plain."""
+        cdef list result = list(given), large = [x for x in given if may_be_lazy(x) and x.size >= lazy_from]
+        cdef Py_ssize_t i
+        for i, x in enumerate(given):
+            if not cnp.PyArray_CheckExact(x):
+                if not is_number(x) and is_array_class(type(x)):
+                    return None
+            elif any([x is each or may_overlap(<cnp.ndarray>x, <cnp.ndarray>each) for each in large]):
+                if not may_be_lazy(x):
+                    return None
+                earlier = [result[j] for j in range(i) if given[j] is x]
+                result[i] = earlier[0] if earlier else self.new_lazy(x, None)
+        return result
+
+    cpdef note(self, what, int cost=NUMPY_CALL_COST):
         self.gain -= cost
         if len(self.notes) < MOST_NOTES or what in self.notes:
             self.notes[what] = self.notes.get(what, 0) + 1
@@ -158,7 +206,7 @@ cdef class JitRecorder(Recorder):
                 if (<LazyArray>operand)._array is None and (<LazyArray>operand).current().step is not None:
                     is_pending = True
                     continue
-                operand = (<LazyArray>operand).current().array if (<LazyArray>operand)._array is None else (<LazyArray>operand)._array
+                operand = self.array_of(<LazyArray>operand)
             if not cnp.PyArray_CheckExact(operand):
                 if operand is None or is_number(operand):
                     continue
@@ -170,7 +218,7 @@ cdef class JitRecorder(Recorder):
             if bound < fuse_from:
                 return False
             try:
-                if np.broadcast(*[x for x in self.unwrapped(operands, []) if x is not None]).size < fuse_from:
+                if np.broadcast(*[x for x in self.unwrapped(operands) if x is not None]).size < fuse_from:
                     return False
             except ValueError:
                 return False
@@ -195,7 +243,7 @@ cdef class JitRecorder(Recorder):
         self.gain -= STEP_COST
         return value if 0 < value.size < 1LL << 40 else None
 
-    cpdef Value ufunc_step(self, ufunc, tuple operands):
+    cdef Value ufunc_step(self, ufunc, tuple operands):
         if not self.is_worth_fusing(operands):
             return None
         cdef list types = [ufunc]
@@ -203,18 +251,16 @@ cdef class JitRecorder(Recorder):
             if operand is None:
                 return None
             if PyFloat_CheckExact(operand) or PyLong_CheckExact(operand):
-                types.append(type(operand))
+                types.append(WEAK_FLOAT if PyFloat_CheckExact(operand) else WEAK_INT)
             elif self.owns(operand):
                 types.append((<LazyArray>operand).current().dtype)
             else:
                 types.append(np.dtype(bool) if type(operand) is bool else operand.dtype)
         key = tuple(types)
-        # A dtype equals its Python type, so the key also says which operands are Python numbers.
-        key += tuple([isinstance(each, type) for each in key])
         loop = loops.get(key)
         if loop is None:
             loop = keep(loops, key, exact_loop(*types) or (), 4096)
-        if not loop or ufunc is np.power and not self.fuses_power(loop, *operands):
+        if not loop or ufunc is numpy_power and not self.fuses_power(loop, *operands):
             return None
         return self.step((<tuple>loop)[0], operands, (<tuple>loop)[2], (<tuple>loop)[1])
 
@@ -227,7 +273,7 @@ cdef class JitRecorder(Recorder):
         self.after(value)
         return lazy
 
-    cpdef after(self, Value value):
+    cdef after(self, Value value):
         """Once a lazy array holds this new value."""
         self.weight = self.weight + 1 if (<LazyArray>self.first).after or value.cost > 6 else 0
         if value.is_volatile:
@@ -244,6 +290,7 @@ cdef class JitRecorder(Recorder):
         cdef Value value
         cdef Runner runner
         cdef Py_ssize_t place
+        cdef list made = None
         with self.lock:
             values = [value for value in values if value.step is not None]
             if not values:
@@ -253,10 +300,10 @@ cdef class JitRecorder(Recorder):
             outputs = tape.outputs if out is not None else self.outputs_of(tape, trace)
             asked = FRESH * len(outputs) if out is None else ((out.dtype, False, True),)
             runner = runner_for(trace, outputs, tape.operands(), asked, "exact")
-            if out is None:
-                made = runner.run(tape.operands(), None)
+            if out is not None and runner.hazards:
+                run_staged(runner, tape.operands(), [out])
             else:
-                made = run_staged(runner, tape.operands(), [out]) if runner.hazards else runner.run(tape.operands(), [out])
+                made = runner.run(tape.operands(), None if out is None else [out])
             self.account(tape, trace, outputs, runner)
             if out is None:
                 for place, array in zip(outputs, made):
@@ -282,12 +329,16 @@ cdef class JitRecorder(Recorder):
 
     cdef int account(self, Tape tape, trace, tuple outputs, Runner runner) except -1:
         cdef Value value
-        cdef Py_ssize_t place, size
+        cdef Py_ssize_t place, nbytes, steps
+        cdef bint is_strided = False  # NumPy is then as slow as beyond the cache
         for place in range(len(tape.values)):
             value = <Value>tape.values[place]
-            if value.step is not None:
-                size = max(value.size, (<Value>value.arg[0]).size)
-                self.gain += 0.5 * size * (value.step.cost * (value.origin is None) - (place in outputs))
+            if cnp.PyArray_CheckExact(value.array):
+                is_strided |= not cnp.PyArray_ISONESEGMENT(<cnp.ndarray>value.array)
+            elif value.step is not None:
+                nbytes = max(bytes_of(value), bytes_of(<Value>value.arg[0]))
+                steps = value.step.cost * (value.origin is None) - (place in outputs)
+                self.gain += steps * nbytes * (SAVING if is_strided or nbytes > CACHED_BYTES else CACHED_SAVING)
                 value.origin = trace, place
         self.runs += 1
         self.note((trace, runner), PASS_COST * len(runner.passes))
@@ -319,6 +370,41 @@ cdef class JitRecorder(Recorder):
             lazy.current()
         return lazy._array
 
+    # Writes.
+
+    cpdef bint write(self, target, Value value) except -1:
+        """To all of a lazy array or a NumPy array. False, with nothing done, if NumPy must."""
+        cdef Value own = (<LazyArray>target).current() if self.owns(target) else leaf(target, CAPTURED)
+        cdef bint is_rebound = own.step is not None and (<LazyArray>target)._root is None
+        is_rebound = is_rebound and own.is_ordered and value.is_ordered
+        stored = value if own.dtype is value.dtype and not is_rebound else converted(value, own.dtype)
+        if value.shape != own.shape or not value.shape or stored is None:
+            return False
+        if is_rebound:
+            (<LazyArray>target).assign(stored)
+            self.after(stored)
+            return True
+        cdef cnp.ndarray array = self.array_of(<LazyArray>target) if self.owns(target) else target
+        if not cnp.PyArray_ISWRITEABLE(array) or overlaps_itself(array):
+            return False
+        self.compute_readers(array)
+        if value.step is None:
+            cnp.PyArray_CopyInto(array, <cnp.ndarray?>value.array)
+        else:
+            self.compute([stored], array)
+        return True
+
+    cpdef bint stores(self, ufunc, tuple inputs, target) except -1:
+        """Whether the ufunc was fused, with the target as its `out`."""
+        if not (self.owns(target) or cnp.PyArray_CheckExact(target)):
+            return False
+        if not any([self.owns(x) and (<LazyArray>x).current().step is not None for x in inputs]):
+            return False
+        cdef Value value = self.ufunc_step(ufunc, inputs)
+        if value is None or value.dtype is not target.dtype and not np.can_cast(value.dtype, target.dtype, "same_kind"):
+            return False
+        return self.write(target, value)
+
     # What is done to a lazy array.
 
     cdef list arrays_in_memory(self, tuple operands):
@@ -346,9 +432,9 @@ cdef class JitRecorder(Recorder):
 
     cdef object on_operator(self, Operator op, PyObject** given, int count):
         cdef tuple operands = tuple_of(given, count)
-        if op.name == "pow" and PyFloat_CheckExact(operands[1]) and operands[1] == 0.5:  # NumPy takes the square root
+        if op.ufunc is numpy_power and type(operands[1]) in (int, float) and operands[1] in SHORT_POWERS:
             if operands[0].dtype.kind == "f":
-                return self.apply(np.sqrt, np.sqrt, operands[:1])
+                return self.apply(SHORT_POWERS[operands[1]], SHORT_POWERS[operands[1]], operands[:1])
         return self.apply(op.ufunc, op.function, operands)
 
     cdef object on_ufunc(self, ufunc, method, tuple inputs, dict named):
@@ -364,8 +450,10 @@ cdef class JitRecorder(Recorder):
 
     cdef object on_update(self, Operator op, target, other):
         arrays = None if self.first else self.arrays_in_memory((target, other))
+        if arrays is None and op.ufunc is not numpy_power and self.stores(op.ufunc, (target, other), target):
+            return target
         if arrays is None:
-            return self.other_update(op, target, other)
+            return self.hand_over(op.function, (target, other), {}, op.ufunc)
         self.note(op.ufunc)
         result = op.function(arrays[0], arrays[1])
         return target if result is arrays[0] else result
@@ -389,10 +477,19 @@ cdef class JitRecorder(Recorder):
         if self.last_row is not None and self.owns(value) and self.last_row_taken_at == place_in_python():
             self.last_row._array = self.last_row._array.copy()
         self.last_row = None
-        if self.first or lazy._array is None or lazy._recorder is not self or not is_basic(key):
+        if lazy._array is None or lazy._recorder is not self or not is_basic(key):
             return self.other_setitem(lazy, key, value)
         self.gain -= INDEX_COST
-        lazy._array[key] = value if is_number(value) else self.unwrapped(value, [])
+        if self.first:
+            target = lazy._array[key]
+            if not cnp.PyArray_CheckExact(target):
+                target = lazy._array
+            elif self.owns(value) and (<LazyArray>value).current().step is not None:
+                if self.write(target, (<LazyArray>value).current()):
+                    return None
+            value = self.unwrapped(value)
+            self.compute_readers(target)
+        lazy._array[key] = value if is_number(value) else self.unwrapped(value)
 
 
 cdef frozenset SPELLED = frozenset({np.isnan, np.isinf, np.isfinite, np.reciprocal})  # with other steps
@@ -419,7 +516,7 @@ cdef class JittedCall(Binder):
 
     cdef public object _function
     cdef public dict _losses  # by the sizes of the arguments: how many more calls are plain; -1 for all
-    cdef public list _last    # its one entry is what `print` shows; a method's instances share it
+    cdef public object _last  # what `print` shows: a recorder's notes, or why there are none
 
     cdef object call(self, PyObject** values, Py_ssize_t count, tuple names):
         cdef Py_ssize_t i, size
@@ -437,9 +534,9 @@ cdef class JittedCall(Binder):
         if is_large:
             left = self._losses.get(sizes, 0) if fuse_from else 0
             if not left:
-                return self._call_lazily(tuple_of(values, count), keywords_of(values + count, names), sizes, lazy_from)
+                return self._call_lazily(tuple_of(values, count), keywords_of(values + count, names), sizes)
             self._losses[sizes] = left - (left > 0)
-        self._last[0] = "NumPy ran it all, as fusing would lose" if is_large else "NumPy ran it all, as no array was large"
+        self._last = "NumPy ran it all, as fusing would lose" if is_large else "NumPy ran it all, as no array was large"
         result = PyObject_Vectorcall(self._function, values, count, <PyObject*>names if names is not None else NULL)
         return with_arrays(result)
 

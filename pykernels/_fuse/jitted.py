@@ -13,29 +13,20 @@ from .._call.bind import quick_to_call
 from .._errors import UnsupportedError
 from .._stored import pickled, restores
 from .fused import Fused, found_by_name
-from .jit_recorder import JittedCall, may_be_lazy, reports_errors, with_arrays
+from .jit_recorder import JittedCall, reports_errors, with_arrays
 from .jitting import Jitting
 from .lazy import LazyArray
 from .listing import listed, passes_of
 from .nodes import NUMBER
-from .operands import Unknown, is_array
+from .operands import Unknown
 from .steps import name_of
-from .tape import may_overlap
 
 RETRY_AFTER = 64  # calls that run plainly, where a call fused nothing; other arguments may lead to other steps
 MOST_SIZES = 256
 MOST_VISITS = 10_000  # of objects that may hold a lazy array, after a call
-NEEDS_AN_ARRAY = "Under jit this is a lazy array, which compiled code may not take for a NumPy array: pass np.asarray(x)."
-
-
-def _lazy_arguments(recorder: Jitting, given: Sequence[Any], lazy_from: int) -> dict[int, LazyArray] | None:
-    """By identity: the large arrays, and those that share their memory. None if the call must be plain."""
-    arrays = [x for x in given if type(x) is np.ndarray]
-    if any(is_array(x) and type(x) is not np.ndarray and not isinstance(x, np.generic) for x in given):
-        return None
-    large = [x for x in arrays if x.size >= lazy_from and may_be_lazy(x)]
-    chosen = [x for x in arrays if any(x is each or may_overlap(x, each) for each in large)]
-    return {id(x): recorder.lazy(x) for x in chosen} if all(map(may_be_lazy, chosen)) else None
+NEEDS_AN_ARRAY = (
+    "Under jit this is a lazy array, which compiled code may not take for a NumPy array: pass np.asarray(x)."
+)
 
 
 def _replace_survivors(recorder: Jitting, holders: Sequence[Any]) -> None:
@@ -71,8 +62,10 @@ def _name(function: Any) -> str:
 class Jitted(JittedCall):
     """What `jit` returns. `print` shows what its last call fused."""
 
+    __qualname__: str
+
     def __init__(self, function: Callable[..., Any]) -> None:
-        self._function, self._losses, self._last = function, {}, ["it has not been called"]
+        self._function, self._losses, self._last = function, {}, "it has not been called"
         functools.update_wrapper(self, function, updated=())
 
     def __get__(self, instance: object, owner: type | None = None) -> Any:
@@ -88,16 +81,15 @@ class Jitted(JittedCall):
         is_inside = any(isinstance(each, LazyArray) for each in (*arguments, *named.values()))
         return (self._function if is_inside else self)(*arguments, **named)
 
-    def _call_lazily(self, arguments: tuple[Any, ...], named: dict[str, Any], sizes: int, lazy_from: int) -> Any:
+    def _call_lazily(self, arguments: tuple[Any, ...], named: dict[str, Any], sizes: int) -> Any:
         recorder = Jitting()
-        lazies = None if reports_errors() else _lazy_arguments(recorder, [*arguments, *named.values()], lazy_from)
+        lazies = None if reports_errors() else recorder.with_lazy_arrays((*arguments, *named.values()))
         if not lazies:
-            self._last[0] = "NumPy ran it all, as it is set to report errors or an array is not plain"
+            self._last = "NumPy ran it all, as it is set to report errors or an array is not plain"
             return self._function(*arguments, **named)
         try:
-            result = self._function(
-                *[lazies.get(id(x), x) for x in arguments], **{name: lazies.get(id(x), x) for name, x in named.items()}
-            )
+            keywords = dict(zip(named, lazies[len(arguments) :], strict=True)) if named else named
+            result = self._function(*lazies[: len(arguments)], **keywords)
             recorder.compute_all()
         except Exception as error:
             recorder.compute_all()
@@ -109,11 +101,13 @@ class Jitted(JittedCall):
                 lazy._array = Unknown("this array has no values, as the call under jit that made it was interrupted")
                 lazy._assign(None)
             recorder.close()
-            self._last[0] = recorder.notes
+            self._last = recorder.notes
         result = with_arrays(result)
-        del lazies
+        del lazies, keywords
         if recorder.alive:
-            _replace_survivors(recorder, [result, *arguments, *named.values(), getattr(self._function, "__self__", None)])
+            _replace_survivors(
+                recorder, [result, *arguments, *named.values(), getattr(self._function, "__self__", None)]
+            )
         if recorder.gain <= 0:
             if len(self._losses) >= MOST_SIZES:
                 self._losses.clear()
@@ -121,7 +115,7 @@ class Jitted(JittedCall):
         return result
 
     def __repr__(self) -> str:
-        notes, lines = self._last[0], list[str]()
+        notes, lines = self._last, list[str]()
         for what, count in () if isinstance(notes, str) else notes.items():
             times = f", {count} times" * (count > 1)
             if type(what) is not tuple:
@@ -129,8 +123,14 @@ class Jitted(JittedCall):
                 continue
             trace, runner = what
             operands = [place for place, node in enumerate(trace.nodes) if not node.args]
-            arrays = [place for place in operands if trace.nodes[place].kind == "operand" and trace.nodes[place].what != NUMBER]
-            steps, shown = listed(trace.nodes, dict.fromkeys(operands, "<number>") | {p: f"a{i}" for i, p in enumerate(arrays)})
+            arrays = [
+                place
+                for place in operands
+                if trace.nodes[place].kind == "operand" and trace.nodes[place].what != NUMBER
+            ]
+            steps, shown = listed(
+                trace.nodes, dict.fromkeys(operands, "<number>") | {p: f"a{i}" for i, p in enumerate(arrays)}
+            )
             lines += [f"fused{times}:", *(f"    {line}" for line in (*steps, *passes_of(runner, shown)))]
         lines = [f"# {notes}"] if isinstance(notes, str) else lines or ["# it computed nothing"]
         return "\n    ".join([f"jit {getattr(self, '__name__', 'function')}:", *lines])
@@ -170,6 +170,7 @@ def jit(function: Any) -> Any:
         raise UnsupportedError(f"jit takes a function, not {type(function).__name__}")
     # The body of such a function runs only after the call has returned.
     is_deferred = any(
-        test(function) for test in (inspect.isgeneratorfunction, inspect.iscoroutinefunction, inspect.isasyncgenfunction)
+        test(function)
+        for test in (inspect.isgeneratorfunction, inspect.iscoroutinefunction, inspect.isasyncgenfunction)
     )
     return function if is_deferred or isinstance(function, Jitted) else Jitted(function)

@@ -13,16 +13,16 @@ import numpy as np
 from .._arrays.spec import Spec
 from .._call.call import Call
 from .._ops.declared import Declared
-from .exact_calls import EXACT_FUNCTIONS, EXACT_UFUNCS, converted, where_step
+from .exact_calls import EXACT_FUNCTIONS, EXACT_UFUNCS, where_step
 from .jit_recorder import JitRecorder, may_be_lazy
-from .lazy import LazyArray, Operator
+from .lazy import LazyArray
 from .nodes import CAPTURED, WHOLE, Method, held_key
 from .steps import Loop, axis_of, is_fusable, step_of
 from .tape import Tape, Value, applied, leaf
 
 # What can neither keep an array nor hand out another's memory.
 INERT = (type(None), type(...), bool, int, float, complex, str, bytes, slice, range, type, np.generic, np.dtype)
-HAND_OVER_COST = 20_000  # in the time that NumPy takes for one element of a cheap step
+PYTHON_COST = 8000  # nanoseconds, roughly, of a call that comes to this module
 MOST_VIEWS = 4  # of a view of an array without memory
 CHEAP_TO_REPEAT = 12  # the cost of a value whose slices are each computed from slices of its operands
 
@@ -46,6 +46,18 @@ def _is_plain(part: Any) -> bool:
     return type(part) is np.ndarray and not part.dtype.hasobject or isinstance(part, INERT)
 
 
+def _selected(array: np.ndarray, mask: np.ndarray) -> np.ndarray:
+    """`array[mask]`. NumPy copies each run of the mask by itself, so with short runs `compress` is quicker."""
+    if type(mask) is not np.ndarray or mask.size < 4096 or not (array.flags.c_contiguous and mask.flags.c_contiguous):
+        return array[mask]
+    sample = mask.reshape(-1)[mask.size // 2 :][:1024]
+    return (
+        array.reshape(-1).compress(mask.reshape(-1))
+        if np.count_nonzero(sample[1:] != sample[:-1]) > 128
+        else array[mask]
+    )
+
+
 class Jitting(JitRecorder):
     # What goes to NumPy.
 
@@ -64,7 +76,8 @@ class Jitting(JitRecorder):
         return array
 
     def hand_over(
-        self, function: Any, arguments: tuple[Any, ...], named: dict[str, Any], name: Any = None, only_reads: bool = False
+        self, function: Any, arguments: tuple[Any, ...], named: dict[str, Any], name: Any = None,
+        only_reads: bool = False,
     ) -> Any:  # fmt: skip
         given = list(_parts((arguments, named)))
         lazies = [part for part in given if isinstance(part, LazyArray) and part._recorder is self]
@@ -78,8 +91,8 @@ class Jitting(JitRecorder):
                 self.compute_readers(array)
         for array in () if is_plain else arrays:
             self._expose(array)
-        self.note(name or (f"ndarray.{arguments[1]}" if function is getattr else function), HAND_OVER_COST)
-        result = function(*self.unwrapped(arguments, []), **self.unwrapped(named, []))
+        self.note(name or (f"ndarray.{arguments[1]}" if function is getattr else function), PYTHON_COST)
+        result = function(*self.unwrapped(arguments), **self.unwrapped(named))
         if is_plain and not all(map(_is_plain, _parts(result))):
             is_plain = False
             for array in arrays:
@@ -108,6 +121,7 @@ class Jitting(JitRecorder):
 
     def other_function(self, function: Callable[..., Any], arguments: tuple[Any, ...], named: dict[str, Any]) -> Any:
         if arguments and function in EXACT_FUNCTIONS:
+            self.gain -= PYTHON_COST
             try:
                 result = EXACT_FUNCTIONS[function](self, *arguments, **named)
             except (TypeError, ValueError):  # NumPy has its own words for what is wrong
@@ -119,7 +133,7 @@ class Jitting(JitRecorder):
     @staticmethod
     def fuses_power(loop: Loop, base: Any, exponent: Any) -> bool:
         """NumPy has its own ways with bools and with the exponent 1/2, and refuses negative powers of integers."""
-        if getattr(base, "dtype", None) == bool:
+        if isinstance(base, np.ndarray | np.generic) and base.dtype.kind == "b":
             return False
         if isinstance(exponent, np.ndarray):
             return exponent.size > 1 and (loop.dtypes[1].kind != "i" or exponent.dtype.kind in "ub")
@@ -131,7 +145,7 @@ class Jitting(JitRecorder):
         return self.hand_over(function, operands, {}, ufunc, only_reads=True)
 
     def ufunc_with_options(self, ufunc: np.ufunc, method: str, inputs: tuple[Any, ...], named: dict[str, Any]) -> Any:
-        if method == "__call__" and list(named) == ["out"] and self._stores(ufunc, inputs, named["out"][0]):
+        if method == "__call__" and list(named) == ["out"] and self.stores(ufunc, inputs, named["out"][0]):
             return named["out"][0]
         function = ufunc if method == "__call__" else getattr(ufunc, method)
         return self.hand_over(function, inputs, named, only_reads=method != "at" and "out" not in named)
@@ -155,7 +169,9 @@ class Jitting(JitRecorder):
         if not all(is_fusable(x.dtype) and x.ndim and argument.takes == "array" for argument, x in arrays):
             return None
         try:
-            found = call.replace(operands=[Spec._like(x) if isinstance(x, np.ndarray) else x for _, x in pairs]).describe()
+            found = call.replace(
+                operands=[Spec._like(x) if isinstance(x, np.ndarray) else x for _, x in pairs]
+            ).describe()
         except (TypeError, ValueError, OverflowError):
             return None
         (dtype,), axis = found.dtypes, axis_of(call.axis)
@@ -165,81 +181,43 @@ class Jitting(JitRecorder):
 
     # Writes.
 
-    def _stores(self, ufunc: np.ufunc, inputs: tuple[Any, ...], target: Any) -> bool:
-        """Whether the ufunc was fused, with the target as its `out`."""
-        is_array = type(target) is np.ndarray or isinstance(target, LazyArray) and target._recorder is self
-        if not is_array or not any(isinstance(x, LazyArray) and x._value().step for x in inputs):
-            return False
-        value = self.ufunc_step(ufunc, inputs)
-        return value is not None and np.can_cast(value.dtype, target.dtype, "same_kind") and self._write(target, value)
-
-    def _write(self, target: Any, value: Value) -> bool:
-        """False, with nothing done, if NumPy must."""
-        dtype = target.dtype
-        if value.shape != target.shape or not value.shape or not (stored := converted(value, dtype)):
-            return False
-        is_rebound = isinstance(target, LazyArray) and target._array is None and target._root is None
-        if is_rebound and value.is_ordered and target._value().is_ordered:
-            target._assign(stored)
-            self.after(stored)
-            return True
-        array = self.array_of(target) if isinstance(target, LazyArray) else target
-        if not array.flags.writeable or _overlaps_itself(array):
-            return False
-        self.compute_readers(array)
-        if value.step is None:
-            array[...] = value.array
-        else:
-            self.compute([stored], array)
-        return True
-
-    def other_update(self, op: Operator, target: Any, other: Any) -> Any:
-        if op.ufunc is not np.power and self._stores(op.ufunc, (target, other), target):
-            return target
-        return self.hand_over(op.function, (target, other), {}, op.ufunc)
-
     def other_setitem(self, lazy: LazyArray, key: Any, value: Any) -> None:
         if lazy._recorder is not self:
-            lazy = self.unwrapped(lazy, [])
+            lazy = self.unwrapped(lazy)
         is_mask = isinstance(key, np.ndarray) and key.dtype == bool and key.shape == lazy.shape
         if is_mask and isinstance(value, int | float | np.number | np.bool_) and is_fusable(lazy.dtype):
             number = np.empty(1, lazy.dtype)
             number[[True]] = value  # as NumPy converts it
             chosen = where_step(self, key, number[0], lazy)
-            if chosen is not None and self._write(lazy, chosen):
+            if chosen is not None and self.write(lazy, chosen):
                 return
         parts = held_key(key)
-        is_whole = parts is not None and all(part in (WHOLE, ...) for part in parts) and 0 < len(parts) <= lazy.ndim
-        is_whole = is_whole and parts.count(...) < 2  # type: ignore[union-attr]
-        if is_whole and self._is_same_view(value, lazy):  # Python ends `x[:] += y` with this
-            return
-        if parts is not None and isinstance(value, LazyArray) and value._recorder is self and value._value().step:
-            target = lazy if is_whole else self.unwrapped(lazy, [])[key]
-            if isinstance(target, np.ndarray) and self._write(target, value._value()):
-                return
         if parts is None:
             self.hand_over(operator.setitem, (lazy, key, value), {})
             return
-        array, value = self.unwrapped((lazy, value), [])
-        self.compute_readers(array[(*key, ...) if type(key) is tuple else (key, ...)] if ... not in parts else array[key])
+        if parts in ((...,), (WHOLE,)) and isinstance(lazy, LazyArray) and lazy.ndim:
+            is_pending = isinstance(value, LazyArray) and value._recorder is self and value._value().step
+            if value is lazy and is_pending or is_pending and self.write(lazy, value._value()):
+                return
+        array, value = self.unwrapped((lazy, value))
+        self.compute_readers(array)
         array[key] = value
-
-    @staticmethod
-    def _is_same_view(value: Any, lazy: Any) -> bool:
-        return value is lazy and isinstance(lazy, LazyArray) and lazy._array is None
 
     # Views.
 
     def other_getitem(self, lazy: LazyArray, key: Any) -> Any:
         if (parts := held_key(key)) is not None:
             return self.view(lazy, Method("getitem", (("key", parts),)))
-        return self.hand_over(operator.getitem, (lazy, key), {}, only_reads=True)
+        is_mask = isinstance(key, np.ndarray) and key.dtype == bool and key.shape == lazy.shape
+        return self.hand_over(_selected if is_mask else operator.getitem, (lazy, key), {}, operator.getitem, True)
 
     def view(self, lazy: LazyArray, method: Method) -> Any:
         value = lazy._value()
         if value.step is not None and len(lazy._views or ()) < MOST_VIEWS:
             stand_in = method.apply(np.broadcast_to(False, value.shape))
-            is_view = isinstance(stand_in, np.ndarray) and stand_in.ndim and (value.is_ordered or method.name != "reshape")
+            is_view = (
+                isinstance(stand_in, np.ndarray) and stand_in.ndim and (value.is_ordered or method.name != "reshape")
+            )
             # A small part, such as a row in a loop, is sooner taken from the whole.
             is_cheap = value.cost <= CHEAP_TO_REPEAT and 2 * stand_in.size >= value.size or method.name == "reshape"
             is_whole = lazy._root is None or method.name != "reshape"
@@ -271,12 +249,3 @@ class Jitting(JitRecorder):
             else:
                 parts.append(each)
         return parts[-1]
-
-
-def _overlaps_itself(array: np.ndarray) -> bool:
-    reach = array.itemsize
-    for stride, length in sorted(zip(map(abs, array.strides), array.shape, strict=True)):
-        if length > 1 and stride < reach:
-            return True
-        reach += stride * (length - 1)
-    return False

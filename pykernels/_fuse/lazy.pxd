@@ -24,7 +24,7 @@ cdef class Recorder:
     cpdef list pending(self)
     cpdef settle(self)
     cpdef object array_of(self, LazyArray lazy)
-    cpdef object unwrapped(self, value, list lazies)
+    cpdef object unwrapped(self, value)
     # What is done to a lazy array.
     cdef object on_operator(self, Operator op, PyObject** operands, int count)
     cdef object on_update(self, Operator op, target, other)

@@ -48,7 +48,9 @@ cdef tuple COMPARISONS = (  # in the order of Python's codes
 )
 UPDATES = {  # += and its kin, by their ufuncs
     op.ufunc: Operator(f"i{op.name.rstrip('_')}", op.ufunc)
-    for op in (ADD, SUBTRACT, MULTIPLY, DIVIDE, POWER, MATMUL, FLOOR_DIVIDE, REMAINDER, AND, OR, XOR, LEFT_SHIFT, RIGHT_SHIFT)
+    for op in (
+        ADD, SUBTRACT, MULTIPLY, DIVIDE, POWER, MATMUL, FLOOR_DIVIDE, REMAINDER, AND, OR, XOR, LEFT_SHIFT, RIGHT_SHIFT
+    )
 }
 
 
@@ -138,21 +140,20 @@ cdef class Recorder:
         """Its array, for code that may keep it or write to it. `what` that code does is for a message."""
         return self.array_of(lazy)
 
-    cpdef object unwrapped(self, value, list lazies):
-        """`value` with arrays for the lazy ones in it, which are added to `lazies` if they are this recorder's."""
+    cpdef object unwrapped(self, value):
+        """`value` with arrays for the lazy ones in it."""
         if isinstance(value, LazyArray):
             if (<LazyArray>value)._recorder is not self:
                 return higher(IDLE, value).expose(value, "use an array of another call")
-            lazies.append(value)
             return self.array_of(<LazyArray>value)
         if type(value) is tuple or type(value) is list:
-            parts = [self.unwrapped(part, lazies) for part in value]
+            parts = [self.unwrapped(part) for part in value]
             return value if all(map(operator.is_, parts, value)) else type(value)(parts)
-        return {key: self.unwrapped(part, lazies) for key, part in value.items()} if type(value) is dict else value
+        return {key: self.unwrapped(part) for key, part in value.items()} if type(value) is dict else value
 
     def hand_over(self, function, tuple arguments, dict named, name=None):
         """The call, on arrays."""
-        return function(*self.unwrapped(arguments, []), **self.unwrapped(named, []))
+        return function(*self.unwrapped(arguments), **self.unwrapped(named))
 
     def update(self, Operator op, target, other):
         return self.on_update(op, target, other)

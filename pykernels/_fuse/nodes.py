@@ -45,7 +45,9 @@ class Method(NamedTuple):
             key, axes = options["key"], iter(range(ndim))
             self.apply(np.empty((0,) * ndim))  # for NumPy's errors
             skipped = ndim - key.count(WHOLE)
-            places = [None if part is None else next(axes) for part in key for _ in range(skipped if part is ... else 1)]
+            places = [
+                None if part is None else next(axes) for part in key for _ in range(skipped if part is ... else 1)
+            ]
             return *places, *axes
         dropped, keepdims = axes_of(options["axis"], ndim), options.get("keepdims")
         return tuple(None if d in dropped else d for d in range(ndim) if keepdims or d not in dropped)

@@ -26,10 +26,13 @@ REAL_REDUCTIONS = {function: name for function, name in REDUCTIONS.items() if na
 CLASSIFIERS: dict[Any, Callable[..., Any]] = {
     np.isnan: lambda x: x != x, np.isinf: lambda x: abs(x) == math.inf, np.isfinite: lambda x: abs(x) < math.inf,
 }  # fmt: skip
-OF_SHAPES: dict[Any, Callable[..., Any]] = {
-    np.shape: lambda a: a.shape, np.ndim: lambda a: a.ndim,
-    np.size: lambda a, axis=None: np.size(np.broadcast_to(False, a.shape), axis),
-}  # fmt: skip
+
+
+def _size(a: Any, axis: int | None = None) -> int:
+    return a.size if axis is None else a.shape[axis]
+
+
+OF_SHAPES: dict[Any, Callable[..., Any]] = {np.shape: lambda a: a.shape, np.ndim: lambda a: a.ndim, np.size: _size}
 
 
 def reduction_of(name: str, /, *given: Any, **named: Any) -> tuple[Method, dict[str, Any]]:
@@ -38,7 +41,10 @@ def reduction_of(name: str, /, *given: Any, **named: Any) -> tuple[Method, dict[
     if len(given) > len(names) or named.keys() & names[: len(given)]:
         raise TypeError(f"{name} takes ({', '.join(names)}), and each once")
     rest = dict(zip(names, given, strict=False)) | named
-    options: dict[str, object] = {"axis": axis_of(rest.pop("axis", None)), "keepdims": bool(rest.pop("keepdims", False))}
+    options: dict[str, object] = {
+        "axis": axis_of(rest.pop("axis", None)),
+        "keepdims": bool(rest.pop("keepdims", False)),
+    }
     if "ddof" in names:
         options["ddof"] = float(rest.pop("ddof") if "ddof" in rest else rest.pop("correction", 0))
     return Method(name, tuple(options.items())), {key: value for key, value in rest.items() if value is not None}

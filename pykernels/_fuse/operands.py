@@ -1,6 +1,7 @@
 """The operands of `fuse` that are no plain NumPy arrays."""
 
 import math
+from functools import lru_cache
 from typing import Any, NoReturn
 
 import numpy as np
@@ -11,12 +12,12 @@ from .._arrays.quantized import QuantizedArray
 from .._arrays.spec import Placeholder, Spec
 from .._errors import UnsupportedError
 from .._interop import dask, pandas, xarray
-from .nodes import CAPTURED, Method
+from .nodes import CAPTURED, Method, Spilled
 from .tape import Value, leaf, may_overlap
 
 
 class NeedsArguments(UnsupportedError):
-    """The function ran without arguments, to be pickled or printed, and asked for something that only those can tell."""
+    """The function ran without arguments, to be pickled or printed, and asked what only those can tell."""
 
 
 class Unknown(Placeholder):
@@ -32,9 +33,14 @@ class Unknown(Placeholder):
         raise NeedsArguments(self.reason)
 
 
-def is_array(value: object) -> bool:
-    kind = type(value)
+@lru_cache(maxsize=256)
+def is_array_class(kind: type) -> bool:
     return hasattr(kind, "__array__") or hasattr(kind, "__dlpack__") or issubclass(kind, QuantizedArray | BlockedArray)
+
+
+def is_array(value: object) -> bool:
+    kind: type = type(value)
+    return is_array_class(kind)
 
 
 def is_array_argument(value: Any) -> bool:
@@ -54,7 +60,7 @@ def has_own_meaning(value: object) -> bool:
     return xarray.takes(kind) or pandas.takes(kind) or issubclass(kind, BlockedArray | np.matrix)
 
 
-def as_leaf(value: Any, label: int = CAPTURED) -> Value:
+def as_leaf(value: Any, label: int | Spilled = CAPTURED) -> Value:
     if value is None:
         raise UnsupportedError("a step of a fused function takes arrays and numbers, not None")
     if type(value) is np.ndarray or isinstance(value, np.generic):

@@ -58,13 +58,13 @@ def described(runner: Runner, operands: list[Any], outs: Sequence[Any]) -> Descr
                 values[slot] = Spec(shape, dtype)
                 held += math.prod(shape) * dtype.itemsize
             found.append(one.call(values).describe())
-            for (slot, shape, _), dtype in zip(one.results, found[-1].dtypes, strict=True):
+            for (slot, shape, stored), dtype in zip(one.results, found[-1].dtypes, strict=True):
                 if slot >= first:
                     dtypes[slot - first] = dtype
                 elif shape is not None:
                     values[slot], is_inner = Spec(shape, dtype), isinstance(group, Slabs) and slot in group.inner
                     share = min(group.slab_length / group.length, 1) if is_inner else 1
-                    held += int(math.prod(shape) * dtype.itemsize * share)
+                    held += int(math.prod(shape) * stored.itemsize * share)
     return Description(
         tuple(runner.shapes), tuple(dtypes), "; ".join(each.implementation for each in found),
         max(each.threads for each in found), held + max(each.scratch_bytes for each in found),
@@ -140,8 +140,10 @@ class Job(NamedTuple):
     def scheduled(self) -> tuple[Runner, list[Any], list[Any]]:
         """The runner, its operands and its outs."""
         operands = list(map(as_scheduled, self.tape.arrays))
-        outs = [out if out is None or isinstance(out, Spec | QuantizedArray) else as_array(out, True) for out in self.outs]
-        asked = [
+        outs = [
+            out if out is None or isinstance(out, Spec | QuantizedArray) else as_array(out, True) for out in self.outs
+        ]
+        asked: list[Any] = [
             (_as_dtype(dtype), True) if dtype is not None else None if out is None else (out.dtype,)
             for out, dtype in zip(outs, self.dtypes, strict=True)
         ]

@@ -165,9 +165,13 @@ class Replay:
                 made.append(getattr(operator, what)(*(made[place] for place in rest[0])))
             elif kind == "call" and what not in FUNCTIONS:
                 x, method = made[rest[0]["x"]], Method(what, tuple(rest[1].items()))
-                made.append(x._recorder.method(x, method) if what == "squeeze" and isinstance(x, LazyArray) else method.apply(x))
+                made.append(
+                    x._recorder.method(x, method) if what == "squeeze" and isinstance(x, LazyArray) else method.apply(x)
+                )
             elif kind == "call":
                 made.append(FUNCTIONS[what](**{name: made[place] for name, place in rest[0].items()}, **rest[1]))
             else:
                 made.append(arguments[what] if kind == "argument" else what)
-        return tuple(made[p] for p in result) if type(result) is tuple else None if result is None else made[result]
+        if isinstance(result, tuple):
+            return tuple(made[place] for place in result)
+        return None if result is None else made[result]

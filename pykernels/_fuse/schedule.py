@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from .._arrays.quant_type import QuantType
-from .._arrays.types import FLOATS, NAMES, Quantization, Type, fused_compute_type, numpy_dtype, refuse_dtype
+from .._arrays.types import FLOATS, NAMES, TYPE_NAMES, Quantization, Type, fused_compute_type, numpy_dtype, refuse_dtype
 from .._call.operands import type_of_number
 from .._ops.declared import allowed_type
 from . import runner
@@ -49,7 +49,7 @@ def type_of(value: Any) -> Type:
     dtype = getattr(value, "dtype", value)
     if isinstance(dtype, QuantType):
         return Type(dtype.storage.name, quant=Quantization(-1, -1))
-    if (name := np.dtype(dtype).name) not in NAMES:
+    if (name := TYPE_NAMES.get(dtype) or np.dtype(dtype).name) not in NAMES:
         raise refuse_dtype(np.dtype(dtype))
     return Type(name)
 
@@ -177,7 +177,7 @@ class Schedule:
             for places in hazards.values():
                 places.update(source.slot for one in made for source in one.sources if source.slot < self.none)
             hazards = written | hazards
-        slots = [_counted(actual(count.lengths), count.ddof) for count in self.counts]
+        slots: list[Any] = [_counted(actual(count.lengths), count.ddof) for count in self.counts]
         slots += [None] * (len(self.slots) - len(slots))
         shapes = [actual(each.shape) for each in self.results]
         return runner.Runner(self, passes, slots, shapes, {i: places for i, places in hazards.items() if places})
@@ -207,7 +207,9 @@ def _counted(lengths: Shape, ddof: float) -> float:
 
 
 def _as_typed(node: Node, held: Type) -> Type:
-    return Type(node.what.default_float) if isinstance(node.what, Spilled) and node.what.default_float in FLOATS else held
+    return (
+        Type(node.what.default_float) if isinstance(node.what, Spilled) and node.what.default_float in FLOATS else held
+    )
 
 
 def _is_across(buffer: Buffer) -> bool:

@@ -70,7 +70,9 @@ class Slabs(NamedTuple):
         return max(SLAB * self.length // max(map(math.prod, self.inner.values()), default=1), 1)
 
     def run(self, values: list[Any]) -> None:
-        arrays = {slot: np.empty(shape, dtype) for slot, (shape, _, dtype) in self.whole.items() if values[slot] is None}
+        arrays = {
+            slot: np.empty(shape, dtype) for slot, (shape, _, dtype) in self.whole.items() if values[slot] is None
+        }
         for slot, array in arrays.items():
             values[slot] = array
         for start in range(0, self.length, self.slab_length):

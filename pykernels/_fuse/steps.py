@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from .._arrays.types import NAMES, Type
+from .._arrays.types import TYPE_NAMES, Type
 from .expressions import formula
 from .nodes import VIEWS, Method
 from .tape import Step
@@ -31,14 +31,16 @@ ON_INTEGERS = {
 }  # fmt: skip
 ON_BOOLS = {"add": "logical_or", "maximum": "logical_or", "multiply": "logical_and", "minimum": "logical_and"}
 BY_KIND = {"f": ON_REALS, "i": ON_REALS | ON_INTEGERS, "u": ON_REALS | ON_INTEGERS, "b": ON_REALS | ON_BOOLS}
-CHEAP = frozenset("""
-    add subtract multiply negative abs square minimum maximum where astype relu equal not_equal less less_equal greater
+# About how many additions a step costs NumPy. Any other counts as COSTLY.
+COSTS = dict.fromkeys("""
+    add subtract multiply negative abs square minimum maximum astype relu equal not_equal less less_equal greater
     greater_equal bitwise_and bitwise_or bitwise_xor invert logical_and logical_or logical_xor logical_not
-    integer_negative integer_abs integer_square integer_sign left_shift right_shift divide power sqrt round floor ceil
-    trunc sign degrees radians
-""".split())  # fmt: skip
-TYPE_NAMES = {np.dtype(name): name for name in NAMES if name != "bfloat16"}  # `dtype.name` takes microseconds
-COSTLY = 8  # times a cheap step
+    integer_negative integer_abs integer_square integer_sign left_shift right_shift round floor ceil trunc sign degrees
+    radians max min any all
+""".split(), 1) | dict.fromkeys(("divide", "sqrt", "sum", "mean"), 2) | {"where": 4}  # fmt: skip
+COSTS |= dict.fromkeys(VIEWS, 0)
+COSTLY = 8
+WEAK_INT, WEAK_FLOAT = (int,), (float,)  # in a key, where `int` itself would equal a dtype
 
 
 class Loop(NamedTuple):
@@ -53,11 +55,11 @@ class Loop(NamedTuple):
 def step_of(what: Any, axis: Any = -1, types: tuple[str, ...] = (), dtype: np.dtype | None = None) -> Step:
     """`what` is a `Formula` or a `Method`. With a `dtype` it is a step of `jit`."""
     if isinstance(what, Method):
-        return Step(what, axis, types, dtype, 0 if what.name in VIEWS else COSTLY, 1, what)
+        return Step(what, axis, types, dtype, COSTS.get(what.name, COSTLY), 1, what)
     fitting = ("broadcast", "within", "same", *["along"] * (axis == -1))
     shaping = sum(1 << k for k, argument in enumerate(what.operands) if argument.fits in fitting)
     lines = Method("sum", (("axis", axis), ("keepdims", True))) if what.gives_one_value_a_line else None
-    return Step(what, axis, types, dtype, 1 if what.name in CHEAP else COSTLY, shaping, lines)
+    return Step(what, axis, types, dtype, COSTS.get(what.name, COSTLY), shaping, lines)
 
 
 def axis_of(axis: Any) -> int | tuple[int, ...] | None:
@@ -94,8 +96,16 @@ def is_fusable(dtype: np.dtype) -> bool:
     return dtype in TYPE_NAMES and dtype.metadata is None
 
 
+def conversion(source: np.dtype, dtype: np.dtype) -> Step | None:
+    """NumPy's `astype`."""
+    if not (is_fusable(source) and is_fusable(dtype)) or source.kind == "f" and dtype == np.uint64:
+        return None
+    return step_of(formula("astype", to=TYPE_NAMES[dtype]), -1, (), dtype)
+
+
 def exact_loop(ufunc: np.ufunc, *types: Any) -> Loop | None:
-    """Under `jit`, for operands of these dtypes or Python types."""
+    """Under `jit`, for operands of these dtypes, WEAK_INT or WEAK_FLOAT."""
+    types = tuple(each[0] if type(each) is tuple else each for each in types)
     if ufunc.nout != 1 or not all(isinstance(each, type) or is_fusable(each) for each in types):
         return None
     try:
@@ -105,7 +115,7 @@ def exact_loop(ufunc: np.ufunc, *types: Any) -> Loop | None:
     operation = all(map(is_fusable, (*dtypes, result))) and _operation(ufunc, BY_KIND[dtypes[0].kind])
     if not operation:
         return None
-    names, defaults = [each.name for each in dtypes], _defaults(operation, ufunc.nin)
-    if operation.natural_type([*map(Type, names), *[None] * len(defaults)]).dtype != result.name:
+    names, defaults = [TYPE_NAMES[each] for each in dtypes], _defaults(operation, ufunc.nin)
+    if operation.natural_type([*map(Type, names), *[None] * len(defaults)]).dtype != TYPE_NAMES[result]:
         return None
     return Loop(step_of(operation, -1, (*names, *[""] * len(defaults)), result), defaults, tuple(dtypes))

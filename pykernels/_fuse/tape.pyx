@@ -11,6 +11,7 @@ from libc.string cimport memcmp
 from pykernels._call.bind cimport fill
 from pykernels._call.cache cimport recall, remember
 
+from .._arrays.types import TYPE_NAMES
 from .._call.shapes import broadcast_shapes
 from .nodes import NUMBER, Node
 
@@ -22,6 +23,7 @@ cdef extern from "Python.h":
 
 cdef enum:
     READ_COST = 2      # of an array, in cheap steps
+    TOTAL_COST = 8     # added for a reduction, whose result is small to keep
     MOST_COST = 1000
     RECENT_LEAVES = 64  # among which an equal leaf is sought, so that a walk takes linear time
 
@@ -90,6 +92,8 @@ cdef class Value:
         cdef int k
         self.dtype, self.shape = self.step.dtype, shape_of_step(self)
         self.is_ordered, self.cost = not self.step.reorders, self.step.cost
+        if self.step.axes_rule is not None and self.cost:
+            self.cost += TOTAL_COST
         for k in range(self.arity):
             if self.arg[k]:
                 self.is_given |= (<Value>self.arg[k]).is_given
@@ -267,9 +271,8 @@ cdef class Tape:
 
     cdef int add(self, Value value) except -1:
         cdef PyObject* other = self.last_leaf
-        cdef int i
         if value.step is None:
-            for i in range(RECENT_LEAVES):
+            for _ in range(RECENT_LEAVES):
                 if not other:
                     break
                 if is_same((<Value>other).array, value.array) and (<Value>other).label == value.label:
@@ -302,7 +305,7 @@ cdef class Tape:
                 nodes.append(Node("operand", value.label))
                 continue
             *args, target = [None if arg is None else (<Value>arg).place for arg in (*value.args, value.target)]
-            kind, dtype = "method" if isinstance(step.what, tuple) else "step", getattr(step.dtype, "name", "")
+            kind, dtype = "method" if isinstance(step.what, tuple) else "step", TYPE_NAMES.get(step.dtype, "")
             nodes.append(Node(kind, step.what, tuple(args), step.axis, dtype, step.types, target))
             if step.divides and built_in_divisor(<Value>value.arg[1]):
                 nodes[args[1]] = Node("number", (<Value>value.arg[1]).array)
@@ -317,7 +320,8 @@ cdef class Tape:
             value = <Value>each
             if value.step is None:
                 is_spilled = not PyLong_CheckExact(value.label)
-                entry[0], entry[1] = -is_spilled, spills.setdefault(value.label, len(spills)) if is_spilled else value.label
+                entry[0] = -is_spilled
+                entry[1] = spills.setdefault(value.label, len(spills)) if is_spilled else value.label
                 entry += 2
                 continue
             entry[0], entry[1] = value.step.serial, place_of(<PyObject*>value.target)

@@ -55,7 +55,9 @@ class Trace:
         return shared_chain(nodes, (result,))
 
     def _described(self, operands: Sequence[Any]) -> dict[int, tuple[Shape, Type]]:
-        return {place: (tuple(getattr(operands[place], "shape", ())), type_of(operands[place])) for place in self.places}
+        return {
+            place: (tuple(getattr(operands[place], "shape", ())), type_of(operands[place])) for place in self.places
+        }
 
     def expressions(self, operands: Sequence[Any]) -> Expressions:
         described = self._described(operands)

@@ -109,10 +109,11 @@ for _kind in (WeakFloat, WeakInt):
         setattr(_kind, f"__r{_name}__", _on_numbers(getattr(operator, f"__{_name}__"), True))
     for _function in (operator.neg, operator.pos, operator.invert, abs):
         setattr(_kind, f"__{_function.__name__}__", _on_numbers(_function))
-for _function in (
-    bool, int, float, complex, operator.index, hash, repr, str, format, round, divmod, math.floor, math.ceil, math.trunc,
-    operator.eq, operator.ne, operator.lt, operator.le, operator.gt, operator.ge,
-):  # fmt: skip
+AS_PLAIN: tuple[Any, ...] = (
+    bool, int, float, complex, operator.index, hash, repr, str, format, round, divmod, math.floor, math.ceil,
+    math.trunc, operator.eq, operator.ne, operator.lt, operator.le, operator.gt, operator.ge,
+)  # fmt: skip
+for _function in AS_PLAIN:
     setattr(WeakInt, f"__{_function.__name__}__", _as_plain(_function))
 WeakInt.__rdivmod__ = _on_numbers(divmod, True)  # type: ignore[attr-defined]
 
