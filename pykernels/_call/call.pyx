@@ -112,7 +112,7 @@ cdef class Call:
         for operand in self.operands:
             if not is_native(operand):
                 return run_foreign(self)
-        if not (self.out is None or cnp.PyArray_CheckExact(self.out) and self.operation.results == 1):
+        if not (self.out is None or is_native_out(self.out, self.operation.results)):
             return run_foreign(self)
         return self.operation.run(self)
 
@@ -183,6 +183,17 @@ cdef inline bint is_native(value) noexcept:
         cnp.PyArray_CheckExact(value) or value is None or PyFloat_CheckExact(value) or PyLong_CheckExact(value)
         or type(value) is quantized_array or is_numpy_number(value) or isinstance(value, Packed)
     )
+
+
+cdef inline bint is_native_out(out, int results) noexcept:
+    if results == 1:
+        return cnp.PyArray_CheckExact(out)
+    if type(out) is not tuple or len(<tuple>out) != results:
+        return False
+    for part in <tuple>out:
+        if not (part is None or cnp.PyArray_CheckExact(part)):
+            return False
+    return True
 
 
 cdef object as_native(value, bint describing, bint writable):

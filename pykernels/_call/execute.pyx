@@ -135,6 +135,10 @@ cdef bint is_same_memory(int ndim, const View* a, const View* b) noexcept:
     return a.data == b.data and memcmp(first, second, ndim * sizeof(Py_ssize_t)) == 0
 
 
+cdef inline Py_ssize_t item_size(const Resolved* resolved, int k) noexcept:
+    return cnp.PyArray_ITEMSIZE(<cnp.ndarray>resolved.array[k])
+
+
 cdef bint shares_memory(const Resolved* resolved, int k, int result) except -1:
     return np.may_share_memory(<object>resolved.array[k], <object>resolved.array[resolved.operands + result], 1000)
 
@@ -154,18 +158,21 @@ cdef inline int keep_apart(Call call, Resolved* resolved, Program program, int r
     # if each of its tiles is read before that same tile is written.
     cdef Work* work = &resolved.work
     cdef const View* out = &work.view[program.first_result + result]
-    cdef Py_ssize_t size = cnp.PyArray_ITEMSIZE(<cnp.ndarray>resolved.array[resolved.operands + result]), read_size
+    cdef Py_ssize_t size = item_size(resolved, resolved.operands + result), read_size
     cdef Extent written = extent_of(out, size), read
     cdef bint is_driver_input, may_be_out
     cdef int k
     for k in range(resolved.operands, resolved.operands + result):
-        if resolved.array[k] != NULL and shares_memory(resolved, k, result):
+        if resolved.array[k] == NULL:
+            continue
+        read = extent_of(&work.view[program.first_result + k - resolved.operands], item_size(resolved, k))
+        if read.high > written.low and written.high > read.low and shares_memory(resolved, k, result):
             raise ValueError("two results would be written to the same memory: pass separate arrays")
     for k in range(resolved.operands):
         is_driver_input = program.driver_reads >> k & 1
         if not resolved.array[k] or not (work.view[k].ndim or is_driver_input):  # a program reads its scalars first
             continue
-        read_size = cnp.PyArray_ITEMSIZE(<cnp.ndarray>resolved.array[k])
+        read_size = item_size(resolved, k)
         read = extent_of(&work.view[k], read_size)
         if read.high <= written.low or written.high <= read.low:
             continue

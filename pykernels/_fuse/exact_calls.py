@@ -49,8 +49,9 @@ def astype(recorder: Any, x: Any, dtype: Any, *rest: Any, copy: Any = True, **op
 
 
 def copy(recorder: Any, x: Any, *rest: Any, **options: Any) -> Any:
-    is_plain = not (rest or options) and _is_pending(x) and x._value().is_ordered
-    return astype(recorder, x, x.dtype) if is_plain else NotImplemented
+    if not (rest or options) and _is_pending(x) and x._value().is_ordered:
+        return astype(recorder, x, x.dtype)
+    return recorder.wrapped(recorder.unwrapped(x).copy(*rest, **options))
 
 
 def where_step(recorder: JitRecorder, condition: Any, a: Any, b: Any) -> Value | None:
@@ -102,6 +103,11 @@ def diff(recorder: Any, a: Any, n: Any = 1, axis: Any = -1, *rest: Any, **option
     for _ in range(n):
         a = subtract(a[(*before, slice(1, None))], a[(*before, slice(None, -1))])
     return a
+
+
+def outer(recorder: Any, a: Any, b: Any) -> Any:
+    is_plain = all(type(x) in (np.ndarray, LazyArray) and x.ndim == 1 for x in (a, b))
+    return a[:, None] * b if is_plain else NotImplemented
 
 
 # Reductions.
@@ -258,14 +264,17 @@ RESHAPES: tuple[Any, ...] = (
     np.reshape, np.ravel, np.squeeze, np.expand_dims, *map(method_named, ("reshape", "ravel", "squeeze")),
 )  # fmt: skip
 EXACT_UFUNCS = CLASSIFIERS | {np.reciprocal: partial(operator.truediv, 1)}  # on floats
-EXACT_FUNCTIONS: dict[Any, Callable[..., Any]] = {
+WITH_STEPS: dict[Any, Callable[..., Any]] = {
     **{f: partial(index_of_extreme if "arg" in name else reduce, name) for f, name in REDUCTIONS.items()},
     **{getattr(np, f"nan{name}"): partial(skipping_nan, name) for name in "sum prod mean var std max min".split()},
+    **dict.fromkeys((np.round, np.around, method_named("round")), round_),
+    np.astype: astype, method_named("astype"): astype, np.clip: clip, method_named("clip"): clip, np.where: where,
+    np.diff: diff, np.outer: outer, np.linalg.norm: norm, np.count_nonzero: count_nonzero,
+}  # fmt: skip
+# These are asked at any size, since they leave the steps that wait alone.
+WITHOUT_STEPS: dict[Any, Callable[..., Any]] = {
     **{function: partial(viewed, function) for function in (*TRANSPOSES, *RESHAPES)},
     **{function: partial(like, function) for function in (np.empty_like, np.zeros_like, np.ones_like, np.full_like)},
     **{function: _without_recorder(own) for function, own in OF_SHAPES.items()},
-    **dict.fromkeys((np.round, np.around, method_named("round")), round_),
-    np.astype: astype, method_named("astype"): astype, method_named("copy"): copy, np.clip: clip,
-    method_named("clip"): clip, np.where: where, np.diff: diff, np.linalg.norm: norm, np.count_nonzero: count_nonzero,
-    getattr: attribute,
+    method_named("copy"): copy, getattr: attribute,
 }  # fmt: skip

@@ -362,7 +362,8 @@ cdef Ending conclude(FuseRecorder recorder, returned, out, dtype):
     cdef tuple results = returned if ending.is_tuple else () if returned is None else (returned,)
     cdef list values = [], outs = [None] * len(results), dtypes = outs
     if out is not None:
-        outs = [out] if len(results) == 1 and not ending.is_tuple else spread("out", out, len(results), ending.is_tuple)
+        is_usual = ending.is_tuple and type(out) is tuple and len(<tuple>out) == len(results)
+        outs = list(out) if is_usual else spread("out", out, len(results), ending.is_tuple)
     if dtype is not None:
         dtypes = spread("dtype", dtype, len(results), ending.is_tuple)
     ending.outs, ending.dtypes, ending.targets, ending.kept = [], [], [], []

@@ -10,9 +10,10 @@ from pykernels._call.cache cimport keep
 from pykernels._call.call cimport Call
 from pykernels._fuse.lazy cimport JITTING, LazyArray, Operator, Recorder
 from pykernels._fuse.runner cimport Runner, runner_for
-from pykernels._fuse.tape cimport Step, Tape, Value, applied, leaf, may_overlap, tape_of
+from pykernels._fuse.tape cimport Step, Tape, Value, add_argument, applied, leaf, may_overlap, start_step, tape_of
 
 from _thread import RLock  # that of `threading` is this, behind a function in Python
+from operator import getitem
 
 import numpy as np
 from numpy._core.umath import _extobj_contextvar
@@ -50,17 +51,17 @@ cdef enum:
     INDEX_COST = 40
     NUMPY_CALL_COST = 250
     STEP_COST = 700
-    PASS_COST = 7000
+    PASS_COST = 9000
     CALL_COST = 7000
 
 # The nanoseconds that a cheap step saves for each byte, while its arrays are in the cache and beyond.
 cdef double CACHED_SAVING = 0.025, SAVING = 0.07
-cdef Py_ssize_t CACHED_BYTES = 128 << 10
+cdef Py_ssize_t CACHED_BYTES = 512 << 10
 
 # In elements: arrays from this size are made lazy, and steps from this size are recorded.
 cdef Py_ssize_t lazy_from = 256, fuse_from = 8192
 cdef type numpy_scalar = np.generic, numpy_integer = np.integer
-cdef object numpy_power = np.power
+cdef object numpy_power = np.power, number_label = NUMBER
 cdef dict SHORT_POWERS = {0.5: np.sqrt, 2: np.square}  # as NumPy's ** takes them
 cdef dict loops = {}  # by a ufunc and its operands' types
 cdef tuple FRESH = (None,)
@@ -103,6 +104,13 @@ cdef bint is_basic(key) noexcept:
                 return False
         return True
     return PyLong_CheckExact(key) or PySlice_Check(key) or key is None or key is ... or isinstance(key, numpy_integer)
+
+
+cdef object as_number_of(dtype, number):
+    # As NumPy converts it, with its errors. Without a `dtype` a Python number stays weak.
+    if dtype is None:
+        return np.bool_(number) if type(number) is bool else number
+    return float(number) if (<cnp.dtype>dtype).type_num == cnp.NPY_FLOAT64 else dtype.type(number)
 
 
 cdef inline Py_ssize_t bytes_of(Value value) noexcept:
@@ -182,8 +190,11 @@ cdef class JitRecorder(Recorder):
 
     # Recording.
 
-    cpdef Value value_of(self, operand):
+    def value_of(self, operand):
         """Of a lazy array or a NumPy array."""
+        return self.value(operand)
+
+    cdef Value value(self, operand):
         cdef Value value
         if self.owns(operand):
             value = (<LazyArray>operand).current()
@@ -206,7 +217,7 @@ cdef class JitRecorder(Recorder):
                 if (<LazyArray>operand)._array is None and (<LazyArray>operand).current().step is not None:
                     is_pending = True
                     continue
-                operand = self.array_of(<LazyArray>operand)
+                operand = (<LazyArray>operand)._array if (<LazyArray>operand)._root is None else self.array_of(operand)
             if not cnp.PyArray_CheckExact(operand):
                 if operand is None or is_number(operand):
                     continue
@@ -226,40 +237,42 @@ cdef class JitRecorder(Recorder):
 
     cpdef Value step(self, Step step, tuple operands, tuple dtypes=(), tuple defaults=()):
         """None where NumPy must have its say. `dtypes` has the type that each number is converted to."""
-        cdef list args = []
+        cdef Value value = start_step(step)
         cdef Py_ssize_t i
-        cdef Value value
         try:
             for i in range(len(operands)):
                 operand = operands[i]
                 if is_number(operand):
-                    operand = np.bool_(operand) if type(operand) is bool else operand
-                    args.append(leaf((<object>dtypes[i]).type(operand) if dtypes else operand, NUMBER))
+                    add_argument(value, leaf(as_number_of(dtypes[i] if dtypes else None, operand), number_label))
                 else:
-                    args.append(None if operand is None else self.value_of(operand))
-            value = applied(step, tuple(args + [leaf(each, NUMBER) for each in defaults]))
+                    add_argument(value, None if operand is None else self.value(operand))
+            for operand in defaults:
+                add_argument(value, leaf(operand, number_label))
+            value.complete()
         except (OverflowError, ValueError, TypeError, IndexError):
             return None
         self.gain -= STEP_COST
         return value if 0 < value.size < 1LL << 40 else None
 
+    cdef object dtype_in_step(self, operand):
+        if self.owns(operand):
+            if (<LazyArray>operand)._array is None:
+                return (<LazyArray>operand).current().dtype
+            operand = (<LazyArray>operand)._array
+        if cnp.PyArray_CheckExact(operand):
+            return (<cnp.ndarray>operand).descr
+        if PyFloat_CheckExact(operand) or PyLong_CheckExact(operand):
+            return WEAK_FLOAT if PyFloat_CheckExact(operand) else WEAK_INT
+        return np.asarray(operand).dtype
+
     cdef Value ufunc_step(self, ufunc, tuple operands):
-        if not self.is_worth_fusing(operands):
+        if len(operands) > 2 or not self.is_worth_fusing(operands):
             return None
-        cdef list types = [ufunc]
-        for operand in operands:
-            if operand is None:
-                return None
-            if PyFloat_CheckExact(operand) or PyLong_CheckExact(operand):
-                types.append(WEAK_FLOAT if PyFloat_CheckExact(operand) else WEAK_INT)
-            elif self.owns(operand):
-                types.append((<LazyArray>operand).current().dtype)
-            else:
-                types.append(np.dtype(bool) if type(operand) is bool else operand.dtype)
-        key = tuple(types)
+        first = self.dtype_in_step(operands[0])
+        key = (ufunc, first) if len(operands) == 1 else (ufunc, first, self.dtype_in_step(operands[1]))
         loop = loops.get(key)
         if loop is None:
-            loop = keep(loops, key, exact_loop(*types) or (), 4096)
+            loop = keep(loops, key, exact_loop(*key) or (), 4096)
         if not loop or ufunc is numpy_power and not self.fuses_power(loop, *operands):
             return None
         return self.step((<tuple>loop)[0], operands, (<tuple>loop)[2], (<tuple>loop)[1])
@@ -273,9 +286,12 @@ cdef class JitRecorder(Recorder):
         self.after(value)
         return lazy
 
+    cdef inline bint has_several_pending(self) noexcept:
+        return self.first != NULL and (<LazyArray>self.first).after != NULL
+
     cdef after(self, Value value):
         """Once a lazy array holds this new value."""
-        self.weight = self.weight + 1 if (<LazyArray>self.first).after or value.cost > 6 else 0
+        self.weight = self.weight + 1 if value.cost > 6 or self.has_several_pending() else 0
         if value.is_volatile:
             self.compute([value])
         # A loop's tapes are equal if each is cut at the same step.
@@ -336,7 +352,7 @@ cdef class JitRecorder(Recorder):
             if cnp.PyArray_CheckExact(value.array):
                 is_strided |= not cnp.PyArray_ISONESEGMENT(<cnp.ndarray>value.array)
             elif value.step is not None:
-                nbytes = max(bytes_of(value), bytes_of(<Value>value.arg[0]))
+                nbytes = bytes_of(value if value.step.axes_rule is None else <Value>value.arg[0])
                 steps = value.step.cost * (value.origin is None) - (place in outputs)
                 self.gain += steps * nbytes * (SAVING if is_strided or nbytes > CACHED_BYTES else CACHED_SAVING)
                 value.origin = trace, place
@@ -443,7 +459,32 @@ cdef class JitRecorder(Recorder):
         return self.apply(ufunc, ufunc, inputs)
 
     cdef object on_function(self, function, tuple arguments, dict named):
-        return self.other_function(function, arguments, named)
+        if function in self.WITHOUT_STEPS or function in self.WITH_STEPS and self.has_large(arguments):
+            return self.other_function(function, arguments, named)
+        return self.call_numpy(function, arguments, named)
+
+    cdef bint has_large(self, tuple arguments) except -1:
+        # Whether some may be pending, or give a large result together.
+        cdef double bound = 1
+        for each in arguments:
+            each = (<LazyArray>each)._array if self.owns(each) else each
+            bound *= cnp.PyArray_SIZE(<cnp.ndarray>each) if cnp.PyArray_CheckExact(each) else 1
+        return self.first != NULL or bound >= fuse_from
+
+    cdef object call_numpy(self, function, tuple arguments, dict named):
+        # While no step waits, a call on plain arrays that gives a new one needs none of `hand_over`'s care.
+        arrays = None if self.first else self.arrays_in_memory(arguments)
+        if arrays is None or named and not all([is_basic(each) for each in named.values()]):
+            return self.hand_over(function, arguments, named)
+        self.note(function)
+        result = function(*arrays, **named)
+        if is_number(result):
+            return result
+        is_new = cnp.PyArray_CheckExact(result) and cnp.PyArray_CHKFLAGS(<cnp.ndarray>result, cnp.NPY_ARRAY_OWNDATA)
+        if is_new and not any([result is each for each in arrays]):
+            return self.wrapped(result)
+        lazies = [each for each in arguments if self.owns(each)]
+        return self.taken_back(result, lazies, [each for each in arguments if cnp.PyArray_CheckExact(each)])
 
     cdef object on_call(self, Call call):
         return self.other_call(call)
@@ -460,6 +501,9 @@ cdef class JitRecorder(Recorder):
 
     cdef object on_getitem(self, LazyArray lazy, key):
         if lazy._array is None or not is_basic(key):
+            is_by_integers = (self.owns(key) or cnp.PyArray_CheckExact(key)) and key.dtype.kind != "b"
+            if is_by_integers and not self.first:
+                return self.call_numpy(getitem, (lazy, key), {})
             return self.other_getitem(lazy, key)
         self.gain -= INDEX_COST
         result = lazy._array[key]

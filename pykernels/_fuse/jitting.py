@@ -13,7 +13,7 @@ import numpy as np
 from .._arrays.spec import Spec
 from .._call.call import Call
 from .._ops.declared import Declared
-from .exact_calls import EXACT_FUNCTIONS, EXACT_UFUNCS, where_step
+from .exact_calls import EXACT_UFUNCS, WITH_STEPS, WITHOUT_STEPS, where_step
 from .jit_recorder import JitRecorder, may_be_lazy
 from .lazy import LazyArray
 from .nodes import CAPTURED, WHOLE, Method, held_key
@@ -22,7 +22,7 @@ from .tape import Tape, Value, applied, leaf
 
 # What can neither keep an array nor hand out another's memory.
 INERT = (type(None), type(...), bool, int, float, complex, str, bytes, slice, range, type, np.generic, np.dtype)
-PYTHON_COST = 8000  # nanoseconds, roughly, of a call that comes to this module
+PYTHON_COST = 12000  # nanoseconds, roughly, of a call that comes to this module
 MOST_VIEWS = 4  # of a view of an array without memory
 CHEAP_TO_REPEAT = 12  # the cost of a value whose slices are each computed from slices of its operands
 
@@ -46,6 +46,10 @@ def _is_plain(part: Any) -> bool:
     return type(part) is np.ndarray and not part.dtype.hasobject or isinstance(part, INERT)
 
 
+def _is_array(value: Any) -> bool:
+    return type(value) in (np.ndarray, LazyArray)
+
+
 def _selected(array: np.ndarray, mask: np.ndarray) -> np.ndarray:
     """`array[mask]`. NumPy copies each run of the mask by itself, so with short runs `compress` is quicker."""
     if type(mask) is not np.ndarray or mask.size < 4096 or not (array.flags.c_contiguous and mask.flags.c_contiguous):
@@ -59,6 +63,8 @@ def _selected(array: np.ndarray, mask: np.ndarray) -> np.ndarray:
 
 
 class Jitting(JitRecorder):
+    WITH_STEPS, WITHOUT_STEPS = WITH_STEPS, WITHOUT_STEPS
+
     # What goes to NumPy.
 
     def is_exposed(self, array: np.ndarray) -> bool:
@@ -71,7 +77,7 @@ class Jitting(JitRecorder):
 
     def expose(self, lazy: LazyArray, what: str) -> np.ndarray:
         """From now on its memory counts as captured."""
-        self.note(np.asarray)
+        self.note(np.asarray, PYTHON_COST // 2)
         self._expose(array := self.array_of(lazy))
         return array
 
@@ -93,11 +99,15 @@ class Jitting(JitRecorder):
             self._expose(array)
         self.note(name or (f"ndarray.{arguments[1]}" if function is getattr else function), PYTHON_COST)
         result = function(*self.unwrapped(arguments), **self.unwrapped(named))
-        if is_plain and not all(map(_is_plain, _parts(result))):
-            is_plain = False
-            for array in arrays:
-                self._expose(array)
-        return self._lazy_again(result, lazies, captured if is_plain else None)
+        return self.taken_back(result, lazies, captured) if is_plain else self._lazy_again(result, lazies, None)
+
+    def taken_back(self, result: Any, lazies: Sequence[LazyArray], captured: Sequence[np.ndarray]) -> Any:
+        """The result of a call whose operands were these, and else nothing that can hold an array."""
+        if all(map(_is_plain, _parts(result))):
+            return self._lazy_again(result, lazies, captured)
+        for lazy in lazies:
+            self._expose(lazy._array)
+        return self._lazy_again(result, lazies, None)
 
     def _lazy_again(self, result: Any, lazies: Sequence[LazyArray], captured: Sequence[np.ndarray] | None) -> Any:
         """Its arrays become lazy, unless they may be another's memory. `captured` is None if any may."""
@@ -120,15 +130,12 @@ class Jitting(JitRecorder):
         return map(self.wrapped, array) if array.ndim > 1 else iter(array)
 
     def other_function(self, function: Callable[..., Any], arguments: tuple[Any, ...], named: dict[str, Any]) -> Any:
-        if arguments and function in EXACT_FUNCTIONS:
-            self.gain -= PYTHON_COST
-            try:
-                result = EXACT_FUNCTIONS[function](self, *arguments, **named)
-            except (TypeError, ValueError):  # NumPy has its own words for what is wrong
-                result = NotImplemented
-            if result is not NotImplemented:
-                return result
-        return self.hand_over(function, arguments, named)
+        self.gain -= PYTHON_COST
+        try:
+            result = (WITH_STEPS.get(function) or WITHOUT_STEPS[function])(self, *arguments, **named)
+        except (TypeError, ValueError):  # NumPy has its own words for what is wrong
+            result = NotImplemented
+        return self.hand_over(function, arguments, named) if result is NotImplemented else result
 
     @staticmethod
     def fuses_power(loop: Loop, base: Any, exponent: Any) -> bool:
@@ -147,6 +154,9 @@ class Jitting(JitRecorder):
     def ufunc_with_options(self, ufunc: np.ufunc, method: str, inputs: tuple[Any, ...], named: dict[str, Any]) -> Any:
         if method == "__call__" and list(named) == ["out"] and self.stores(ufunc, inputs, named["out"][0]):
             return named["out"][0]
+        if method == "outer" and not named and ufunc.nin == 2 and all(_is_array(x) and x.ndim for x in inputs):
+            self.gain -= PYTHON_COST
+            return ufunc(inputs[0][(..., *[None] * inputs[1].ndim)], inputs[1])
         function = ufunc if method == "__call__" else getattr(ufunc, method)
         return self.hand_over(function, inputs, named, only_reads=method != "at" and "out" not in named)
 

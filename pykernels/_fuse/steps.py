@@ -39,7 +39,7 @@ COSTS = dict.fromkeys("""
     radians max min any all
 """.split(), 1) | dict.fromkeys(("divide", "sqrt", "sum", "mean"), 2) | {"where": 4}  # fmt: skip
 COSTS |= dict.fromkeys(VIEWS, 0)
-COSTLY = 8
+COSTLY = 24
 WEAK_INT, WEAK_FLOAT = (int,), (float,)  # in a key, where `int` itself would equal a dtype
 
 

@@ -72,6 +72,13 @@ PK_INLINE void pk_narrow8(void *p, pk_ivec i) {
     int32_t bytes = _mm_cvtsi128_si32(_mm_shuffle_epi8(pairs, _mm_set1_epi32(0x09010800)));
     memcpy(p, &bytes, sizeof bytes); /* GCC 10 has no _mm_storeu_si32 */
 }
+#define PK_OWN_NARROW8X4
+PK_INLINE void pk_narrow8x4(void *p, pk_ivec a, pk_ivec b, pk_ivec c, pk_ivec d) {
+    __m256i ab = _mm256_packs_epi32((__m256i)a, (__m256i)b), cd = _mm256_packs_epi32((__m256i)c, (__m256i)d);
+    __m256i words = _mm256_packs_epi32(ab, cd); /* the first two lanes of each vector, and then the last two */
+    __m128i bytes = _mm_packus_epi16(_mm256_castsi256_si128(words), _mm256_extracti128_si256(words, 1));
+    _mm_storeu_si128(p, _mm_unpacklo_epi16(bytes, _mm_srli_si128(bytes, 8)));
+}
 #else
 PK_INLINE void pk_saturate8x4(void *p, pk_ivec a, pk_ivec b, pk_ivec c, pk_ivec d, int is_signed) {
     __m256i ab = _mm256_packs_epi32((__m256i)a, (__m256i)b), cd = _mm256_packs_epi32((__m256i)c, (__m256i)d);

@@ -64,8 +64,11 @@ PK_INLINE void pk_store_first(void *p, pk_vec x, ptrdiff_t n) { pk_copy_few(p, &
 #define pk_store_half pk_narrow16
 /* Comparisons are the exception, and their bytes need no saturation. */
 #define pk_saturate8(p, i, is_signed) pk_narrow8(p, i)
-#define pk_saturate8x4(p, a, b, c, d, is_signed) \
+#define pk_saturate8x4(p, a, b, c, d, is_signed) pk_narrow8x4(p, a, b, c, d)
+#ifndef PK_OWN_NARROW8X4
+#define pk_narrow8x4(p, a, b, c, d) \
     (pk_narrow8(p, a), pk_narrow8((p) + PK_LANES, b), pk_narrow8((p) + 2 * PK_LANES, c), pk_narrow8((p) + 3 * PK_LANES, d))
+#endif
 #elif !defined(PK_OWN_SATURATE)
 PK_INLINE void pk_saturate8(void *p, pk_ivec i, int is_signed) {
     char bytes[4 * PK_LANES];
