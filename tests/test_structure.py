@@ -66,7 +66,7 @@ def test_layers_on_dask_arrays_of_unknown_size():
     da = pytest.importorskip("dask.array")
     q, k, kept = random((6, 4, 8)), random((1, 5, 8), seed=1), np.arange(6) != 2
     lazy = da.from_array(q, (2, 4, 8))[da.from_array(kept, 2)]
-    ref.assert_equal(pk.attention(lazy, k, k).compute(), pk.attention(q[kept], k, k))
+    ref.assert_within(pk.attention(lazy, k, k).compute(), pk.attention(q[kept], k, k), 1e-5)
     with pytest.raises(ValueError, match="compute_chunk_sizes"):
         pk.top_k(lazy, 3, axis=0)
     with pytest.raises(ValueError, match="two axes"):

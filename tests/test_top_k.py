@@ -86,3 +86,14 @@ def test_dask():
 def test_refusals(arguments, error, message):
     with pytest.raises(error, match=message):
         pk.top_k(*arguments)
+
+
+@pytest.mark.parametrize("dtype", ["float32", "float64", "int64", "uint64", "float16"])
+@pytest.mark.parametrize("k", [1, 3, 40, 700, 2500])
+def test_lines_in_any_order(dtype, k):
+    rising, rng = np.arange(2500), np.random.default_rng(k)
+    crowded = np.where(rng.random(2500) < 0.01, 60000, rng.integers(0, 1 << 14, 2500) >> rng.integers(0, 14, 2500))
+    lines = [rising, rising[::-1], 1300 - abs(rising - 1250), rising % 300, rising // 100, 0 * rising, crowded]
+    x = np.array(lines).astype(dtype)
+    x[-2, 1000:] = np.nan if dtype.startswith("float") else np.iinfo(dtype).max
+    check(x, k)

@@ -1,6 +1,7 @@
 """One operation, built for one set of types. It holds no scale and no array, so all calls of those types share it."""
 cimport cython
 cimport numpy as cnp
+from cpython.mem cimport PyMem_Free, PyMem_Malloc
 from libc.string cimport memcpy
 
 from pykernels._arrays.scales cimport Scales
@@ -139,13 +140,20 @@ cdef class Program:
         return remember(key, False if self.routine.run(&every, NULL) else entries, entries.nbytes)
 
     cdef int run_layer(self, Resolved* resolved, Cost* planned) except -1:
-        cdef LayerCall call
+        if not resolved.work.size:
+            return 0
+        cdef LayerCall* call = <LayerCall*>PyMem_Malloc(sizeof(LayerCall))  # it would take a fifth of a small stack
+        if not call:
+            raise MemoryError
         call.work, call.first_result, call.weights = &resolved.work, self.first_result, resolved.weights
         call.scales, call.channel_axis = resolved.scales, resolved.channel_axis
         call.epilogue, call.accumulator, call.only_copies = NULL, self.accumulator, self.only_copies
         if self.routine is not None:
             call.epilogue = &self.routine.code
-        return self.driver.run(&call, planned) if resolved.work.size else 0
+        try:
+            return self.driver.run(call, planned)
+        finally:
+            PyMem_Free(call)
 
     cdef int run(self, Resolved* resolved, Cost* planned) except -1:
         """Returns the kernels' flags. If the call is only `planned`, that is filled in, and nothing runs."""

@@ -1,7 +1,7 @@
 """The driver of attention.
 
-A task is a tile of queries that share their keys. Where tiles are too few for the threads, or too long for Ctrl-C, it
-is one part of a tile's keys. The parts are the same either way, and so are the bits.
+A task is a tile of queries that share their keys. Where tiles are too few for the threads, it is one part of a tile's
+keys. The parts are the same either way, and so are the bits.
 """
 cimport cython
 from libc.math cimport sqrt
@@ -16,7 +16,7 @@ from pykernels._drivers.parallel cimport Parallel
 from pykernels._drivers.tile cimport Worker, fetch_tile, seek, start_worker
 from pykernels._drivers.work cimport Work
 from pykernels._kernels.attention.call cimport KEYS, QUERIES, Attention, AttentionKernels, Needs, Queries
-from pykernels._kernels.input cimport decode_row, first_row
+from pykernels._kernels.input cimport Input, decode_row, first_row
 from pykernels._runtime cimport team
 from pykernels._runtime.machine cimport get_mode, restore_mode, want_mode
 
@@ -24,8 +24,6 @@ from pykernels._runtime.machine cimport get_mode, restore_mode, want_mode
 cdef enum:
     MOST_PARTS = 32
     SOFTMAX_PRODUCTS = 16  # that a score's softmax costs as much as
-
-cdef double LONGEST_TILE_NS = 2e7
 
 
 cdef struct AttentionJob:
@@ -41,29 +39,54 @@ cdef struct AttentionJob:
     bint tasks_are_parts
 
 
+cdef inline bint is_broadcast(const Input* x, int axis) noexcept:
+    return not x.strides[axis] and axis != x.channel_axis
+
+
+cdef void add_axis(AttentionJob* job, Attention* attention, int axis, Py_ssize_t length, Py_ssize_t step) noexcept:
+    # An axis of the layout, which takes `step` entries at a time along this axis of the operands.
+    cdef const Code* code = job.layer.epilogue
+    cdef Layout* layout = &job.layer.layout
+    cdef int m, k, d = layout.ndim, ndim = job.layer.work.ndim, own = axis + ndim - attention.q.ndim
+    layout.ndim, layout.shape[d], layout.box[d], attention.operand_axis[d] = d + 1, length, 1, axis
+    for m in range(code.moving_count):
+        k = code.moving[m]
+        layout.strides[k][d] = job.layer.strides[k * ndim + own] * step if own >= 0 else 0
+
+
+cdef void choose_tiles(AttentionJob* job, Attention* attention) noexcept:
+    cdef Layout* layout = &job.layer.layout
+    cdef const Py_ssize_t* shape = &job.layer.work.shape[0]
+    cdef int d, heads = attention.q.ndim - 3
+    for d in range(heads):
+        if not (is_broadcast(&attention.k, d) and is_broadcast(&attention.v, d)):
+            add_axis(job, attention, d, shape[d], 1)
+    add_axis(job, attention, heads, attention.q.shape[heads] // attention.group, attention.group)
+    attention.row_axis = layout.ndim
+    add_axis(job, attention, heads + 1, attention.q_len, 1)
+    for d in range(heads):
+        if is_broadcast(&attention.k, d) and is_broadcast(&attention.v, d):
+            add_axis(job, attention, d, shape[d], 1)
+    attention.head_axis, attention.queries = layout.ndim, 1
+    add_axis(job, attention, heads, attention.group, 1)
+    # The heads of a group go into a tile first, and then the rows. What room is left goes to the broadcast axes.
+    take_queries(layout, attention, attention.head_axis)
+    take_queries(layout, attention, attention.row_axis)
+    for d in range(attention.head_axis - 1, attention.row_axis, -1):
+        take_queries(layout, attention, d)
+    add_axis(job, attention, heads + 2, attention.v_dim, 1)
+    layout.box[layout.ndim - 1] = attention.v_dim
+
+
+cdef inline void take_queries(Layout* layout, Attention* attention, int d) noexcept:
+    layout.box[d] = min(layout.shape[d], <Py_ssize_t>(QUERIES // attention.queries))
+    attention.queries *= layout.box[d]
+
+
 cdef void plan_attention(AttentionJob* job, Attention* attention) noexcept:
-    # The layout's axes are (..., kv_heads, q_len, group, v_dim), and `heads` is the index of kv_heads.
     cdef const Code* code = job.layer.epilogue
     cdef const Work* work = job.layer.work
-    cdef Layout* layout = &job.layer.layout
-    cdef int m, d, heads = max(work.ndim - 3, 0)
-    cdef const Py_ssize_t* given
-    cdef Py_ssize_t* own
-    layout.ndim = heads + 4
-    for m in range(code.moving_count):
-        own, given = layout.strides[code.moving[m]], job.layer.strides + code.moving[m] * work.ndim
-        for d in range(heads):
-            own[d] = given[d]
-        own[heads + 2] = given[heads] if work.ndim > 2 else 0
-        own[heads], own[heads + 1] = own[heads + 2] * attention.group, given[work.ndim - 2]
-        own[heads + 3] = given[work.ndim - 1]
-    for d in range(heads + 1):
-        layout.shape[d], layout.box[d] = work.shape[d] if d < heads else attention.k.shape[heads], 1
-    layout.shape[heads + 1], layout.shape[heads + 2] = attention.q_len, attention.group
-    layout.shape[heads + 3] = layout.box[heads + 3] = attention.v_dim
-    layout.box[heads + 2] = min(attention.group, <Py_ssize_t>QUERIES)
-    layout.box[heads + 1] = min(attention.q_len, QUERIES // layout.box[heads + 2])
-    attention.queries = layout.box[heads + 1] * layout.box[heads + 2]
+    choose_tiles(job, attention)
     cdef Py_ssize_t part_keys = max(2 * KEYS, 16 * attention.queries, (attention.kv_len + MOST_PARTS - 1) // MOST_PARTS)
     attention.part_keys = part_keys = part_keys + KEYS - 1 & -KEYS
     job.parts, job.needs = (attention.kv_len + part_keys - 1) // part_keys, job.kernels.needs(attention)
@@ -79,7 +102,7 @@ cdef int run_queries(void* given, Py_ssize_t first, Py_ssize_t stop, uint8_t[::1
     cdef const AttentionJob* job = <const AttentionJob*>given
     cdef const Layout* layout = &job.layer.layout
     cdef Py_ssize_t task, turn, part_bytes = job.needs.part_bytes
-    cdef int status = 0, rows = layout.ndim - 3
+    cdef int status = 0, rows = job.attention.row_axis
     cdef Worker w
     cdef Queries queries
     start_worker(&w, &job.layer.tiles, scratch)
@@ -91,15 +114,13 @@ cdef int run_queries(void* given, Py_ssize_t first, Py_ssize_t stop, uint8_t[::1
             w.index[rows] = turn * layout.box[rows]
         fetch_tile(&w)
         want_mode(&w.mode, True)
-        queries = Queries(
-            job.attention, &w.index[0], w.index[rows - 1], w.index[rows + 1], w.index[rows], w.extent[rows + 1],
-            w.extent[rows], <char*>&scratch[0] + layout.scratch_bytes,
-        )
+        queries = Queries(job.attention, &w.index[0], &w.extent[0], <char*>&scratch[0] + layout.scratch_bytes)
         if job.tasks_are_parts:
             status |= job.kernels.sum_part(&queries, task % job.parts, job.sums + task * part_bytes)
         else:
             status |= job.kernels.attend(&queries, job.sums + task * job.parts * part_bytes if job.sums else NULL)
-            status |= run_epilogue(&w, job.layer, queries.scratch)
+            if not job.layer.threads.is_interrupted:
+                status |= run_epilogue(&w, job.layer, queries.scratch)
     return status
 
 
@@ -114,6 +135,8 @@ cdef int run_in_parts(AttentionJob* job, Parallel* threads, Py_ssize_t at_once) 
         job.tasks_are_parts = False
         status |= parallel.run_alone(threads, run_queries, job, 0, tiles)  # too little to start the team for
         job.first_tile += tiles
+        if threads.is_interrupted:
+            return -1
     return status
 
 
@@ -121,7 +144,7 @@ cdef int run_attention(AttentionJob* job, Parallel* threads) except -1:
     cdef Py_ssize_t tiles = job.tasks, scratch_bytes = job.layer.layout.scratch_bytes + job.needs.scratch_bytes
     cdef int most = team.size_for(job.nanoseconds)
     cdef bint is_uneven = tiles < 4 * most and tiles % most
-    if job.parts <= 1 or not (is_uneven or job.nanoseconds > tiles * LONGEST_TILE_NS):
+    if job.parts <= 1 or not is_uneven:
         return parallel.run_tasks(threads, run_queries, job, tiles, job.nanoseconds, scratch_bytes)
     cdef Py_ssize_t at_once = min(tiles, 2 * most)
     parallel.begin(threads, job.nanoseconds, tiles * job.parts)
@@ -151,7 +174,9 @@ cdef class AttentionDriver(Driver):
         attention.q_len, attention.head_dim = attention.q.shape[ndim - 2], attention.q.shape[ndim - 1]
         attention.kv_len, attention.v_dim = attention.v.shape[ndim - 2], attention.v.shape[ndim - 1]
         attention.group = attention.q.shape[ndim - 3] // attention.k.shape[ndim - 3]
-        attention.causal, attention.mask_is_added = self.causal, self.mask_is_added
+        if is_broadcast(&attention.k, ndim - 3) and is_broadcast(&attention.v, ndim - 3):
+            attention.group = attention.q.shape[ndim - 3]
+        attention.causal, attention.mask_is_added, attention.watch = self.causal, self.mask_is_added, call.tiles.watch
         cdef uint64_t mode = get_mode(), before = mode
         want_mode(&mode, False)
         attention.common_scale = 1 / sqrt(max(attention.head_dim, 1))

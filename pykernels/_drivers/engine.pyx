@@ -166,7 +166,7 @@ cdef inline int drive_contiguous(
 cdef int drive_tiles(const Code* code, const Work* work, Scalar* scalars, Parallel* threads) except -1:
     cdef Layout layout
     cdef Passes passes
-    cdef TileJob job = TileJob(code, &layout, scalars)
+    cdef TileJob job = TileJob(code, &layout, scalars, &threads.watch)
     cdef double nanoseconds = work.size * code.nanoseconds
     lay_out(&layout, code, work, threads)
     cdef Py_ssize_t tasks = code.line_parts or count_tasks(&layout)

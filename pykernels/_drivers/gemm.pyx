@@ -24,6 +24,10 @@ cdef enum:
     FEWEST_ROWS = 96            # that repay reading the weights again
     MOST_X_ITEMS = 1 << 22      # in a task, so that Ctrl-C is seen in time
     LONE_ROW_OUTPUTS = 1024
+    FEWEST_RUNS = 8             # in a long sum
+    FEW_WEIGHTS = 512           # with which a row's own costs outweigh its products
+    TRANSPOSED_ITEMS = 1 << 13  # of x and of the sums, in a task
+    TRANSPOSED_SEGMENT = 128
 
 
 cdef struct GemmJob:
@@ -45,18 +49,37 @@ cdef struct PackedPart:
 cdef char* share_out(const GemmJob* job, Tile* tile, char* free) noexcept nogil:
     # Returns the end of a thread's scratch. It starts with a `PackedPart`, and then the epilogue's.
     cdef const Layout* layout = &job.layer.layout
-    cdef Py_ssize_t rows = job.rows, runs = rows * job.segment // GROUP_MULTIPLE
+    cdef bint is_transposed = job.gemm.is_transposed
+    cdef Py_ssize_t rows = job.rows + STRIP - 1 & -STRIP if is_transposed else job.rows
+    cdef Py_ssize_t runs = rows * job.segment // GROUP_MULTIPLE, outputs = layout.box[layout.cut]
+    cdef Py_ssize_t sums_bytes = rows * (outputs if is_transposed else STRIP) * 8
     free += 64 + layout.scratch_bytes
     tile.row, tile.row_scales = <Row*>take(&free, rows * sizeof(Row)), <float*>take(&free, rows * 4)
-    tile.sums = take(&free, rows * (layout.box[layout.cut] + STRIP - 1 & -STRIP) * 8)
-    tile.lhs = take(&free, rows * job.segment * job.gemm.lhs_bytes)
-    tile.totals = <double*>take(&free, rows * STRIP * 8)
+    tile.sums = take(&free, sums_bytes * ((outputs + STRIP - 1) // STRIP) + 64)
+    tile.lhs = take(&free, (rows + STRIP * is_transposed) * job.segment * job.gemm.lhs_bytes)
+    tile.totals, tile.partial = <double*>take(&free, sums_bytes), take(&free, sums_bytes)
     if job.gemm.lhs_bytes > 2:
         tile.widened = take(&free, STRIP * FLOAT_BLOCK * (job.gemm.lhs_bytes + 1))
+        tile.transposed = take(&free, sums_bytes * is_transposed)
     else:
         tile.x_scales, tile.x_totals = <float*>take(&free, runs * 4), <int32_t*>take(&free, runs * 4)
-        tile.partial, tile.row_totals = take(&free, rows * STRIP * 4), <double*>take(&free, rows * 8)
+        tile.row_totals = <double*>take(&free, rows * 8)
     return free
+
+
+cdef inline bint is_better_transposed(const Gemm* gemm, Py_ssize_t rows) noexcept:
+    cdef Py_ssize_t inputs = gemm.weights.inputs, outputs = gemm.weights.outputs
+    if gemm.lhs_bytes <= 2 or rows < STRIP // 2 or outputs > STRIP:
+        return False
+    return outputs <= PANEL // 2 or inputs * outputs <= FEW_WEIGHTS
+
+
+cdef inline Py_ssize_t long_sum_for(Py_ssize_t inputs) noexcept:
+    # Where all terms have one sign, r runs in each of b long sums give a squared error in proportion to r / b + b.
+    cdef Py_ssize_t runs = (inputs + FLOAT_BLOCK - 1) // FLOAT_BLOCK, long_sums = 1
+    while long_sums * long_sums * long_sums < runs:
+        long_sums += 1
+    return FLOAT_BLOCK * max((runs + long_sums - 1) // long_sums, FEWEST_RUNS)
 
 
 cdef Py_ssize_t lone_row_outputs(Py_ssize_t outputs, double nanoseconds) except -1:
@@ -81,16 +104,20 @@ cdef int plan_gemm(GemmJob* job) except -1:
     append_axes(layout, code, work, job.layer.strides, &last, 1, False)
     rows = min(max(CACHED_X_BYTES // gemm.lhs_bytes // inputs, FEWEST_ROWS), MOST_ROWS)
     rows = min(rows, max(MOST_X_ITEMS // inputs, 12))
+    if gemm.is_transposed:
+        rows = max(TRANSPOSED_ITEMS // (inputs + PANEL + outputs) & -STRIP, STRIP)
     blocks = (all_rows + rows - 1) // rows
     job.rows = fill_box(layout, 0, cut, rows)
-    if cut == 1:  # blocks of equal size, in whole tiles of the kernels
+    if cut == 1 and not gemm.is_transposed:  # blocks of equal size, in whole tiles of the kernels
         job.rows = layout.box[0] = min((all_rows + 12 * blocks - 1) // (12 * blocks) * 12, all_rows)
     job.segment = min(MOST_X_BYTES // gemm.lhs_bytes // job.rows, MOST_SEGMENT, inputs + INT8_BLOCK - 1) & -INT8_BLOCK
+    if gemm.is_transposed:  # its inputs are transposed in whole squares
+        job.segment = min(inputs + PANEL & -PANEL, TRANSPOSED_SEGMENT)
     job.nanoseconds = work.size * code.nanoseconds + estimate_nanoseconds(
-        <double>work.size * inputs, <double>blocks * gemm.weights.panel_bytes * outputs / PANEL
+        <double>work.size * inputs, <double>blocks * gemm.weights.panel_bytes * outputs / PANEL + 2.0 * all_rows * inputs
     )
     layout.box[cut] = min(outputs, STRIP if all_rows > 1 else lone_row_outputs(outputs, job.nanoseconds))
-    job.tasks = set_tiles(job.layer, STRIP * gemm.sum_bytes)
+    job.tasks = set_tiles(job.layer, (outputs if gemm.is_transposed else STRIP) * gemm.sum_bytes)
     return 0
 
 
@@ -147,7 +174,10 @@ cdef class GemmDriver(Driver):
         gemm.lhs_bytes, gemm.sum_bytes, job.gemm, job.kernel = self.lhs_bytes, self.real_bytes, &gemm, self.kernel
         self.open_input(&gemm.x, call, 0, call.work.ndim)
         self.open_input(&gemm.bias, call, 2, 1)
-        job.layer = call
+        job.layer, gemm.long_sum, gemm.row_axis = call, long_sum_for(call.weights.inputs), max(call.work.ndim - 2, 0)
+        while gemm.row_axis and gemm.x.shape[gemm.row_axis] == 1:
+            gemm.row_axis -= 1
+        gemm.is_transposed = is_better_transposed(&gemm, call.work.size // call.weights.outputs)
         plan_gemm(&job)
         cdef Py_ssize_t scratch_bytes = share_out(&job, &tile, NULL) - <char*>NULL
         return run_tasks(&call.threads, run_strips, &job, job.tasks, job.nanoseconds, scratch_bytes)

@@ -27,7 +27,7 @@ cdef class Driver:
             if call.epilogue:
                 status = 0 if planned else run_prologue(call.epilogue, call.work, call.scalars)
                 call.strides = open_layout(&call.layout, call.epilogue, call.work, &call.threads)
-                call.tiles = TileJob(call.epilogue, &call.layout, &call.scalars[0])
+                call.tiles = TileJob(call.epilogue, &call.layout, &call.scalars[0], &call.threads.watch)
             return status | self.drive(call)
         finally:
             parallel.end(&call.threads)

@@ -1,6 +1,7 @@
-from libc.stdint cimport uint8_t
+from libc.stdint cimport uint8_t, uint64_t
 
 from pykernels._runtime.team cimport Team
+from pykernels._runtime.watch cimport Watch
 
 # Does tasks `first` to `stop` of a job with one thread's scratch, and returns the kernels' flags. The scratch starts
 # with a cache line of zeros, and keeps what the thread's earlier tasks of the call left there.
@@ -17,6 +18,7 @@ cdef struct Cost:
 
 cdef struct Parallel:
     # The threads and the memory of one call, from `start` to `end`.
+    Watch watch             # comes first, so that its address is this structure's
     Cost* planned           # if not NULL, the functions here only fill this in, and no task runs
     Team team               # it has no threads until `begin`
     void* memory
@@ -29,6 +31,9 @@ cdef struct Parallel:
     double budget           # how many of those may pass
     double looked_at        # the clock then
     double signals_seen_at
+    unsigned long caller    # the thread that made the call, which alone may run a signal's handler
+    uint64_t caller_mode
+    bint is_interrupted     # a handler has raised
 
 cdef int begin(Parallel* parallel, double nanoseconds, Py_ssize_t tasks) except -1
 cdef int reserve(Parallel* parallel, Py_ssize_t row_bytes, Py_ssize_t shared_bytes) except -1

@@ -1,17 +1,24 @@
 """`parallel_for`: the one place where threads start. Every driver hands it numbered tasks."""
-from cpython.exc cimport PyErr_CheckSignals
 from cpython.mem cimport PyMem_Free, PyMem_RawFree, PyMem_RawMalloc
 from cython.parallel cimport prange, threadid
 from libc.stdint cimport uint64_t, uintptr_t
 from libc.string cimport memset
+from posix.unistd cimport usleep
 
 from pykernels._runtime cimport team
-from pykernels._runtime.machine cimport get_mode, now, restore_mode, want_mode
+from pykernels._runtime.machine cimport get_mode, now, omp_get_num_threads, restore_mode, want_mode
+from pykernels._runtime.watch cimport Watch
 
 
 cdef extern from * nogil:
     Py_ssize_t fetch_add "__atomic_fetch_add"(Py_ssize_t* count, Py_ssize_t more, int order)
+    Py_ssize_t atomic_load "__atomic_load_n"(void* count, int order)
     int RELAXED "__ATOMIC_RELAXED"
+    int PyErr_CheckSignals()  # declared without `except`, so that the exception stays set while the threads finish
+    unsigned long PyThread_get_thread_ident()
+
+cdef extern from "<sched.h>" nogil:
+    int sched_yield()
 
 cdef enum:
     LINE_WORDS = 8
@@ -21,8 +28,26 @@ cdef enum:
 # memory, so the first round is short and later ones grow while the clock allows.
 cdef double FIRST_ROUND_NS = 2e6, ROUND_SECONDS = 0.02, SIGNALS_EVERY_SECONDS = 0.1
 cdef double PIECE_NS = 1e4
+cdef double LONG_TASK_NS = 5e5
 cdef double RELEASE_GIL_FROM_NS = 3000  # below this, handing the GIL over and back could cost more than the call
 cdef uint8_t[::1] NO_SCRATCH = None     # setting a view up would be a tenth of a small call
+
+
+cdef bint look_for_signals(Watch* watch) noexcept nogil:
+    cdef Parallel* parallel = <Parallel*>watch
+    cdef uint64_t mode
+    if parallel.is_interrupted or PyThread_get_thread_ident() != parallel.caller:
+        return parallel.is_interrupted
+    if not parallel.signals_seen_at:
+        parallel.signals_seen_at = now()
+    elif now() - parallel.signals_seen_at > SIGNALS_EVERY_SECONDS:  # taking the GIL can mean a wait
+        mode = get_mode()
+        restore_mode(parallel.caller_mode)
+        with gil:
+            parallel.is_interrupted = PyErr_CheckSignals() < 0
+        restore_mode(mode)
+        parallel.signals_seen_at = now()
+    return parallel.is_interrupted
 
 
 cdef int begin(Parallel* parallel, double nanoseconds, Py_ssize_t tasks) except -1:
@@ -31,6 +56,8 @@ cdef int begin(Parallel* parallel, double nanoseconds, Py_ssize_t tasks) except 
         parallel.team.threads = parallel.planned.threads = team.size_for(nanoseconds) if tasks > 1 else 1
         return 0
     parallel.unchecked, parallel.budget, parallel.looked_at = 0, FIRST_ROUND_NS, 0
+    parallel.watch.look, parallel.signals_seen_at, parallel.is_interrupted = look_for_signals, 0, False
+    parallel.caller, parallel.caller_mode = PyThread_get_thread_ident(), get_mode()
     return team.begin(&parallel.team, nanoseconds, tasks)
 
 
@@ -69,6 +96,8 @@ cdef struct Round:
     void* job
     Py_ssize_t first, count
     Py_ssize_t piece  # the tasks that a thread takes at a time; 0 for its whole share
+    bint has_long_tasks
+    Py_ssize_t finished  # threads, counted only if the tasks are long
 
 
 cdef inline int run_in_default_mode(
@@ -81,7 +110,17 @@ cdef inline int run_in_default_mode(
     return status
 
 
-cdef int run_share(Parallel* parallel, const Round* tasks, int own, uint8_t[::1] scratch) noexcept nogil:
+cdef void wait_for_others(Parallel* parallel, Round* tasks) noexcept nogil:
+    # At OpenMP's barrier the calling thread could not look for signals.
+    cdef double start = now()
+    while atomic_load(&tasks.finished, RELAXED) < parallel.team.threads and not look_for_signals(&parallel.watch):
+        if now() - start > ROUND_SECONDS:
+            usleep(200)
+        else:
+            sched_yield()
+
+
+cdef int run_share(Parallel* parallel, Round* tasks, int own, uint8_t[::1] scratch) noexcept nogil:
     # Cores differ in speed, and lose turns to other programs. So a thread that is done helps with the others' shares.
     cdef int turn, share, status = 0, threads = parallel.team.threads
     cdef Py_ssize_t start, stop, at, taken, done = 0
@@ -98,10 +137,14 @@ cdef int run_share(Parallel* parallel, const Round* tasks, int own, uint8_t[::1]
                 status |= run_in_default_mode(tasks.run, tasks.job, tasks.first + at, tasks.first + at + taken, scratch)
                 at, done = at + taken, done + taken
     team.finish_share(&parallel.team, threadid(), max(done, 1) * <double>threads / tasks.count if tasks.piece else 1)
+    if tasks.has_long_tasks and omp_get_num_threads() == threads:
+        fetch_add(&tasks.finished, 1, RELAXED)
+        if own == 0:
+            wait_for_others(parallel, tasks)
     return status
 
 
-cdef int run_team(Parallel* parallel, const Round* tasks) noexcept nogil:
+cdef int run_team(Parallel* parallel, Round* tasks) noexcept nogil:
     # The view borrows its memory: acquiring a buffer would cost as much as a small call.
     cdef uint8_t[:, ::1] scratch = None
     cdef int share, status = 0, threads = parallel.team.threads
@@ -126,7 +169,7 @@ cdef inline int run_round(
     Parallel* parallel, Tasks run, void* job, Py_ssize_t first, Py_ssize_t count, double nanoseconds
 ) noexcept nogil:
     cdef int threads = parallel.team.threads
-    cdef Round tasks = Round(run, job, first, count, 0)
+    cdef Round tasks = Round(run, job, first, count, 0, nanoseconds > count * LONG_TASK_NS, 0)
     if threads == 1 and not parallel.memory:
         return run_in_default_mode(run, job, first, first + count, NO_SCRATCH)
     if threads == 1:
@@ -136,18 +179,11 @@ cdef inline int run_round(
     return run_team(parallel, &tasks)
 
 
-cdef int watch_signals(Parallel* parallel) except -1 nogil:
+cdef void adjust_budget(Parallel* parallel) noexcept nogil:
     cdef double time = now()
-    if not parallel.looked_at:
-        parallel.signals_seen_at = time
-    else:
+    if parallel.looked_at:
         parallel.budget *= 2 if time - parallel.looked_at < ROUND_SECONDS else 0.5
-    if time - parallel.signals_seen_at > SIGNALS_EVERY_SECONDS:  # taking the GIL can mean a wait
-        with gil:
-            PyErr_CheckSignals()
-        time = parallel.signals_seen_at = now()
     parallel.unchecked, parallel.looked_at = 0, time
-    return 0
 
 
 cdef int parallel_for(Parallel* parallel, Tasks run, void* job, Py_ssize_t count, double nanoseconds) except -1 nogil:
@@ -159,15 +195,15 @@ cdef int parallel_for(Parallel* parallel, Tasks run, void* job, Py_ssize_t count
     cdef int status = 0, threads = parallel.team.threads
     if parallel.unchecked + nanoseconds <= parallel.budget:
         parallel.unchecked += nanoseconds
-        return run_round(parallel, run, job, 0, count, nanoseconds)
-    while done < count:
-        watch_signals(parallel)
+        status, done = run_round(parallel, run, job, 0, count, nanoseconds), count
+    while done < count and not look_for_signals(&parallel.watch):
+        adjust_budget(parallel)
         taken = <Py_ssize_t>min(parallel.budget / nanoseconds * count + 1, <double>count) * threads
         taken = min(taken, count - done)
         status |= run_round(parallel, run, job, done, taken, nanoseconds * taken / count)
         parallel.unchecked += nanoseconds * taken / count
         done += taken
-    return status
+    return -1 if parallel.is_interrupted else status
 
 
 cdef int run_releasing(Parallel* parallel, Tasks run, void* job, Py_ssize_t count, double nanoseconds) except -1:

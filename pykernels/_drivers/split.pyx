@@ -18,12 +18,13 @@ from pykernels._drivers.tile cimport Worker, advance, fetch_tile, put_tile, run_
 from pykernels._kernels.chunks.call cimport CHECK_FAILED
 from pykernels._kernels.simd.simd cimport fence
 from pykernels._runtime.machine cimport get_mode, restore_mode, want_mode
+from pykernels._runtime.watch cimport is_interrupted
 
 
 cdef enum:
     PARTS_AT_ONCE = 64
     FEWEST_TILES_A_PART = 4
-    MOST_TILES_A_PART = 256  # Ctrl-C waits for a part
+    MOST_TILES_A_PART = 256
 
 
 cdef Py_ssize_t plan_passes(Passes* p, const Code* code, const Layout* layout, int threads) noexcept nogil:
@@ -157,6 +158,8 @@ cdef int run_parts(void* given, Py_ssize_t first, Py_ssize_t stop, uint8_t[::1] 
         seek(&w, w.layout.reduced, first_tile)
         start_totals(p, totals_at(p, p.partial, task))
         for tile in range(first_tile, tile_of_part(p, part + 1) if p.on_tiles else 1):
+            if tile % FEWEST_TILES_A_PART == FEWEST_TILES_A_PART - 1 and is_interrupted(p.job.watch):
+                break
             fetch_tile(&w)
             status |= run_pass_on_tile(&w, p, totals_at(p, p.totals, group), totals_at(p, p.partial, task))
             if p.writing:

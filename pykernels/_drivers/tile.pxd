@@ -6,12 +6,14 @@ from pykernels._drivers.layout cimport Layout, Span
 from pykernels._drivers.prefetch cimport Prefetcher
 from pykernels._drivers.work cimport MAX_ARRAYS
 from pykernels._kernels.chunks.call cimport KernelCall, Plane
+from pykernels._runtime.watch cimport Watch
 
 
 cdef struct TileJob:
     const Code* code
     const Layout* layout
     Scalar* scalars
+    Watch* watch
 
 
 cdef struct Fetched:

@@ -7,6 +7,7 @@ from pykernels._drivers.prefetch cimport add_array, start_prefetching, take_shar
 from pykernels._kernels.chunks.call cimport CHECK_FAILED
 from pykernels._kernels.simd.simd cimport fence
 from pykernels._runtime.machine cimport MODE_DEFAULT
+from pykernels._runtime.watch cimport is_interrupted
 
 
 cdef void start_worker(Worker* w, const TileJob* job, uint8_t[::1] memory) noexcept nogil:
@@ -161,13 +162,15 @@ cdef int run_tiles(void* job, Py_ssize_t first, Py_ssize_t stop, uint8_t[::1] sc
     """The tasks of a `TileJob` whose lines fit a tile. Each is one tile; or, with sums across, one part's tiles."""
     cdef Worker w
     start_worker(&w, <const TileJob*>job, scratch)
-    cdef Py_ssize_t task, tiles = count_tasks(w.layout), parts = w.code.line_parts
+    cdef Py_ssize_t task, tile, tiles = count_tasks(w.layout), parts = w.code.line_parts
     cdef int status = 0
     seek(&w, w.layout.reduced, 0)
     seek(&w, w.layout.kept, tiles * first // parts if parts else first)
     for task in range(first, stop):
         w.call.part = task
-        for _ in range(tiles * (task + 1) // parts - tiles * task // parts if parts else 1):
+        for tile in range(tiles * (task + 1) // parts - tiles * task // parts if parts else 1):
+            if tile % 16 == 15 and is_interrupted((<const TileJob*>job).watch):
+                break
             fetch_tile(&w)
             status |= run_paths(&w)
             advance(&w, w.layout.kept)

@@ -1,4 +1,8 @@
-"""The driver of `top_k`: the largest entries of each line, by a heap whose root is the least so far."""
+"""The driver of `top_k`: the largest entries of each line.
+
+Entries above a threshold are gathered as candidates. Whenever their room is full, the k largest stay, and the least of
+those is the new threshold. Candidates with equal keys stay in the order of their indices.
+"""
 cimport cython
 from libc.stdint cimport uint8_t, uint32_t, uint64_t
 from libc.string cimport memcpy
@@ -9,21 +13,17 @@ from pykernels._arrays.scales cimport Scales
 from pykernels._drivers cimport parallel
 from pykernels._drivers.decode cimport Decoder
 from pykernels._drivers.layer cimport Driver, LayerCall
+from pykernels._drivers.ranking cimport Entry, Ranking, digit_bits, rank, stops_at
 from pykernels._drivers.work cimport View
 from pykernels._kernels.input cimport Input, Row, decode_row, first_row, moved
 from pykernels._kernels.simd.simd cimport LANES, any_lane, either, less, load, mask, not_equal, splat, vec
+from pykernels._runtime.watch cimport Watch
 
 
 cdef enum:
-    # A line's entries are read, and then its results are written. A task does this many of either, and Ctrl-C is
-    # looked for between tasks.
-    TASK_ENTRIES = 1 << 18
     CHUNK = 512  # keys that are decoded at a time
-
-
-cdef struct Entry:
-    uint64_t key
-    Py_ssize_t index
+    FEWEST_SPARE = 32  # candidates beyond k
+    LEAST_FLOAT_KEY = 0x00800000  # that of -inf in float32
 
 
 cdef struct Job:
@@ -32,7 +32,19 @@ cdef struct Job:
     int key_code        # float32, float64, int64 or uint64
     char* results[2]    # the values and the indices
     Py_ssize_t strides[2][MAX_DIMS]
-    Py_ssize_t length, k, parts
+    Py_ssize_t length, k
+    Py_ssize_t room     # for candidates
+    Watch* watch
+
+
+cdef struct Candidates:
+    Entry* entries
+    Py_ssize_t count
+    Py_ssize_t since    # the index at which the room was last emptied
+    Row row
+    uint64_t least      # a key below this cannot be among the k largest
+    bint is_closed      # nor can any other that comes later
+    Ranking ranking
 
 
 cdef inline uint64_t float_key(uint64_t word, uint64_t sign, uint64_t infinity) noexcept nogil:
@@ -57,55 +69,20 @@ cdef inline uint64_t key_at(int code, const char* keys, Py_ssize_t i) noexcept n
     return (<const uint64_t*>keys)[i] ^ <uint64_t>(code == INT64) << 63
 
 
-cdef inline bint is_behind(Entry a, Entry b) noexcept nogil:
-    return (a.key < b.key) | (a.key == b.key) & (a.index > b.index)
+cdef inline mask may_exceed(const char* p, vec below) noexcept nogil:
+    return either(less(below, load(p)), not_equal(load(p), load(p)))
 
 
-cdef void lift(Entry* heap, Py_ssize_t hole, Entry entry) noexcept nogil:
-    while hole and is_behind(entry, heap[(hole - 1) >> 1]):
-        heap[hole], hole = heap[(hole - 1) >> 1], (hole - 1) >> 1
-    heap[hole] = entry
-
-
-cdef void replace_root(Entry* heap, Py_ssize_t count, Entry entry) noexcept nogil:
-    # Most entries end near the leaves, so the hole goes all the way down first.
-    cdef Py_ssize_t hole = 0, child = 1
-    while child < count:
-        child += child + 1 < count and is_behind(heap[child + 1], heap[child])
-        heap[hole], hole, child = heap[child], child, 2 * child + 1
-    lift(heap, hole, entry)
-
-
-cdef inline mask may_exceed(const char* p, vec least) noexcept nogil:
-    return either(less(least, load(p)), not_equal(load(p), load(p)))
-
-
-cdef inline Py_ssize_t skip_small(const char* x, Py_ssize_t i, Py_ssize_t stop, vec least) noexcept nogil:
+cdef inline Py_ssize_t skip_small(const char* x, Py_ssize_t i, Py_ssize_t stop, vec below) noexcept nogil:
     # Among float32 keys.
-    while i + 2 * LANES <= stop:
-        if any_lane(either(may_exceed(x + 4 * i, least), may_exceed(x + 4 * (i + LANES), least))):
+    while i + 4 * LANES <= stop:
+        if any_lane(either(
+            either(may_exceed(x + 4 * i, below), may_exceed(x + 4 * (i + LANES), below)),
+            either(may_exceed(x + 4 * (i + 2 * LANES), below), may_exceed(x + 4 * (i + 3 * LANES), below)),
+        )):
             break
-        i += 2 * LANES
+        i += 4 * LANES
     return i
-
-
-cdef void offer(const Job* job, const char* keys, Py_ssize_t first, Py_ssize_t count, Entry* heap) noexcept nogil:
-    # `keys` are those of a line from index `first` on.
-    cdef Py_ssize_t i = 0, until = count
-    cdef int code = job.key_code
-    cdef uint64_t key
-    while i < min(job.k - first, count):
-        lift(heap, first + i, Entry(key_at(code, keys, i), first + i))
-        i += 1
-    while i < count:
-        if code == F32:
-            i = skip_small(keys, i, count, splat(float_of_key(heap[0].key)))
-            until = min(i + 2 * LANES, count)
-        while i < until:
-            key = key_at(code, keys, i)
-            if key > heap[0].key:
-                replace_root(heap, job.k, Entry(key, first + i))
-            i += 1
 
 
 cdef inline void copy_value(const Input* x, Row row, Py_ssize_t index, char* to) noexcept nogil:
@@ -115,21 +92,81 @@ cdef inline void copy_value(const Input* x, Row row, Py_ssize_t index, char* to)
         decode_row(x, row, index, 1, to)
 
 
-cdef void select_part(const Job* job, Row row, char** results, Py_ssize_t first, Entry* heap) noexcept nogil:
-    cdef Py_ssize_t i, rank, count, stop = min(first + TASK_ENTRIES, job.length), last = job.keys.ndim - 1
-    cdef uint64_t[CHUNK] keys
-    if job.keys.is_real:
-        offer(job, row.data + first * item_size(job.key_code), first, stop - first, heap)
+cdef uint64_t sampled_threshold(const Job* job, Candidates* best, Py_ssize_t first) noexcept nogil:
+    # The k-th largest of some entries from `first` on. They use the free room, so the candidates must be only k.
+    cdef Py_ssize_t i, count = min(job.room - job.k, (job.length - first) // 4)
+    cdef Entry* sample = best.entries + job.k
+    cdef uint64_t key
+    if count <= job.k:
+        return 0
+    cdef Py_ssize_t step = (job.length - first) // count
+    for i in range(count):
+        copy_value(&job.keys, best.row, job.length - 1 - i * step, <char*>&key)
+        sample[i].key = key_at(job.key_code, <char*>&key, 0)
+    rank(&best.ranking, sample, count, job.k, False)
+    return sample[job.k - 1].key
+
+
+cdef void keep_largest(const Job* job, Candidates* best, Py_ssize_t index) noexcept nogil:
+    # The line has been read up to `index`.
+    cdef bint is_rising = best.since and 4 * (best.count - job.k) > 3 * (index - best.since)
+    rank(&best.ranking, best.entries, best.count, job.k, False)
+    cdef uint64_t last = best.entries[job.k - 1].key
+    best.count, best.since, best.least, best.is_closed = job.k, index, max(best.least, last + 1), last == <uint64_t>-1
+    if is_rising:  # nearly every entry was taken, which only a look ahead can end
+        best.least = max(best.least, sampled_threshold(job, best, index))
+
+
+cdef inline void offer_as(
+    int code, const Job* job, const char* keys, Py_ssize_t first, Py_ssize_t count, Candidates* best
+) noexcept nogil:
+    # `keys` are those of a line from index `first` on.
+    cdef Py_ssize_t i = 0, until, held
+    cdef Entry* entries = best.entries
+    cdef uint64_t key, least
+    while i < count and not best.is_closed:
+        held, least, until = best.count, best.least, count
+        if code == F32 and least > LEAST_FLOAT_KEY:
+            i = skip_small(keys, i, count, splat(float_of_key(min(least - 1, 0xffffffffU))))
+            until = min(i + 4 * LANES, count)
+        until = min(until, i + job.room - held)
+        while i < until:
+            key = key_at(code, keys, i)
+            entries[held] = Entry(key, first + i)
+            held, i = held + (key >= least), i + 1
+        best.count = held
+        if held > job.room - FEWEST_SPARE // 4 and job.room < job.length:
+            keep_largest(job, best, first + i)
+
+
+cdef void offer(const Job* job, const char* keys, Py_ssize_t first, Py_ssize_t count, Candidates* best) noexcept nogil:
+    if job.key_code == F32:
+        offer_as(F32, job, keys, first, count, best)
+    elif job.key_code == F64:
+        offer_as(F64, job, keys, first, count, best)
     else:
-        for i from first <= i < stop by CHUNK:
-            count = min(stop - i, <Py_ssize_t>CHUNK)
+        offer_as(job.key_code, job, keys, first, count, best)
+
+
+cdef void select_line(const Job* job, Row row, char** results, Candidates* best) noexcept nogil:
+    cdef Py_ssize_t i, count, last = job.keys.ndim - 1
+    cdef uint64_t[CHUNK] keys
+    best.row, best.count, best.since, best.least, best.is_closed = row, 0, 0, 0, False
+    for i from 0 <= i < job.length by CHUNK:
+        count = min(job.length - i, <Py_ssize_t>CHUNK)
+        if job.keys.is_real:
+            offer(job, row.data + i * item_size(job.key_code), i, count, best)
+        else:
             decode_row(&job.keys, row, i, count, keys)
-            offer(job, <const char*>keys, i, count, heap)
-    for i in range(max(first, job.length), min(first + TASK_ENTRIES, job.length + job.k)):
-        rank = job.length + job.k - 1 - i
-        copy_value(&job.values, row, heap[0].index, results[0] + rank * job.strides[0][last])
-        (<Py_ssize_t*>(results[1] + rank * job.strides[1][last]))[0] = heap[0].index
-        replace_root(heap, rank, heap[rank])
+            offer(job, <const char*>keys, i, count, best)
+        if stops_at(job.watch, i + CHUNK - 1):
+            return
+    rank(&best.ranking, best.entries, best.count, job.k, True)
+    for i in range(job.k):
+        if stops_at(job.watch, i):
+            return
+        copy_value(&job.values, row, best.entries[i].index, results[0] + i * job.strides[0][last])
+        (<Py_ssize_t*>(results[1] + i * job.strides[1][last]))[0] = best.entries[i].index
 
 
 cdef int select_lines(void* given, Py_ssize_t first, Py_ssize_t stop, uint8_t[::1] scratch) noexcept nogil:
@@ -138,13 +175,16 @@ cdef int select_lines(void* given, Py_ssize_t first, Py_ssize_t stop, uint8_t[::
     cdef Row row
     cdef Py_ssize_t task, rest, index
     cdef int d
+    cdef Candidates best
+    best.entries = <Entry*>&scratch[0]
+    best.ranking = Ranking(best.entries + job.room, <Py_ssize_t*>(best.entries + 2 * job.room), job.watch)
     for task in range(first, stop):
-        row, results[0], results[1], rest = first_row(&job.keys), job.results[0], job.results[1], task // job.parts
+        row, results[0], results[1], rest = first_row(&job.keys), job.results[0], job.results[1], task
         for d in range(job.keys.ndim - 2, -1, -1):
             index, rest = rest % job.keys.shape[d], rest // job.keys.shape[d]
             row = moved(&job.keys, row, d, index)
             results[0], results[1] = results[0] + index * job.strides[0][d], results[1] + index * job.strides[1][d]
-        select_part(job, row, results, task % job.parts * TASK_ENTRIES, <Entry*>&scratch[0])
+        select_line(job, row, results, &best)
     return 0
 
 
@@ -182,14 +222,15 @@ cdef class TopKDriver(Driver):
         keys.open(&job.keys, &x, ndim, scales, channel_axis)
         self.values.open(&job.values, &x, ndim, scales, channel_axis)
         job.key_code, job.length, job.k = keys.real_code, shape[ndim - 1], call.work.shape[axis]
-        job.parts = (job.length + job.k + TASK_ENTRIES - 1) // TASK_ENTRIES
+        job.room = min(3 * job.k + FEWEST_SPARE, job.length)
         return 0
 
     cdef int drive(self, LayerCall* call) except -1:
         cdef Job job
         self.read_operands(&job, call)
         cdef Py_ssize_t lines = call.work.size // job.k
-        cdef double nanoseconds = lines * (0.5 * job.length + 50.0 * job.k)
-        parallel.begin(&call.threads, nanoseconds, lines if job.parts == 1 else 1)  # a line's parts share one heap
-        parallel.reserve(&call.threads, job.k * sizeof(Entry) + 63 & -64, 0)
-        return parallel.run_releasing(&call.threads, select_lines, &job, lines * job.parts, nanoseconds)
+        cdef Py_ssize_t scratch_bytes = 2 * job.room * sizeof(Entry) + (sizeof(Py_ssize_t) << digit_bits(job.room))
+        job.watch = &call.threads.watch
+        return parallel.run_tasks(
+            &call.threads, select_lines, &job, lines, lines * (0.5 * job.length + 30.0 * job.k), scratch_bytes + 63 & -64
+        )

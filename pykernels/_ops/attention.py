@@ -9,6 +9,7 @@ from .._call.shapes import broadcast_shapes, fits_within
 from .._drivers.attention import AttentionDriver
 from .._drivers.layer import Driver
 from .._errors import UnsupportedError
+from .._programs.decoders import decoder
 from .._runtime.targets import kernel_module
 from .declared import Types
 from .layer import MOST_ENTRIES, Layer, decoders
@@ -94,6 +95,6 @@ class Attention(Layer):
             raise UnsupportedError("scale cannot be quantized: pass dequantize(scale)")
         real = accumulator_type([q, k, v, *results])
         mask = Type("uint8") if mask and mask.dtype == "bool" else mask  # only its zeros matter
-        inputs = [*decoders([q, k, v], real), *decoders([scale], "float64"), *decoders([mask], real)]
+        inputs = [*decoders([q, k, v], real), *decoders([scale], "float64"), mask and decoder(mask, real, "in order")]
         kernels = kernel_module(f"attention_{real}").KERNELS
         return AttentionDriver(inputs, real, kernels, self.causal, bool(mask and not mask.is_integer))

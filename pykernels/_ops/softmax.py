@@ -111,6 +111,26 @@ def _split_scale(graph: Graph, scale: Value) -> tuple[Value, Value]:
     return _where(graph, scale, factor, 0), _where(graph, scale, rest, 1)
 
 
+def _drop(graph: Graph, x: Value, keeps: Sequence[Value]) -> Value:
+    for keep in keeps:
+        x = graph.apply("drop_unless", x, keep if x.dtype == "float32" else convert(graph, keep, x.dtype))
+    return x
+
+
+def _within_float32(graph: Graph, x: Value, mask: Value, keeps: Sequence[Value], limits: Value | None) -> list[Value]:
+    """x and a float64 mask, as float32. A line whose largest mask entry is beyond that range is shifted by it.
+
+    Such an entry absorbs any x in the rounded sum, so x then counts as zero.
+    """
+    mask = _drop(graph, graph.tile(mask), keeps)
+    (top,) = graph.reduce("max", "identity", mask, limits=limits)
+    size = graph.apply("absolute", top)
+    finite_top = _where(graph, graph.apply("is_less", size, np.inf, 1), top, 0)
+    shift = _where(graph, graph.apply("is_less", float(np.finfo(np.float32).max), size, 1), finite_top, 0)
+    x = graph.apply("multiply", x, convert(graph, graph.apply("is_equal", shift, 0, 1), "float32"))
+    return [x, convert(graph, graph.apply("subtract", mask, shift), "float32")]
+
+
 class Logits(NamedTuple):
     x: Value  # with what is dropped at -inf
     factor: Value | float  # the positive scale that is still to apply
@@ -188,17 +208,19 @@ class Forward(OnBlocked):
         step = graph.part(stored.quant, "scale", "float64") if stored.quant and self._in_steps(stored, mask) else None
         x = graph.tile((load_steps if step else load)(graph, stored, compute))
         scale, between = self._scale(graph, named["scale"], step), named["scale"].between
-        addend = load(graph, named.pop("mask"), compute) if mask and not mask.is_integer else None
-        if addend:
+        added = named.pop("mask") if mask and not mask.is_integer else None
+        keeps = [_keeps(graph, named[name]) for name in ("mask", "triangle", "in_block") if name in named]
+        limits, addend = named["limits"].stored if "limits" in named else None, None
+        if added:
+            addend = load(graph, added, compute)
+            if graph.fallback and added.stored.dtype == "float64" != compute and not self.gives_one_value_a_line:
+                x, addend = _within_float32(graph, x, added.stored, keeps, limits)
             x, scale = graph.apply("add_mask", x, addend, _narrow(graph, scale, compute, False) if scale else 1), None
         elif scale and not (between and between[0] >= TINY_SCALE):
             factor, scale = _split_scale(graph, scale)
             x = graph.apply("multiply", x, convert(graph, factor, compute))
-        keeps = [_keeps(graph, named[name]) for name in ("mask", "triangle", "in_block") if name in named]
-        for keep in keeps:
-            x = graph.apply("drop_unless", x, keep if compute == "float32" else convert(graph, keep, compute))
+        x = _drop(graph, x, keeps)
         rest = _narrow(graph, scale, compute, self.keeps_scale_positive) if scale else 1
-        limits = named["limits"].stored if "limits" in named else None
         logits = Logits(x, rest, _two_words(graph, scale, compute) if scale else [], keeps, addend, limits)
         graph.flush = True
         result = self.formula(graph, logits)

@@ -14,7 +14,7 @@ from pykernels._kernels.simd.simd cimport (
 )
 from pykernels._kernels.storages cimport STORAGES, storage_at
 from pykernels._weights.panels cimport lane_at
-from pykernels._weights.reading cimport Packing, Scratch
+from pykernels._weights.reading cimport Packing, Scratch, stops_at
 from pykernels._weights.unpacking cimport BLOCK_INPUTS
 
 
@@ -43,6 +43,8 @@ cdef inline bint copy_floats(const Packing* job, Py_ssize_t top, Scratch* scratc
     cdef Py_ssize_t first, count, output
     cdef bint unfit = False
     for first from 0 <= first < panels.inputs by BLOCK_INPUTS:
+        if stops_at(job, first):
+            break
         count = padded(min(<Py_ssize_t>BLOCK_INPUTS, panels.inputs - first))
         for output from top <= output < top + PANEL by LANES:
             if panels.storage.code == F32:
@@ -62,6 +64,8 @@ cdef inline bint copy_doubles(const Packing* job, Py_ssize_t top, Scratch* scrat
     cdef double* to
     cdef bint unfit = False
     for first from 0 <= first < job.panels.inputs by BLOCK_INPUTS:
+        if stops_at(job, first):
+            break
         count = min(<Py_ssize_t>BLOCK_INPUTS, job.panels.inputs - first)
         for output in range(top, top + PANEL):
             decode_padded(
@@ -86,6 +90,8 @@ cdef inline void copy_bytes(const Packing* job, Py_ssize_t top, Scratch* scratch
     cdef Row row
     cdef char* to
     for first from 0 <= first < panels.inputs by BLOCK_INPUTS:
+        if stops_at(job, first):
+            break
         count = min(<Py_ssize_t>BLOCK_INPUTS, panels.inputs - first)
         for output from top <= output < top + PANEL by LANES:
             for i in range(LANES):

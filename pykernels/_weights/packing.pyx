@@ -13,6 +13,7 @@ from pykernels._drivers.views cimport view_array
 from pykernels._drivers.work cimport View
 from pykernels._kernels.panels cimport PANEL, Panels
 from pykernels._kernels.simd.simd cimport LANES
+from pykernels._runtime.watch cimport is_interrupted
 from pykernels._weights.copying cimport copy_bytes, copy_doubles, copy_floats
 from pykernels._weights.panels cimport Packed
 from pykernels._weights.reading cimport Packing, Scratch, read_lanes
@@ -55,7 +56,7 @@ cdef int pack_panels(void* given, Py_ssize_t first, Py_ssize_t stop, uint8_t[::1
                 unfit |= round_lanes(job, output, scratch)
         else:
             copy_bytes(job, top, scratch)
-        if job.panels.storage.zero:
+        if job.panels.storage.zero and not is_interrupted(job.watch):
             add_totals(job.panels, top)
     return unfit
 
@@ -77,18 +78,17 @@ cdef int unpack_rows(void* job, Py_ssize_t first, Py_ssize_t stop, uint8_t[::1] 
     return 0
 
 
-cdef int run_tasks(Tasks tasks, void* job, Py_ssize_t count, double nanoseconds, Py_ssize_t scratch_bytes) except -1:
-    cdef Parallel threads
-    parallel.start(&threads, NULL)
+cdef int run_tasks(Parallel* threads, Tasks tasks, void* job, Py_ssize_t count, double nanoseconds) except -1:
+    parallel.start(threads, NULL)
     try:
-        return parallel.run_tasks(&threads, tasks, job, count, nanoseconds, scratch_bytes) if count else 0
+        return parallel.run_tasks(threads, tasks, job, count, nanoseconds, sizeof(Scratch)) if count else 0
     finally:
-        parallel.end(&threads)
+        parallel.end(threads)
 
 
-cdef int run_on_panels(Tasks tasks, void* job, const Panels* panels, double each, Py_ssize_t scratch_bytes) except -1:
+cdef int run_on_panels(Parallel* threads, Tasks tasks, void* job, const Panels* panels, double each) except -1:
     cdef Py_ssize_t count = (panels.outputs + PANEL - 1) // PANEL if panels.inputs or panels.storage.zero else 0
-    return run_tasks(tasks, job, count, each * count * PANEL * (panels.inputs + 1), scratch_bytes)
+    return run_tasks(threads, tasks, job, count, each * count * PANEL * (panels.inputs + 1))
 
 
 @lru_cache(maxsize=64)
@@ -101,7 +101,7 @@ def element_name(dtype):
 def _decoder_of(dtype, bint is_quantized, bint is_per_channel, int storage_code, bint is_half):
     quant = Quantization(0, 0, is_per_channel) if is_quantized else None
     stored = Type(dtype.name, swapped=not dtype.isnative, quant=quant)
-    return decoder(stored, "float64" if storage_code == F64 else "float32", to_odd=is_half)
+    return decoder(stored, "float64" if storage_code == F64 else "float32", "to odd" if is_half else "nearest")
 
 
 on_change.append(_decoder_of.cache_clear)
@@ -124,7 +124,8 @@ def fill(Packed packed not None, weight, Scales quant, bint rounds):
     """
     cdef Panels* panels = &packed.panels
     cdef Packing job
-    job.panels, job.rounds, job.repacks, job.read = panels, rounds, NULL, read_lanes
+    cdef Parallel threads
+    job.panels, job.rounds, job.repacks, job.read, job.watch = panels, rounds, NULL, read_lanes, &threads.watch
     if weight.shape != packed.shape:
         raise ValueError("these panels were made for other weights")
     if isinstance(weight, Packed):
@@ -132,7 +133,7 @@ def fill(Packed packed not None, weight, Scales quant, bint rounds):
     # The decoder must outlive the job.
     _decoder = open_weights(&job, np.empty((1, BLOCK_INPUTS)) if job.repacks else weight, quant)
     cdef double each = INT4_NS if panels.storage.code == INT4 else INT8_NS if rounds else COPY_NS
-    cdef bint unfit = run_on_panels(pack_panels, &job, panels, each, sizeof(Scratch))
+    cdef bint unfit = run_on_panels(&threads, pack_panels, &job, panels, each)
     panels.has_zero_points = has_zero_points(panels)
     return not unfit
 
@@ -141,13 +142,14 @@ def refill(Packed packed not None, parts):
     """Fills new panels from the bytes of every part but `total`, which is worked out again."""
     cdef const uint8_t[::1] part
     cdef cnp.ndarray target
+    cdef Parallel threads
     for target, part in zip(packed._parts()[:4], parts, strict=True):
         if part.shape[0] != target.shape[0]:
             raise ValueError("these panels were made for other weights")
         if part.shape[0]:
             memcpy(cnp.PyArray_DATA(target), &part[0], part.shape[0])
     if packed.panels.storage.zero:
-        run_on_panels(total_panels, &packed.panels, &packed.panels, COPY_NS, 0)
+        run_on_panels(&threads, total_panels, &packed.panels, &packed.panels, COPY_NS)
     packed.panels.has_zero_points = has_zero_points(&packed.panels)
 
 
@@ -164,5 +166,6 @@ def read_rows(Packed packed not None, ids):
             rows[i] += outputs
     cdef cnp.ndarray out = np.empty((<object>own).shape + (inputs,), np.float32)
     cdef Reading job = Reading(&packed.panels, rows, <float*>cnp.PyArray_DATA(out))
-    run_tasks(unpack_rows, &job, count, READ_NS * count * (inputs + 1), 0)
+    cdef Parallel threads
+    run_tasks(&threads, unpack_rows, &job, count, READ_NS * count * (inputs + 1))
     return out

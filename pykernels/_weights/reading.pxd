@@ -6,6 +6,7 @@ from pykernels._kernels.panels cimport Panels, padded
 from pykernels._kernels.simd.simd cimport (
     LANES, any_lane, bits, from_bits, isplat, ivec, load, not_equal, splat, store, transpose4,
 )
+from pykernels._runtime.watch cimport Watch, is_interrupted
 from pykernels._weights.unpacking cimport BLOCK_INPUTS, unpack_block
 
 
@@ -19,9 +20,15 @@ cdef struct Packing:
     const Panels* panels   # to fill
     Input weights          # (outputs, inputs)
     const Panels* repacks  # if not NULL, the weights are these, and `weights` only decodes what they unpack to
+    Watch* watch
     bint rounds            # to integers, with scales that it chooses
     # `read_lanes`, of which one copy serves all callers.
     bint (*read)(const Packing*, Py_ssize_t output, Py_ssize_t first, Scratch*, char* to, int pitch) noexcept nogil
+
+
+cdef inline bint stops_at(const Packing* job, Py_ssize_t first) noexcept nogil:
+    # Whether Ctrl-C ends a loop along very long rows at this input.
+    return first and first % (64 * BLOCK_INPUTS) == 0 and is_interrupted(job.watch)
 
 
 cdef inline void decode_rows(

@@ -12,7 +12,7 @@ from pykernels._kernels.simd.simd cimport (
     LANES, absolute, bits, equal, from_bits, larger, less, load, select, smaller, splat, store, vec,
 )
 from pykernels._weights.panels cimport group_scale_at, lane_at
-from pykernels._weights.reading cimport Packing, Scratch
+from pykernels._weights.reading cimport Packing, Scratch, stops_at
 from pykernels._weights.unpacking cimport BLOCK_INPUTS
 
 
@@ -48,6 +48,8 @@ cdef inline vec extreme_of(Reader* reader, Py_ssize_t first, Py_ssize_t stop) no
     cdef const float* block
     cdef Py_ssize_t start, i
     for start from first <= start < stop by GROUP_MULTIPLE:
+        if stops_at(reader.job, start):
+            break
         block = block_at(reader, start)
         for i in range(min(<Py_ssize_t>GROUP_MULTIPLE, stop - start)):
             x = load(block + i * LANES)
@@ -82,6 +84,8 @@ cdef inline vec int4_scale(Reader* reader, Py_ssize_t first, Py_ssize_t stop, ve
     for trial in range(trials):
         products[trial] = squares[trial] = splat(0)
     for start from first <= start < stop by GROUP_MULTIPLE:
+        if stops_at(reader.job, start):
+            break
         block, count = block_at(reader, start), min(<Py_ssize_t>GROUP_MULTIPLE, stop - start)
         for i in range(count):
             values[i] = load(block + i * LANES) / unit
@@ -111,6 +115,8 @@ cdef inline void write_group(Reader* reader, Py_ssize_t first, Py_ssize_t stop, 
     cdef const float* block
     cdef Py_ssize_t start, k
     for start from first <= start < stop by INPUT_MULTIPLE:
+        if stops_at(reader.job, start):
+            break
         block = block_at(reader, start)
         for k in range(INPUT_MULTIPLE):
             steps = smaller(larger(load(block + k * LANES) / scale, least), most)
@@ -129,7 +135,7 @@ cdef inline bint round_lanes(const Packing* job, Py_ssize_t output, Scratch* scr
     cdef vec extreme, scale, least
     store(output_scales, splat(1))
     memset(<uint8_t*>panels.zero + output, panels.storage.zero, LANES)
-    while first < inputs:
+    while first < inputs and not stops_at(job, first):
         stop = min(first + panels.group, inputs) if panels.group else inputs
         extreme = extreme_of(&reader, first, stop)
         if panels.storage.code == INT4:

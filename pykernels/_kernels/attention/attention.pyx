@@ -19,6 +19,7 @@ from pykernels._kernels.chunks.access cimport REAL, copy_whole_vectors, real_cod
 from pykernels._kernels.input cimport Input, Row, moved
 from pykernels._kernels.math.constants cimport largest
 from pykernels._kernels.simd.simd cimport DOUBLE, LANES, equal, real, select, splat, vec
+from pykernels._runtime.watch cimport is_interrupted
 
 
 cdef inline Block block_in_place(const Input* x, Row rows, Py_ssize_t first) noexcept nogil:
@@ -112,6 +113,7 @@ cdef void clear_weighted_sums(const Tile* tile, vec* sums) noexcept nogil:
 cdef void add_up_blocks(Tile* tile, Py_ssize_t part, vec* sums, bint is_careful) noexcept nogil:
     cdef const Attention* call = tile.call
     cdef Py_ssize_t first = part * call.part_keys, stop = min(first + call.part_keys, tile.limits[tile.count - 1])
+    cdef Py_ssize_t unwatched = (KEYS if call.head_dim + call.v_dim > 1024 else 16 * KEYS) - 1  # keys, as a bit mask
     cdef bint has_sums = is_careful
     cdef Block values
     cdef int panel, count
@@ -119,7 +121,7 @@ cdef void add_up_blocks(Tile* tile, Py_ssize_t part, vec* sums, bint is_careful)
         softmax_of(tile, sums, panel)[0] = Softmax(-largest(), splat(0), splat(0))
     if has_sums:
         clear_weighted_sums(tile, sums)
-    while first < stop:
+    while first < stop and not (first & unwatched == 0 and first and is_interrupted(call.watch)):
         count = read_mask(tile, first, min(stop - first, <Py_ssize_t>KEYS))
         if count:
             find_scores(tile, first, count)
@@ -147,7 +149,7 @@ cdef vec* add_up(Tile* tile, char* parts, Py_ssize_t part_bytes) noexcept nogil:
     cdef Py_ssize_t part = 1
     if not parts:
         add_up_part(tile, 0, sums)
-    while part * tile.call.part_keys < tile.limits[tile.count - 1]:
+    while part * tile.call.part_keys < tile.limits[tile.count - 1] and not is_interrupted(tile.call.watch):
         if not parts:
             add_up_part(tile, part, tile.part)
         merge(tile, sums, <vec*>(parts + part * part_bytes) if parts else tile.part)

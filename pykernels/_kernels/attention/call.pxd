@@ -1,5 +1,7 @@
 # What the driver of attention hands to the kernels: a tile of queries that share their keys and values.
+from pykernels._arrays.axes cimport MAX_DIMS
 from pykernels._kernels.input cimport Input
+from pykernels._runtime.watch cimport Watch
 
 
 cdef enum:
@@ -17,14 +19,18 @@ cdef struct Attention:
     # The driver chooses these, from the shapes alone.
     int queries                 # in a full tile
     Py_ssize_t part_keys        # the keys are cut into parts, whose sums are made apart and then merged in order
+    # Tiles have axes of their own. Those before `row_axis` choose the keys. Then come the rows of q, the leading axes
+    # along which k and v are broadcast, and last, as `head_axis`, the heads of a group.
+    int row_axis, head_axis
+    int operand_axis[MAX_DIMS]  # for each of those
+    Watch* watch
 
 
 cdef struct Queries:
-    # A tile: `heads` heads of one group, at each of `rows` rows.
+    # A tile: a box of queries, along the axes from `row_axis` to `head_axis`.
     const Attention* call
-    const Py_ssize_t* leading  # its index along the leading axes
-    Py_ssize_t kv_head, first_head, first_row
-    int heads, rows
+    const Py_ssize_t* index  # of its first query
+    const Py_ssize_t* extent
     char* scratch
 
 

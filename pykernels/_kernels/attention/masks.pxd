@@ -4,9 +4,10 @@ from libc.math cimport INFINITY
 from pykernels._arrays.codes cimport INT8, INT64
 from pykernels._kernels.attention.call cimport KEYS
 from pykernels._kernels.attention.tile cimport (
-    MOST_LANES, Buffer, Tile, entry_of, read_panels, vectors_for, whole_vectors, whole_vectors_of,
+    Buffer, Tile, entry_of, read_panels, vectors_for, whole_vectors, whole_vectors_of,
 )
 from pykernels._kernels.chunks.call cimport SUSPECT_MASK
+from pykernels._kernels.simd.shuffle cimport MOST_LANES
 from pykernels._kernels.simd.simd cimport (
     LANES, any_lane, equal, first_lanes, fma, keep, less, load, not_equal, real, select, splat, store, vec,
 )

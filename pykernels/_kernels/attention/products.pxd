@@ -1,11 +1,11 @@
 # The two GEMMs of attention, on one block of keys: q and keys make scores, and weights and values make sums.
 from pykernels._arrays.codes cimport BF16, F16
 from pykernels._kernels.attention.call cimport KEYS
-from pykernels._kernels.attention.tile cimport MOST_LANES, Tile, whole_vectors
+from pykernels._kernels.attention.tile cimport Tile, whole_vectors
 from pykernels._kernels.chunks.access cimport REAL, Kind, for_each, load_as, size_of
 from pykernels._kernels.outer cimport add_product, add_row, clear_row
 from pykernels._kernels.simd.dot cimport REGISTERS
-from pykernels._kernels.simd.shuffle cimport sum_each
+from pykernels._kernels.simd.shuffle cimport MOST_LANES, sum_each
 from pykernels._kernels.simd.simd cimport DOUBLE, LANES, prefetch, real, vec
 
 

@@ -2,10 +2,9 @@
 from libc.math cimport M_LOG2E, NAN
 
 from pykernels._kernels.attention.masks cimport drop_scores, keeps
-from pykernels._kernels.attention.tile cimport (
-    MOST_LANES, Softmax, Tile, softmax_of, transpose_to, vectors_for, whole_vectors,
-)
+from pykernels._kernels.attention.tile cimport Softmax, Tile, softmax_of, transpose_to, vectors_for, whole_vectors
 from pykernels._kernels.math.exponential cimport exp2_near_zero
+from pykernels._kernels.simd.shuffle cimport MOST_LANES
 from pykernels._kernels.simd.simd cimport (
     BIAS, LANES, any_lane, by_two_to, equal, fma, keep, larger, load, max_lanes, not_equal, off_whole, real, select,
     splat, sum_lanes, vec,

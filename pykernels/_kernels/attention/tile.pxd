@@ -6,15 +6,12 @@
 from libc.float cimport DBL_MAX, DBL_MIN, FLT_MAX, FLT_MIN
 from libc.math cimport NAN, fabs, isfinite
 
+from pykernels._arrays.axes cimport product
 from pykernels._kernels.attention.call cimport KEYS, QUERIES, Attention, Needs, Queries
 from pykernels._kernels.chunks.access cimport copy_whole_vectors
 from pykernels._kernels.input cimport Input, Row, decode_padded, decode_row, first_row, moved, take
-from pykernels._kernels.simd.shuffle cimport transpose
+from pykernels._kernels.simd.shuffle cimport MOST_LANES, transpose
 from pykernels._kernels.simd.simd cimport DOUBLE, LANES, load, real, splat, vec
-
-
-cdef enum:
-    MOST_LANES = 16
 
 
 cdef struct Buffer:
@@ -155,21 +152,33 @@ cdef inline void read_panels(
             transpose_to(to.first + panel * to.pitch + v * LANES, square)
 
 
-cdef inline Row leading_row(const Input* x, const Queries* queries) noexcept nogil:
+cdef inline Row first_row_of(const Input* x, const Queries* queries, int axes, Py_ssize_t group) noexcept nogil:
+    # Where the tile starts along its first `axes` axes. x has `group` heads for each head of k.
+    cdef const Attention* call = queries.call
     cdef Row row = first_row(x)
     cdef int d
-    for d in range(x.ndim - 3):
-        row = moved(x, row, d, queries.leading[d])
+    for d in range(axes):
+        row = moved(x, row, call.operand_axis[d], queries.index[d] * (group if d == call.row_axis - 1 else 1))
     return row
 
 
 cdef inline void find_query_rows(const Input* x, const Queries* queries, Row* rows) noexcept nogil:
-    cdef Row leading = leading_row(x, queries), head
-    cdef int h, r
-    for h in range(queries.heads):
-        head = moved(x, leading, x.ndim - 3, queries.kv_head * queries.call.group + queries.first_head + h)
-        for r in range(queries.rows):
-            rows[r * queries.heads + h] = moved(x, head, x.ndim - 2, queries.first_row + r)
+    # Each axis repeats the rows of the faster ones.
+    cdef const Attention* call = queries.call
+    cdef int d, i, count = 1
+    rows[0] = first_row_of(x, queries, call.head_axis + 1, call.group)
+    for d in range(call.head_axis, call.row_axis - 1, -1):
+        for i in range(count, count * queries.extent[d]):
+            rows[i] = moved(x, rows[i - count], call.operand_axis[d], 1)
+        count *= queries.extent[d]
+
+
+cdef inline bint is_one_row(const Input* x, const Queries* queries) noexcept nogil:
+    cdef int d
+    for d in range(queries.call.row_axis, queries.call.head_axis + 1):
+        if queries.extent[d] > 1 and x.strides[queries.call.operand_axis[d]]:
+            return False
+    return not x.scales
 
 
 cdef inline void set_scale(Tile* tile, int query, double scale) noexcept nogil:
@@ -190,16 +199,16 @@ cdef inline void set_scale(Tile* tile, int query, double scale) noexcept nogil:
 cdef inline Needs fill_tile(Tile* tile, const Queries* queries) noexcept nogil:
     cdef const Attention* call = queries.call
     cdef double scale = 0
-    cdef int h, r, query, axis = call.q.ndim - 3
+    cdef int query, r, at_a_row = product(queries.extent, call.row_axis + 1, call.head_axis + 1)
     cdef Needs needs = share_out(tile, call, queries.scratch)
-    tile.count, tile.flags, tile.shrinks = queries.rows * queries.heads, 0, NULL
+    tile.count, tile.flags, tile.shrinks = queries.extent[call.row_axis] * at_a_row, 0, NULL
     tile.panels = vectors_for_queries(tile, tile.count)
-    tile.keys = moved(&call.k, leading_row(&call.k, queries), axis, queries.kv_head)
-    tile.values = moved(&call.v, leading_row(&call.v, queries), axis, queries.kv_head)
-    for r in range(queries.rows):
-        for h in range(queries.heads):
-            tile.limits[r * queries.heads + h] = (
-                queries.first_row + r + 1 + call.kv_len - call.q_len if call.causal else call.kv_len
+    tile.keys = first_row_of(&call.k, queries, call.row_axis, 1)
+    tile.values = first_row_of(&call.v, queries, call.row_axis, 1)
+    for r in range(queries.extent[call.row_axis]):
+        for query in range(r * at_a_row, (r + 1) * at_a_row):
+            tile.limits[query] = (
+                queries.index[call.row_axis] + r + 1 + call.kv_len - call.q_len if call.causal else call.kv_len
             )
     find_query_rows(&call.q, queries, tile.query_rows)
     read_panels(tile, &call.q, tile.query_rows, 0, call.head_dim, tile.q)
@@ -216,8 +225,5 @@ cdef inline Needs fill_tile(Tile* tile, const Queries* queries) noexcept nogil:
             set_scale(tile, query, call.common_scale)
     if call.mask.ndim:
         find_query_rows(&call.mask, queries, tile.mask_rows)
-        tile.has_one_mask_row = not call.mask.scales and (
-            (queries.heads == 1 or not call.mask.strides[axis])
-            and (queries.rows == 1 or not call.mask.strides[axis + 1])
-        )
+        tile.has_one_mask_row = is_one_row(&call.mask, queries)
     return needs

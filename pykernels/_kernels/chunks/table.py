@@ -177,6 +177,7 @@ def scalar_rows() -> list[Row]:
     rows += [Row("identity", (t,), word) for t in integers for word in (*words, "float32", "float64")]
     rows += [Row("round_double", ("float64",), t, 6) for t in integers]
     rows += [Row("round_float", ("float32",), "int32", 6), Row("round_to_odd", ("float64",), "float32", 8)]
+    rows += [Row("round_in_order", ("float64",), "float32", 8)]
     rows += [Row("with_sticky_bit", (t,), "float64", 8) for t in ("int64", "uint64")]
     rows += [Row("identity", ("float32",), "float64"), Row("identity", ("float64",), "float32")]
     return rows + [Row("look_up", (index, "uint64"), entry, 6) for index in UNSIGNED[:2] for entry in UNSIGNED]

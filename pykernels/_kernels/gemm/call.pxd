@@ -18,6 +18,9 @@ cdef struct Gemm:
     const Panels* weights
     Input x
     Input bias                # missing, unless it is an integer that counts in steps of both scales
+    int row_axis              # x's last axis of rows that is longer than 1
+    Py_ssize_t long_sum       # inputs whose float sums are made apart, and then added to the total
+    bint is_transposed        # the lanes hold rows of x, and the result's rows have no gaps between them
     bint quantizes            # a float x, to int8
     int lhs_bytes             # that an input takes once it is packed, at most: 2 for the int8 kernels
     int sum_bytes             # 4 or 8
@@ -33,6 +36,7 @@ cdef struct Tile:
     Py_ssize_t segment        # inputs of x that `lhs` has room for
     Py_ssize_t packed_row     # where in x the contents of `lhs` start
     Py_ssize_t packed_input
+    Py_ssize_t next_long_sum  # the input at which it starts
     # Scratch.
     Row* row
     char* lhs                 # x, packed: [block][row][input]
@@ -41,6 +45,7 @@ cdef struct Tile:
     float* x_scales           # [run][row]
     int32_t* x_totals
     char* widened
+    char* transposed          # the sums, until they are all made
     char* partial             # [row][output], as are the next two
     double* totals
     char* sums                # the result

@@ -9,18 +9,22 @@ from pykernels._kernels.gemm.microkernel cimport (
     ADDED, MOST_ROWS, SCALED_AND_ADDED, STORED, Run, microkernel, multiply_few, vectors_at_once, weights_at,
 )
 from pykernels._kernels.gemm.strips cimport (
-    PANELS, Strip, aim_ahead, find_rows, is_narrow, next_block, open_strip, strip_panel, take_run, tile_rows,
+    PANELS, Strip, aim_ahead, decode_rows, find_rows, is_narrow, next_block, open_strip, strip_panel, take_run, tile_rows,
 )
+from pykernels._kernels.gemm.transposed cimport multiply_transposed, pack_transposed, row_groups, untranspose
 from pykernels._kernels.input cimport Input
+from pykernels._kernels.math.axis cimport is_not_finite
 from pykernels._kernels.panels cimport (
     GROUP_MULTIPLE, INPUT_MULTIPLE, PANEL, Panels, Storage, bytes_of, group_scale, padded,
 )
-from pykernels._kernels.simd.simd cimport DOUBLE, LANES, load, real, store, vec
+from pykernels._kernels.simd.simd cimport (
+    DOUBLE, LANES, any_lane, bits, from_bits, isplat, ivec, load, not_equal, real, select, splat, store, vec,
+)
 from pykernels._kernels.storages cimport STORAGES, storage_at
 
 
 cdef enum:
-    LONG_SUM = 4096  # inputs whose sums are made apart, so that the error of longer rows stays small
+    HEADROOM = 1 << 16  # more than a run's integer weights can add up to
 
 
 cdef inline Storage native() noexcept nogil:
@@ -32,6 +36,10 @@ cdef void multiply_many(Run* run, Py_ssize_t rows) noexcept nogil:
         microkernel(run, 0, rows, MOST_ROWS, native(), PANEL)
     else:
         microkernel(run, 0, rows, MOST_ROWS, native(), STRIP)
+
+
+cdef void multiply_groups(const Run* run, const Tile* tile) noexcept nogil:
+    multiply_transposed(run, tile)
 
 
 cdef inline void multiply_if_stored_as(int index, int code, Run* run, Py_ssize_t row, int rows) noexcept nogil:
@@ -78,7 +86,7 @@ cdef void widen_block(Tile* tile, Py_ssize_t first, int count) noexcept nogil:
     cdef real* to
     cdef float* single = <float*>(<real*>tile.widened + STRIP * FLOAT_BLOCK)
     cdef int p, i
-    for p in range(PANELS):
+    for p in range((tile.outputs + PANEL - 1) // PANEL if tile.gemm.is_transposed else PANELS):
         to = <real*>tile.widened + p * PANEL * FLOAT_BLOCK
         tile.gemm.widen(
             tile.gemm.weights, strip_panel(tile.gemm.weights, tile.first_output, p), first, count,
@@ -96,10 +104,15 @@ cdef inline void read_group_scales(const Strip* strip, Py_ssize_t group, real* t
             to[p * PANEL + lane] = group_scale(scale_code, strip.scales[p], group * PANEL + lane)
 
 
+cdef inline Py_ssize_t count_sums(const Tile* tile) noexcept nogil:
+    return (row_groups(tile) * tile.outputs if tile.gemm.is_transposed else tile.rows) * STRIP
+
+
 cdef void move_sums(const Tile* tile, real* to, real* sums, bint adds) noexcept nogil:
     cdef Py_ssize_t i
-    for i in range(tile.rows * STRIP):
-        to[i], sums[i] = to[i] + sums[i] if adds else sums[i], 0
+    for i from 0 <= i < count_sums(tile) by LANES:
+        store(to + i, load(to + i) + load(sums + i) if adds else load(sums + i))
+        store(sums + i, splat(0))
 
 
 cdef void multiply_segment(Tile* tile, Py_ssize_t first, Py_ssize_t stop, real* scales) noexcept nogil:
@@ -107,7 +120,7 @@ cdef void multiply_segment(Tile* tile, Py_ssize_t first, Py_ssize_t stop, real* 
     # Short blocks keep the rounding error of a long sum near that of a pairwise one.
     cdef int run_length = FLOAT_BLOCK if weights.inputs > 128 and weights.group % FLOAT_BLOCK == 0 else GROUP_MULTIPLE
     cdef bint widens = weights.storage.code != real_code() and (
-        DOUBLE or weights.has_zero_points or tile.rows >= weights.storage.widen_from
+        DOUBLE or tile.gemm.is_transposed or weights.has_zero_points or tile.rows >= weights.storage.widen_from
     )
     cdef Storage storage = native() if widens else weights.storage
     cdef int p, rows, done, count
@@ -124,8 +137,9 @@ cdef void multiply_segment(Tile* tile, Py_ssize_t first, Py_ssize_t stop, real* 
     run.fetch_bytes = (<int>strip.block_bytes - 1) // (passes * FLOAT_BLOCK // INPUT_MULTIPLE) + 1
     while block < stop:
         count, run.fetched, done = padded(min(stop - block, <Py_ssize_t>FLOAT_BLOCK)), 0, 0
-        if block and not block % LONG_SUM:
-            move_sums(tile, <real*>tile.totals, <real*>tile.sums, block > LONG_SUM)
+        if block == tile.next_long_sum:
+            move_sums(tile, <real*>tile.totals, <real*>tile.sums, block > tile.gemm.long_sum)
+            tile.next_long_sum += tile.gemm.long_sum
         aim_ahead(&run.ahead, &strip, weights, block)
         if widens:
             widen_block(tile, block, count)
@@ -142,7 +156,11 @@ cdef void multiply_segment(Tile* tile, Py_ssize_t first, Py_ssize_t stop, real* 
                 run.panel[p] = strip.panel[p] + done * input_bytes
                 if widens:
                     run.panel[p] = tile.widened + (p * FLOAT_BLOCK + done) * input_bytes
-            if many:
+            if tile.gemm.is_transposed:
+                run.x = <const real*>tile.lhs + (block - first + done) * STRIP
+                run.inputs, row = min(run.inputs, weights.inputs + 1 - block - done), tile.rows
+                multiply_groups(&run, tile)
+            elif many:
                 multiply_many(&run, many)
             while row < tile.rows:
                 rows = tile_rows(tile.rows - row, 4)
@@ -156,7 +174,7 @@ cdef void multiply_segment(Tile* tile, Py_ssize_t first, Py_ssize_t stop, real* 
 cdef void pack_lhs(Tile* tile, Py_ssize_t first, Py_ssize_t stop) noexcept nogil:
     # The last block is padded with zeros, as the weights are.
     cdef const Input* x = &tile.gemm.x
-    cdef Py_ssize_t r, rows, block, count, axis = max(x.ndim - 2, 0), whole = (stop - first) & -FLOAT_BLOCK
+    cdef Py_ssize_t r, block, count, whole = (stop - first) & -FLOAT_BLOCK
     cdef real* lhs = <real*>tile.lhs
     if stop - first > whole:
         memset(lhs + whole * tile.rows, 0, tile.rows * FLOAT_BLOCK * sizeof(real))
@@ -168,17 +186,19 @@ cdef void pack_lhs(Tile* tile, Py_ssize_t first, Py_ssize_t stop) noexcept nogil
             source = tile.row[r].data + (first + whole) * sizeof(real)
             copy_whole_vectors(lhs + whole * tile.rows + r * FLOAT_BLOCK, source, stop - first - whole)
         return
-    r = 0
-    while r < tile.rows:  # the rows that follow each other along one axis are decoded together
-        rows = min(tile.rows - r, x.shape[axis] - (tile.first_row + r) % x.shape[axis])
-        for block from 0 <= block < stop - first by FLOAT_BLOCK:
-            count = min(stop - first - block, <Py_ssize_t>FLOAT_BLOCK)
-            to = lhs + block * tile.rows + r * FLOAT_BLOCK
-            x.decode(x, tile.row[r], axis, rows, first + block, count, to, FLOAT_BLOCK * sizeof(real))
-        r += rows
+    for block from 0 <= block < stop - first by FLOAT_BLOCK:
+        count = min(stop - first - block, <Py_ssize_t>FLOAT_BLOCK)
+        decode_rows(tile, 0, tile.rows, first + block, count, lhs + block * tile.rows, FLOAT_BLOCK * sizeof(real))
 
 
-cdef void gemm(Tile* tile) noexcept nogil:
+cdef void shrink_lhs(Tile* tile) noexcept nogil:
+    cdef real* lhs = <real*>tile.lhs
+    cdef Py_ssize_t i, rows = row_groups(tile) * STRIP if tile.gemm.is_transposed else tile.rows
+    for i from 0 <= i < rows * tile.segment by LANES:
+        store(lhs + i, load(lhs + i) * splat(1.0 / HEADROOM))
+
+
+cdef void sum_products(Tile* tile, bint shrinks) noexcept nogil:
     cdef const Panels* weights = tile.gemm.weights
     cdef real[STRIP] scales
     cdef Py_ssize_t first = 0, stop, output
@@ -187,19 +207,53 @@ cdef void gemm(Tile* tile) noexcept nogil:
         output = strip_panel(weights, tile.first_output, p) * PANEL
         for lane in range(PANEL):
             scales[p * PANEL + lane] = weights.scale[output + lane] if weights.storage.zero else 1
-    if weights.storage.zero or not weights.inputs or tile.outputs < STRIP:
-        memset(tile.sums, 0, tile.rows * STRIP * sizeof(real))
-    if tile.packed_row != tile.first_row:
-        find_rows(tile)
+    if weights.storage.zero or not weights.inputs or tile.outputs < STRIP and not tile.gemm.is_transposed:
+        memset(tile.sums, 0, count_sums(tile) * sizeof(real))
+    tile.next_long_sum = tile.gemm.long_sum
     while first < weights.inputs:
         stop = min(first + tile.segment, weights.inputs)
-        if tile.packed_row != tile.first_row or tile.packed_input != first:
-            pack_lhs(tile, first, stop)
-            tile.packed_row, tile.packed_input = tile.first_row, first
+        if shrinks or tile.packed_row != tile.first_row or tile.packed_input != first:
+            if tile.gemm.is_transposed:
+                pack_transposed(tile, first, stop)
+            else:
+                pack_lhs(tile, first, stop)
+            tile.packed_row, tile.packed_input = tile.first_row, -1 if shrinks else first
+        if shrinks:
+            shrink_lhs(tile)
         multiply_segment(tile, first, stop, scales)
         first = stop
-    if weights.inputs > LONG_SUM:
+    if weights.inputs > tile.gemm.long_sum:
         move_sums(tile, <real*>tile.sums, <real*>tile.totals, True)
+
+
+cdef inline void mend_overflow(Tile* tile) noexcept nogil:
+    # Integer weights get their scale after a run, whose sum can overflow where the result does not. Such sums are made
+    # again of a smaller x.
+    cdef real* sums = <real*>tile.sums
+    cdef real* first = <real*>tile.partial
+    cdef Py_ssize_t i, count = count_sums(tile)
+    cdef ivec faults = isplat(0)
+    for i from 0 <= i < count by LANES:
+        faults |= bits(load(sums + i) - load(sums + i))
+    if not any_lane(not_equal(from_bits(faults), splat(0))):
+        return
+    memcpy(first, sums, count * sizeof(real))
+    sum_products(tile, True)
+    for i from 0 <= i < count by LANES:
+        store(sums + i, select(is_not_finite(load(first + i)), load(sums + i) * splat(HEADROOM), load(first + i)))
+
+
+cdef void gemm(Tile* tile) noexcept nogil:
+    cdef char* result = tile.sums
+    if tile.packed_row != tile.first_row:
+        find_rows(tile)
+    if tile.gemm.is_transposed:
+        tile.sums = tile.transposed
+    sum_products(tile, False)
+    if tile.gemm.weights.storage.zero:
+        mend_overflow(tile)
+    if tile.gemm.is_transposed:
+        untranspose(tile, <real*>tile.sums, <real*>result)
 
 
 KERNEL, WIDEN = <uintptr_t>gemm, <uintptr_t>widen

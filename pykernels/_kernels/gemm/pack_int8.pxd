@@ -1,5 +1,5 @@
 # Packs rows of x for the int8 GEMM. A float x is quantized on the way, with a scale for each row or each run.
-from libc.float cimport FLT_MIN
+from libc.float cimport FLT_EPSILON, FLT_MIN
 from libc.stdint cimport int8_t, int16_t
 from libc.string cimport memcpy, memset
 
@@ -40,14 +40,19 @@ cdef inline float largest_size(const real* values, int count) noexcept nogil:
 
 
 cdef inline float scale_for(float size) noexcept nogil:
-    return FLT_MIN if size < 127 * FLT_MIN else size / 127
+    # A subnormal scale is coarse, so it is rounded up. Zeros get a normal one, with which products are never slow.
+    if size == 0:
+        return 1
+    return size / 127 + FLT_MIN * FLT_EPSILON if size < 127 * FLT_MIN else size / 127
 
 
 cdef inline void quantize(const real* values, int count, float scale, int8_t* to) noexcept nogil:
-    cdef vec inverse = splat(1 / scale), x
+    # The inverse of a subnormal scale may overflow, so both it and the values are lifted first.
+    cdef float lift = 1 / FLT_EPSILON if scale < FLT_MIN else 1
+    cdef vec inverse = splat(1 / (scale * lift)), x
     cdef int i
     for i from 0 <= i < count by LANES:
-        x = load(values + i) * inverse
+        x = load(values + i) * splat(lift) * inverse
         saturate8(to + i, bits(keep(equal(x, x), x) + rounder(0)) - bits(rounder(0)), True)
 
 

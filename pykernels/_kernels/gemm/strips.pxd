@@ -21,19 +21,42 @@ cdef struct Strip:
     Py_ssize_t left_in_group
 
 
+cdef inline Py_ssize_t rows_along_axis(const Tile* tile, Py_ssize_t r) noexcept nogil:
+    # How many of the tile's rows from r on follow each other along x's last axis of rows.
+    cdef Py_ssize_t length = tile.gemm.x.shape[tile.gemm.row_axis], number = tile.first_row + r
+    if tile.rows == 1:
+        return 1
+    return min(tile.rows - r, length - (number if number < length else number % length))
+
+
 cdef inline void find_rows(Tile* tile) noexcept nogil:
     cdef const Input* x = &tile.gemm.x
-    cdef Py_ssize_t r, rest
+    cdef Py_ssize_t r = 0, rest, i, count
     cdef Row row
-    cdef int d
-    for r in range(tile.rows):
-        row, rest = first_row(x), tile.first_row + r
-        for d in range(x.ndim - 2, 0, -1):
+    cdef int d, axis = tile.gemm.row_axis
+    cdef Row step = moved(x, Row(NULL, 0), axis, 1)
+    cdef Row* rows = tile.row
+    while r < tile.rows:
+        row, rest, count = first_row(x), tile.first_row + r, rows_along_axis(tile, r)
+        for d in range(axis, 0, -1):
             if x.shape[d] > rest:  # a division takes longer than a short row
                 row, rest = moved(x, row, d, rest), 0
             else:
                 row, rest = moved(x, row, d, rest % x.shape[d]), rest // x.shape[d]
-        tile.row[r] = moved(x, row, 0, rest) if x.ndim > 1 else row
+        row = moved(x, row, 0, rest)
+        for i in range(count):
+            rows[r + i] = Row(row.data + i * <Py_ssize_t>step.data, row.channel + i * step.channel)
+        r += count
+
+
+cdef inline void decode_rows(
+    const Tile* tile, Py_ssize_t r, Py_ssize_t stop, Py_ssize_t first, Py_ssize_t count, void* to, Py_ssize_t pitch
+) noexcept nogil:
+    cdef Py_ssize_t rows
+    while r < stop:
+        rows = min(rows_along_axis(tile, r), stop - r)
+        tile.gemm.x.decode(&tile.gemm.x, tile.row[r], tile.gemm.row_axis, rows, first, count, to, pitch)
+        r, to = r + rows, <char*>to + rows * pitch
 
 
 cdef inline Py_ssize_t strip_panel(const Panels* weights, Py_ssize_t first_output, int index) noexcept nogil:

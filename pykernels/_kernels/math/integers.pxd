@@ -1,5 +1,6 @@
 # Integer formulas and conversions, on scalars: the compiler vectorizes their loops. Signed overflow wraps (-fwrapv).
-from libc.math cimport copysign, fabs, rint, rintf
+from libc.float cimport DBL_MAX
+from libc.math cimport copysign, copysignf, fabs, ldexp, rint, rintf
 from libc.stdint cimport int8_t, int16_t, int32_t, int64_t, uint8_t, uint16_t, uint32_t, uint64_t
 from libc.string cimport memcpy
 
@@ -250,6 +251,17 @@ cdef inline float round_to_odd(double x) noexcept nogil:
     word = (word - (fabs(near) > fabs(x))) | ((near < x) | (near > x))
     memcpy(&near, &word, 4)
     return near
+
+
+cdef inline float round_in_order(double x) noexcept nogil:
+    # Finite numbers stay finite and in order. From 1.5 * 2^127 on, 12 bits of each binade go to the floats that remain.
+    cdef uint64_t word
+    cdef double size = fabs(x)
+    cdef float squeezed
+    memcpy(&word, &size, 8)
+    cdef uint32_t narrow = 0x7f400000 + <uint32_t>((word - 0x47e8000000000000ULL) >> 40)
+    memcpy(&squeezed, &narrow, 4)
+    return copysignf(squeezed, <float>x) if (size > ldexp(1.5, 127)) & (size <= DBL_MAX) else <float>x
 
 
 cdef inline double with_sticky_bit(integer x) noexcept nogil:

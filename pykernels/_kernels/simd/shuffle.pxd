@@ -1,6 +1,10 @@
 from pykernels._kernels.simd.simd cimport vec
 
 
+cdef enum:
+    MOST_LANES = 16
+
+
 cdef extern from "shuffle.h" nogil:
     # Of the lanes of a and then b.
     vec evens "pk_evens"(vec a, vec b)

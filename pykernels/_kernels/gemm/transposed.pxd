@@ -1,0 +1,141 @@
+# The float GEMM for few outputs, which would leave most lanes idle. Here the lanes hold rows of x instead, STRIP of
+# them to a group: x is packed as [group][input][row], and the sums lie as [group][output][row]. Each sum has the same
+# terms in the same order as in the other form, and so the same bits.
+from pykernels._kernels.chunks.access cimport REAL, for_each, load_some
+from pykernels._kernels.gemm.call cimport STRIP, Tile
+from pykernels._kernels.gemm.microkernel cimport STORED, Run
+from pykernels._kernels.gemm.strips cimport decode_rows
+from pykernels._kernels.input cimport Input
+from pykernels._kernels.outer cimport add_row, clear_row
+from pykernels._kernels.panels cimport PANEL
+from pykernels._kernels.simd.dot cimport REGISTERS
+from pykernels._kernels.simd.shuffle cimport MOST_LANES, transpose
+from pykernels._kernels.simd.simd cimport LANES, fma, load, prefetch, real, splat, store, vec
+
+
+cdef enum:
+    FEW_ITEMS = 5  # of a row, which are moved one by one
+
+
+cdef inline Py_ssize_t row_groups(const Tile* tile) noexcept nogil:
+    return (tile.rows + STRIP - 1) // STRIP
+
+
+cdef inline void transpose_rows(const char** rows, Py_ssize_t count, real* to) noexcept nogil:
+    # LANES contiguous rows.
+    cdef vec[MOST_LANES] square
+    cdef Py_ssize_t first, left
+    cdef int i
+    for first from 0 <= first < count by LANES:
+        left = min(count - first, <Py_ssize_t>LANES)
+        for i in range(LANES):
+            square[i] = load_some(REAL, rows[i] + first * sizeof(real), left)
+            prefetch(rows[i] + first * sizeof(real) + 256)
+        transpose(square)
+        for i in range(LANES):
+            store(to + (first + i) * STRIP, square[i])
+
+
+cdef inline void gather_rows(const char** rows, Py_ssize_t stride, Py_ssize_t count, real* to) noexcept nogil:
+    # STRIP rows of any stride.
+    cdef Py_ssize_t k, i
+    cdef bint are_neighbours = True
+    for i in range(STRIP):
+        are_neighbours &= rows[i] == rows[0] + i * sizeof(real)
+    for k in range(count):
+        if are_neighbours:
+            for i from 0 <= i < STRIP by LANES:
+                store(to + k * STRIP + i, load(rows[0] + k * stride + i * sizeof(real)))
+                prefetch(rows[0] + (k + 8) * stride + i * sizeof(real))
+        else:
+            for i in range(STRIP):
+                to[k * STRIP + i] = (<const real*>(rows[i] + k * stride))[0]
+
+
+cdef inline void pack_transposed(Tile* tile, Py_ssize_t first, Py_ssize_t stop) noexcept nogil:
+    # The last row fills its group up. One input of zeros follows the others, as the weights' padding does.
+    cdef const Input* x = &tile.gemm.x
+    cdef const char* rows[STRIP]
+    cdef bint in_place = x.is_copied and x.is_aligned
+    cdef Py_ssize_t i, top, held, count = stop - first, stride = x.strides[x.ndim - 1] if in_place else sizeof(real)
+    cdef real* decoded = <real*>tile.lhs + row_groups(tile) * STRIP * tile.segment
+    cdef real* to = <real*>tile.lhs
+    for top from 0 <= top < tile.rows by STRIP:
+        held = min(tile.rows - top, <Py_ssize_t>STRIP)
+        if in_place:
+            for i in range(held):
+                rows[i] = tile.row[top + i].data + first * stride
+        else:
+            decode_rows(tile, top, top + held, first, count, decoded, count * sizeof(real))
+            for i in range(held):
+                rows[i] = <const char*>(decoded + i * count)
+        for i in range(held, STRIP):
+            rows[i] = rows[held - 1]
+        if stride == sizeof(real) and count > FEW_ITEMS:
+            for i from 0 <= i < STRIP by LANES:
+                transpose_rows(rows + i, count, to + i)
+        else:
+            gather_rows(rows, stride, count, to)
+        if count < tile.segment:
+            for i from 0 <= i < STRIP by LANES:
+                store(to + count * STRIP + i, splat(0))
+        to += STRIP * tile.segment
+
+
+cdef inline void take_rows(int v, vec* x, const real* source) noexcept nogil:
+    x[v] = load(source + v * LANES)
+
+
+cdef inline void put_scaled(int v, const vec* sums, real* to, vec scale, bint stores) noexcept nogil:
+    store(to + v * LANES, sums[v] if stores else fma(sums[v], scale, load(to + v * LANES)))
+
+
+cdef inline void put_output(int j, const vec* sums, real* to, const real* scales, int vectors, bint stores) noexcept nogil:
+    for_each(vectors, put_scaled, sums + j * vectors, to + j * STRIP, splat(scales[j]), stores)
+
+
+cdef inline void multiply_outputs(const Run* run, const real* x, real* to, int first, int outputs) noexcept nogil:
+    # `outputs` is a constant.
+    cdef const real* weights = <const real*>run.panel[first // PANEL] + first % PANEL
+    cdef int row, k, vectors = 4 if REGISTERS == 32 or outputs == 1 else 2
+    cdef vec[4 * 4] sums
+    cdef vec[4] rows
+    for row from 0 <= row < STRIP by vectors * LANES:
+        for_each(outputs, clear_row, &sums[0], vectors)
+        for k in range(run.inputs):
+            for_each(vectors, take_rows, &rows[0], x + k * STRIP + row)
+            for_each(outputs, add_row, &sums[0], &rows[0], weights + k * PANEL, 1, vectors)
+        for_each(outputs, put_output, &sums[0], to + first * STRIP + row, run.scales + first, vectors, run.update == STORED)
+
+
+cdef inline void multiply_transposed(const Run* run, const Tile* tile) noexcept nogil:
+    cdef Py_ssize_t group
+    cdef int first
+    for group in range(row_groups(tile)):
+        x, to = run.x + group * STRIP * tile.segment, run.sums + group * run.outputs * STRIP
+        for first in range(0, run.outputs - 3, 4):
+            multiply_outputs(run, x, to, first, 4)
+        for first in range(run.outputs & ~3, run.outputs):
+            multiply_outputs(run, x, to, first, 1)
+
+
+cdef inline void untranspose(const Tile* tile, const real* sums, real* to) noexcept nogil:
+    # The rows follow each other with no gap. A row's last store reaches into the next rows, so it comes first.
+    cdef vec[MOST_LANES] square
+    cdef Py_ssize_t top, row, first, i, outputs = tile.outputs
+    for top from 0 <= top < tile.rows by STRIP:
+        if outputs <= FEW_ITEMS:
+            for first in range(outputs):
+                for row in range(STRIP):
+                    to[row * outputs + first] = sums[first * STRIP + row]
+        else:
+            for row from 0 <= row < STRIP by LANES:
+                first = outputs - 1 & -LANES
+                while first >= 0:
+                    for i in range(LANES):
+                        square[i] = load(sums + min(first + i, outputs - 1) * STRIP + row)
+                    transpose(square)
+                    for i in range(LANES):
+                        store(to + (row + i) * outputs + first, square[i])
+                    first -= LANES
+        sums, to = sums + STRIP * outputs, to + STRIP * outputs
