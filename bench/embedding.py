@@ -48,13 +48,24 @@ def _named(ids: np.ndarray, keep: np.ndarray) -> dict[str, np.ndarray]:
     return {"input_ids": ids, "attention_mask": keep.astype(np.int64), "token_type_ids": 0 * ids}
 
 
+def _without_padding(call: Call, keep: np.ndarray) -> Call:
+    """Gives a view of each sentence's real tokens, as the libraries differ in what they leave in the padding."""
+    lengths = keep.sum(axis=1).tolist()
+
+    def real_tokens() -> tuple[np.ndarray, ...]:
+        padded: Any = call()
+        return tuple(states[:length] for states, length in zip(padded, lengths, strict=True))
+
+    return real_tokens
+
+
 def _fastest(calls: dict[str, Call]) -> Call:
     seconds = in_turns(calls, rounds=3)
     return calls[min(seconds, key=seconds.__getitem__)]
 
 
 def pykernels(case: Case, inputs: Arrays, out: np.ndarray, threads: int) -> Call:
-    return partial(MiniLM().encode, *inputs)
+    return _without_padding(partial(MiniLM().encode, *inputs), inputs[1])
 
 
 @cache
@@ -72,7 +83,7 @@ def onnxruntime(case: Case, inputs: Arrays, out: np.ndarray, threads: int) -> Ca
         options.intra_op_num_threads, options.log_severity_level = threads, 3
         options.add_session_config_entry("session.force_spinning_stop", "1")  # between runs: the other one is next
         session, named = ort.InferenceSession(model, options), _named(*inputs)
-        return lambda: session.run(None, named)[0]
+        return _without_padding(lambda: session.run(None, named)[0], inputs[1])
 
     return _fastest({"exported": running(fetch(*EXPORTED)), "optimized": running(_optimized())})
 
@@ -87,7 +98,7 @@ def openvino(case: Case, inputs: Arrays, out: np.ndarray, threads: int) -> Call:
             model.reshape({name: list(case.shapes[0]) for name in named})
         settings = {"INFERENCE_NUM_THREADS": threads, "INFERENCE_PRECISION_HINT": "f32"}
         request = core.compile_model(model, "CPU", settings).create_infer_request()
-        return lambda: request.infer(named, share_inputs=True, share_outputs=True)[0]
+        return _without_padding(lambda: request.infer(named, share_inputs=True, share_outputs=True)[0], inputs[1])
 
     return _fastest({"any": running(False), "fixed": running(True)})
 

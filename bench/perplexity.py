@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import argparse
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 
@@ -18,8 +17,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> int:
-    tokenizer: Any = Chat(args.model).tokenizer
-    ids = tokenizer.encode(args.text.read_text()).ids
+    ids = Chat(args.model).tokenizer.encode(args.text.read_text())
     print(f"{f'{len(ids)} tokens':12}{'float x':>12}{'quantize_input':>16}")
     for storage in ("float32", "float16", "bfloat16", "int8", "int4"):
         model, found = Llama(args.model, storage), []

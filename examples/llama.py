@@ -6,27 +6,29 @@
 
 import argparse
 import json
+import os
 import sys
 import time
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
+os.environ.setdefault("TRANSFORMERS_NO_ADVISORY_WARNINGS", "1")  # or it warns that PyTorch is missing
+
 import ml_dtypes  # noqa: F401  (with it, safetensors reads bfloat16)
 import numpy as np
 from huggingface_hub import snapshot_download
 from jinja2 import TemplateError
-from jinja2.sandbox import ImmutableSandboxedEnvironment
 from safetensors import SafetensorError
 from safetensors.numpy import load_file
-from tokenizers import Tokenizer
+from transformers import AutoConfig, AutoTokenizer, GenerationConfig
 
 import pykernels as pk
 
 MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
 HANDLED = {
     "model_type": "llama", "hidden_act": "silu", "attention_bias": False, "mlp_bias": False,
-    "quantization_config": None,
+    "is_causal": True, "quantization_config": None, "transformers_weights": None,
 }  # fmt: skip
 
 swiglu = pk.fuse(lambda gate, up: pk.silu(gate) * up)
@@ -36,11 +38,21 @@ def fetch(model: str, *patterns: str) -> Path:
     return Path(model if Path(model).is_dir() else snapshot_download(model, allow_patterns=list(patterns)))
 
 
-def frequencies(config: dict[str, Any], size: int) -> np.ndarray:
+def read_tensors(model: str) -> dict[str, np.ndarray]:
+    """Those of the one file of weights, or else of the shards that the index names."""
+    names = ["model.safetensors"]
+    folder = fetch(model, "model.safetensors", "model.safetensors.index.json")
+    if not (folder / "model.safetensors").exists():
+        if not (index := folder / "model.safetensors.index.json").exists():
+            raise ValueError(f"{model} has neither model.safetensors nor {index.name}")
+        names = sorted(set(json.loads(index.read_bytes())["weight_map"].values()))
+        folder = fetch(model, *names)
+    return {key: tensor for name in names for key, tensor in load_file(folder / name).items()}
+
+
+def frequencies(rope: dict[str, Any], head_dim: int) -> np.ndarray:
     """The angle by which each pair turns from one position to the next."""
-    rope = config | (config.get("rope_scaling") or config.get("rope_parameters") or {})
-    steps = rope.get("rope_theta", 10000) ** -(np.arange(0, size, 2) / size)
-    kind = rope.get("rope_type", rope.get("type", "default"))
+    kind, steps = rope["rope_type"], rope["rope_theta"] ** -(np.arange(0, head_dim, 2) / head_dim)
     if kind == "llama3":  # pairs that turn only a few times in the original context are slowed down
         turns = steps * rope["original_max_position_embeddings"] / (2 * np.pi)
         return steps * np.interp(turns, [rope["low_freq_factor"], rope["high_freq_factor"]], [1 / rope["factor"], 1])
@@ -51,21 +63,18 @@ def frequencies(config: dict[str, Any], size: int) -> np.ndarray:
 
 class Llama:
     def __init__(self, model: str = MODEL, storage: str = "bfloat16", quantize_input: bool = True) -> None:
-        config = json.loads((fetch(model, "config.json") / "config.json").read_text())
+        folder = fetch(model, "config.json", "generation_config.json")
+        config = AutoConfig.from_pretrained(folder, trust_remote_code=False)
         for key, handled in HANDLED.items():
-            if (given := config.get(key, None if key == "model_type" else handled)) != handled:
+            if (given := getattr(config, key, handled)) != handled:
                 raise ValueError(f"this example handles only {key} = {handled!r}, but {model} has {given!r}")
-        self.heads, self.eps, self.context = (
-            config[key] for key in ("num_attention_heads", "rms_norm_eps", "max_position_embeddings")
-        )
-        self.shared = config.get("num_key_value_heads") or self.heads
-        self.size = config.get("head_dim") or config["hidden_size"] // self.heads
-        self.steps, self.quantize_input = frequencies(config, self.size), quantize_input
-        self.ends = set(np.ravel(config.get("eos_token_id")).tolist())
-        files = sorted(fetch(model, "model*.safetensors").glob("model*.safetensors"))
-        if not files:
-            raise ValueError(f"{model} has no weights in model.safetensors")
-        tensors = {name: tensor for file in files for name, tensor in load_file(file).items()}
+        self.heads, self.kv_heads = config.num_attention_heads, config.num_key_value_heads
+        self.head_dim, self.eps, self.context = config.head_dim, config.rms_norm_eps, config.max_position_embeddings
+        self.steps, self.quantize_input = frequencies(config.rope_parameters, self.head_dim), quantize_input
+        has_generation_config = (folder / "generation_config.json").exists()
+        ends = (GenerationConfig.from_pretrained(folder) if has_generation_config else config).eos_token_id
+        self.ends: set[int] = set() if ends is None else set(np.ravel(ends).tolist())
+        tensors = read_tensors(model)
 
         def norm(name: str) -> np.ndarray:
             return tensors[f"{name}.weight"].astype(np.float32)
@@ -74,8 +83,11 @@ class Llama:
             return pk.pack(np.concatenate([tensors.pop(f"{name}.weight") for name in names]), storage)
 
         of_tables = "int8" if storage == "int4" else storage  # four bits cost the most here
-        self.words, self.last_norm = dense("model.embed_tokens", storage=of_tables), norm("model.norm")
-        self.head = self.words if config.get("tie_word_embeddings") else dense("lm_head", storage=of_tables)
+        tables = ["model.embed_tokens", "lm_head"]
+        if config.tie_word_embeddings:  # one table serves as both, unless the checkpoint stores two
+            tables = [name for name in tables if f"{name}.weight" in tensors] or tables
+        packed = [dense(name, storage=of_tables) for name in tables]
+        self.words, self.head, self.last_norm = packed[0], packed[-1], norm("model.norm")
         self.layers: list[dict[str, Any]] = [
             {
                 "norm": norm(f"{layer}.input_layernorm"),
@@ -85,23 +97,23 @@ class Llama:
                 "gate_up": dense(f"{layer}.mlp.gate_proj", f"{layer}.mlp.up_proj"),
                 "down": dense(f"{layer}.mlp.down_proj"),
             }
-            for layer in (f"model.layers.{i}" for i in range(config["num_hidden_layers"]))
+            for layer in (f"model.layers.{i}" for i in range(config.num_hidden_layers))
         ]
 
     def new_cache(self, length: int) -> np.ndarray:
         """Room for each layer's keys and values."""
-        return np.empty((len(self.layers), 2, self.shared, length, self.size), np.float32)
+        return np.empty((len(self.layers), 2, self.kv_heads, length, self.head_dim), np.float32)
 
     def forward(self, ids: list[int], cache: np.ndarray, start: int) -> np.ndarray:
         """A vector for each token. They follow the `start` tokens that are in the cache, and join them."""
-        stop, heads, turned, rounds = start + len(ids), self.heads, self.heads + self.shared, self.quantize_input
+        stop, heads, kv_heads, rounds = start + len(ids), self.heads, self.kv_heads, self.quantize_input
         angles = np.outer(np.arange(start, stop), self.steps)
         x, cos, sin = self.words[ids], np.cos(angles).astype(np.float32), np.sin(angles).astype(np.float32)
         for layer, (keys, values) in zip(self.layers, cache[..., :stop, :], strict=True):
             qkv = pk.dense(pk.rms_norm(x, layer["norm"], eps=self.eps), layer["qkv"], quantize_input=rounds)
-            qkv = qkv.reshape(len(ids), -1, self.size).swapaxes(0, 1)
-            qk = pk.rope(qkv[:turned], cos, sin)
-            keys[:, start:], values[:, start:] = qk[heads:], qkv[turned:]
+            qkv = qkv.reshape(len(ids), -1, self.head_dim).swapaxes(0, 1)
+            qk = pk.rope(qkv[: heads + kv_heads], cos, sin)
+            keys[:, start:], values[:, start:] = qk[heads:], qkv[heads + kv_heads :]
             context = pk.attention(qk[:heads], keys, values, causal=True).swapaxes(0, 1).reshape(len(ids), -1)
             x = pk.dense(context, layer["mix"], residual=x, quantize_input=rounds)
             both = pk.dense(pk.rms_norm(x, layer["mlp_norm"], eps=self.eps), layer["gate_up"], quantize_input=rounds)
@@ -130,29 +142,20 @@ class Chat:
     """From a user's message to tokens, and from tokens to text."""
 
     def __init__(self, model: str = MODEL) -> None:
-        folder = fetch(model, "tokenizer.json", "tokenizer_config.json", "chat_template.jinja")
-        tokenizer = Tokenizer.from_file(str(folder / "tokenizer.json"))
-        self.tokenizer = tokenizer.compile() if hasattr(tokenizer, "compile") else tokenizer  # new in tokenizers 1.0
-        settings, file = json.loads((folder / "tokenizer_config.json").read_text()), folder / "chat_template.jinja"
-        self.template = file.read_text() if file.exists() else settings.get("chat_template")
-        if isinstance(self.template, list):
-            self.template = {each["name"]: each["template"] for each in self.template}["default"]
-        special = {key: token for key, token in settings.items() if key.endswith("_token")}
-        self.special = {key: token["content"] if isinstance(token, dict) else token for key, token in special.items()}
+        self.tokenizer: Any = AutoTokenizer.from_pretrained(model, trust_remote_code=False)
+        if self.tokenizer.vocab_size <= len(self.tokenizer.all_special_ids):  # what transformers makes of missing files
+            raise ValueError(f"{model} has no vocabulary, such as tokenizer.json")
 
     def encode(self, message: str) -> list[int]:
-        if not self.template:  # a base model goes on with the text
-            return self.tokenizer.encode(message).ids
-        template = ImmutableSandboxedEnvironment(trim_blocks=True, lstrip_blocks=True).from_string(self.template)
+        if not self.tokenizer.chat_template:  # a base model goes on with the text
+            return self.tokenizer.encode(message)
         messages = [{"role": "user", "content": message}]
-        text = template.render(
-            messages=messages, add_generation_prompt=True, strftime_now=time.strftime, **self.special
-        )
-        return self.tokenizer.encode(text, add_special_tokens=False).ids
+        return self.tokenizer.apply_chat_template(messages, add_generation_prompt=True, return_dict=False)
 
     def decode(self, ids: list[int]) -> str:
         """Without a last character whose bytes are not all there yet."""
-        return self.tokenizer.decode(ids).rstrip("\ufffd")
+        text = self.tokenizer.decode(ids, skip_special_tokens=True, clean_up_tokenization_spaces=False)
+        return text.rstrip("\ufffd")
 
 
 def main(args: argparse.Namespace) -> None:
