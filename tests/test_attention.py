@@ -188,6 +188,24 @@ def test_error_of_one_query_on_values_with_a_large_mean():
     assert np.linalg.norm(pk.attention(q, k, v) - exact) <= 2 * np.linalg.norm(formula(q, k, v, dtype="f4") - exact)
 
 
+@both_layouts
+@pytest.mark.parametrize("lengths", [(1, 1), (2, 1), (1, 3)])
+def test_keys_that_are_broadcast_over_leading_axes(sizes, lengths):
+    (q, *_), (_, k, v) = operands(sizes, leading=(2, 3)), operands(sizes, leading=lengths)
+    mask, scale = normal((2, 3, 1, 1, sizes[3])), np.abs(normal((3, sizes[0], 1, 1))) / 4
+    for options in ({}, {"causal": True}, {"mask": mask > 0}, {"mask": mask, "scale": scale}):
+        check(q, k, v, **options)
+
+
+@both_layouts
+def test_a_float64_mask_beyond_float32_keeps_its_largest_entry(sizes):
+    q, k, v = operands(sizes)
+    for rest, largest in [(np.finfo("f8").min, -1e300), (0, 1e300)]:
+        mask = np.full(sizes[3], rest, np.float64)
+        mask[17] = largest
+        check(q, k, v, mask=mask)
+
+
 def test_scores_that_keep_rising():
     k = np.linspace(-3000, 3000, 1500, dtype=np.float32)[:, None]
     for rows in (2, 20):

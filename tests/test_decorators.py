@@ -4,6 +4,7 @@ import itertools
 import json
 import math
 import pickle
+import sys
 import threading
 import tracemalloc
 import types
@@ -420,3 +421,44 @@ def test_a_plan_counts_only_a_slab_and_out_may_be_an_operand():
     a = random((900, 3))
     expected = NESTED["nearest"](a, a + 1)
     assert_allclose(pk.fuse(lambda a: NESTED["nearest"](a, a + 1))(a, out=a[:, 0]), expected, 1e-5)
+
+
+@pytest.mark.skipif(sys.version_info < (3, 14), reason="annotations are evaluated at once")
+def test_annotations_may_name_what_is_not_defined_yet(wrap):
+    @wrap
+    def double(x: Undefined) -> Undefined:  # noqa: F821
+        return x * 2
+
+    class Layer:
+        @wrap
+        def forward(self: Layer, x: Undefined):  # noqa: F821
+            return x * 2
+
+        @wrap
+        def unnamed(layer, x: Undefined):  # noqa: F821
+            return x * 2
+
+        @wrap
+        @staticmethod
+        def static(x: Undefined):  # noqa: F821
+            return x * 2
+
+    x = random(5)
+    for function in (double, pk.fuse(double), pk.jit(double), Layer().forward, Layer().unnamed, Layer.static):
+        assert_array_equal(function(x), x * 2)
+        assert "NameError" not in repr(function) and "not defined" not in repr(function)
+    assert_array_equal(pickle.loads(pickle.dumps(pk.fuse(double)))(x), x * 2)
+    assert_array_equal(pk.dense(x, np.eye(5, dtype=f32), activation=double), x * 2)
+
+
+@pytest.mark.parametrize(
+    ("function", "number", "factor"),
+    [
+        (np.reciprocal, 4, 0.25), (np.square, 2**32, 2.0**64), (lambda n: np.power(10, n), 30, 1e30),
+        (lambda n: np.power(10, n), -3, 1e-3), (lambda n: len(range(np.power(n, 2))), 3, 9),
+        (lambda w: w.sum() + w.T.max() + len(w.shape), 1.5, 3), (lambda v: v * 2, memoryview(f32([4])), 8),
+    ],
+)  # fmt: skip
+def test_fuse_computes_real_values_from_arguments_that_are_no_arrays(function, number, factor):
+    x = random(5)
+    assert_allclose(pk.fuse(lambda x, n: x * function(n))(x, number), x * f32(factor), 1e-6, strict=True)

@@ -214,6 +214,41 @@ def test_error_is_at_most_twice_numpys(name, rows, outputs, inputs):
     assert rms(pk.dense(x, w) - exact) <= 2 * rms(x @ weight.T - exact)
 
 
+@pytest.mark.parametrize("inputs", pick([300, 1000, 4096, 5000, 20_000], [4096]))
+def test_error_of_one_row_whose_terms_all_have_one_sign(inputs):
+    x, weight = np.abs(normal((1, inputs))), np.abs(normal((256, inputs), seed=1))
+    exact = ref.convert(x) @ ref.convert(weight).T
+    assert rms(pk.dense(x, weight) - exact) <= 2 * rms(x @ weight.T - exact)
+
+
+@pytest.mark.parametrize("name", ["int8", "int4", "int8 by None", "per output"])
+@pytest.mark.parametrize(("rows", "outputs"), [(1, OUTPUTS), (13, OUTPUTS), (70, 3)])
+def test_a_huge_x_does_not_overflow_before_its_result(name, rows, outputs):
+    x, w = normal((rows, INPUTS)), packed(name, outputs)
+    x[0] *= 1e37 / np.abs(held(w)).max() / 4
+    assert_layer(pk.dense(x, w), x, w)
+
+
+@pytest.mark.parametrize("name", ["int8", "int4", "int8 by None"])
+@pytest.mark.parametrize("power", [-100, -120, -126])
+def test_quantize_input_keeps_a_tiny_x(name, power):
+    x, w = np.rint(normal((5, INPUTS)) * 64) / 64, packed(name)
+    got = ref.convert(pk.dense(x * np.float32(2.0**power), w, quantize_input=True)) * 2.0**-power
+    exact = ref.convert(x) @ held(w).T
+    assert rms(got - exact) <= 0.02 * rms(exact)
+
+
+@pytest.mark.parametrize("name", ["float32", "kept float64", "int4"])
+@pytest.mark.parametrize(("outputs", "inputs"), [(1, 1), (3, 3), (1, 300), (5, 17), (8, 700), (19, 6), (64, 4)])
+@pytest.mark.parametrize("order", "CF")
+def test_many_rows_with_few_weights_have_the_bits_of_lone_rows(name, outputs, inputs, order):
+    x, w = np.asarray(normal((131, inputs)), order=order), packed(name, outputs, inputs)
+    got = pk.dense(x, w)
+    assert_layer(got, x, w)
+    for row in (0, 64, 130) if name != "int4" else ():
+        ref.assert_same_bits(got[row], pk.dense(x[row], w))
+
+
 def test_nan_stays_in_its_row():
     call, x = layer("float32", 7)
     expected = call(x)

@@ -5,7 +5,7 @@ import warnings
 import numpy as np
 import pytest
 import reference as ref
-from calls import Q8, QU8
+from calls import OPERATIONS, Q8, QU8
 from numpy.exceptions import AxisError
 from samples import FLOATS, extremes, pairs, random
 
@@ -150,3 +150,12 @@ def test_no_floating_point_warnings(dtype):
             pk.cast(a, result)
         pk.quantize(a, Q8)
         pk.multiply(a, 1e300)
+
+
+@pytest.mark.parametrize(("given", "cause"), [(None, "None"), ("text", "string"), ({1: 2}, "not a number")])
+@pytest.mark.parametrize("call", [call for call in OPERATIONS if call.name != "lookup"], ids=str)
+def test_what_is_no_array_is_refused_as_that(call, given, cause):
+    operands = call.operands((4, 8))
+    for i in range(2 if call.name == "dense" and given is None else len(operands)):  # a bias may be None
+        with pytest.raises(UnsupportedError, match=cause):
+            call(*operands[:i], given, *operands[i + 1 :])

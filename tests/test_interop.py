@@ -110,6 +110,74 @@ def test_refused_tensors(torch):
                 call(tensor)
 
 
+def _tensors_that_are_not_their_memory(torch):
+    from torch._subclasses import FakeTensorMode
+    from torch.nn.attention.bias import causal_lower_right, causal_upper_left
+
+    class Overriding(torch.Tensor):
+        @classmethod
+        def __torch_function__(cls, function, types, arguments=(), named=None):
+            return super().__torch_function__(function, types, arguments, named)
+
+    class Dispatching(torch.Tensor):
+        __torch_function__ = torch._C._disabled_torch_function_impl
+
+        @classmethod
+        def __torch_dispatch__(cls, function, types, arguments=(), named=None):
+            raise NotImplementedError
+
+    plain, freed = torch.ones(4, 4), torch.ones(4, 4)
+    freed.untyped_storage().resize_(0)
+    return [
+        causal_upper_left(4, 4), causal_lower_right(4, 4), plain.as_subclass(Overriding),
+        plain.as_subclass(type("Heir", (Overriding,), {})), torch.Tensor._make_subclass(Dispatching, plain),
+        torch.Tensor._make_wrapper_subclass(Dispatching, (4, 4)), FakeTensorMode().from_tensor(plain),
+        torch.nn.UninitializedBuffer(), torch.nn.UninitializedParameter(requires_grad=False),
+        torch._to_functional_tensor(plain), torch._efficientzerotensor(4, 4), freed,
+    ]  # fmt: skip
+
+
+SQUARE = random((4, 4))
+TENSOR_ROLES = {
+    "operand": pk.relu,
+    "mask": lambda t: pk.attention(SQUARE, SQUARE, SQUARE, mask=t),
+    "scale": lambda t: pk.softmax(np.stack([SQUARE] * 4), scale=t),
+    "bound": lambda t: pk.clip(SQUARE, t),
+    "pack": lambda t: pk.pack(t)[:],
+    "weights": lambda t: pk.dense(SQUARE, t),
+    "out": lambda t: np.asarray(pk.relu(SQUARE, out=t)),
+    "fused": lambda t: pk.fuse(lambda x: x.T.sum(0))(t),
+    "captured": lambda t: pk.fuse(lambda x: pk.add(x, t))(SQUARE),
+    "updated": lambda t: np.asarray(pk.fuse(lambda x: x.__iadd__(1))(t)),
+    "activation": lambda t: pk.dense(SQUARE, SQUARE, activation=lambda h: h + t),
+    "plan": lambda t: pk.plan(pk.relu, t).shape,
+    "calibrate": lambda t: pk.calibrate(t, np.int8).scale,
+    "to_blocked": lambda t: pk.to_blocked(t).data,
+    "beside Dask": lambda t: pk.add(pytest.importorskip("dask.array").ones(4), t).compute(scheduler="sync"),
+}
+
+
+@pytest.mark.parametrize("role", TENSOR_ROLES)
+def test_a_tensor_whose_memory_is_not_its_values_is_refused(role, torch):
+    for tensor in _tensors_that_are_not_their_memory(torch):
+        with pytest.raises(pk.UnsupportedError, match="memory"):
+            TENSOR_ROLES[role](tensor)
+
+
+def test_such_a_tensor_is_refused_inside_a_list(torch):
+    for tensor in _tensors_that_are_not_their_memory(torch):
+        with pytest.raises(pk.UnsupportedError, match="memory"):
+            pk.relu([tensor, tensor])
+
+
+@pytest.mark.parametrize("role", TENSOR_ROLES)
+def test_parameters_and_plain_subclasses_pass(role, torch):
+    named = type("Named", (torch.Tensor,), {"label": "weights", "describe": lambda self: self.label})
+    tagged = type("Tagged", (torch.nn.Parameter,), {})
+    for wrap in (lambda t: t.as_subclass(named), lambda t: torch.nn.Parameter(t, False), lambda t: tagged(t, False)):
+        np.testing.assert_array_equal(TENSOR_ROLES[role](wrap(torch.tensor(SQUARE))), TENSOR_ROLES[role](SQUARE.copy()))
+
+
 class Producer:
     """Offers DLPack and nothing else."""
 
@@ -362,3 +430,54 @@ def test_on_a_cluster(chunked):
         ref.assert_equal(client.submit(pk.gelu, X).result(), pk.gelu(X))
         ref.assert_equal(client.submit(attention, ROW, X, 0.5).result(), attention(ROW, X, 0.5))
         ref.assert_equal(chunked[0].map_blocks(pk.fuse(lambda x: x * 2 + 1)).compute(), X * 2 + 1)
+
+
+def _changed_later(kind, values):
+    """An operand of this kind, and what changes its values."""
+    values = np.array(values)
+    if kind == "quantized":
+        stored = (values * 10).astype(np.int8)
+        return pk.QuantizedArray(stored, Q8), lambda: stored.fill(77)
+    if kind == "list":
+        items = values.tolist()
+        return items, getattr(items, "reverse", lambda: None)
+    return pytest.importorskip("torch").from_numpy(values) if kind == "tensor" else values, lambda: values.fill(77)
+
+
+WEIGHT, LONG_ROW = random((6, 40), seed=4), random(100_000, seed=5)
+ANY_KIND, NOT_QUANTIZED = ["array", "list", "tensor", "quantized"], ["array", "list", "tensor"]
+# label: (a call on x and another operand, that operand's values, the kinds that it may be)
+OTHER_OPERANDS = {
+    "row": (pk.add, ROW, NOT_QUANTIZED),
+    "0-d": (pk.add, ROW[0], NOT_QUANTIZED),
+    "0-d bound": (pk.clip, ROW[0], NOT_QUANTIZED),
+    "0-d mask": (lambda x, v: pk.logsumexp(x, mask=v), ROW[0], NOT_QUANTIZED),
+    "scale": (lambda x, v: pk.softmax(x, scale=v), SCALES, NOT_QUANTIZED),
+    "weight": (pk.layer_norm, ROW, NOT_QUANTIZED),
+    "weights": (pk.dense, WEIGHT, ANY_KIND),
+    "bias": (lambda x, v: pk.dense(x, WEIGHT, v), SCALES, ANY_KIND),
+    "0-d residual": (lambda x, v: pk.dense(x, WEIGHT, residual=v), ROW[0], ANY_KIND),
+    "activation": (lambda x, v: pk.dense(x, WEIGHT, activation=lambda h: pk.add(h, v)), SCALES, ANY_KIND),
+    "0-d in an activation": (lambda x, v: pk.dense(x, WEIGHT, activation=lambda h: pk.add(h, v)), ROW[0], ANY_KIND),
+    "keys": (lambda x, v: pk.attention(x, v, v), Y, NOT_QUANTIZED),
+    "angles": (lambda x, v: pk.rope(x, v, v), ROW[:20], NOT_QUANTIZED),
+    "fused": (pk.fuse(lambda x, v: (x * v).sum(0) + v), ROW, NOT_QUANTIZED),
+    "0-d fused": (pk.fuse(lambda x, v: (x * v).sum(0) + v), ROW[0], NOT_QUANTIZED),
+    "captured": (lambda x, v: pk.fuse(lambda y: y[:, :1] + v)(x), LONG_ROW, NOT_QUANTIZED),
+}
+
+
+@pytest.mark.parametrize(("name", "kind"), [(name, kind) for name, case in OTHER_OPERANDS.items() for kind in case[2]])
+def test_dask_takes_the_values_that_other_operands_had_at_the_call(name, kind, chunked):
+    call, values, _ = OTHER_OPERANDS[name]
+    operand, change = _changed_later(kind, values)
+    expected, lazy = call(X, operand), call(chunked[0], operand)
+    change()
+    np.testing.assert_allclose(lazy.compute(scheduler="sync"), expected, rtol=1e-4, atol=1e-4)
+
+
+def test_dask_takes_the_axes_of_the_call(da):
+    axes = [0]
+    lazy = pk.softmax(da.from_array(X), axes)
+    axes[0] = 1
+    assert_close(lazy.compute(scheduler="sync"), pk.softmax(X, 0))

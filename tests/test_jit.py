@@ -8,6 +8,7 @@ import io
 import itertools
 import operator
 import pickle
+import sys
 import warnings
 from concurrent.futures import ThreadPoolExecutor
 
@@ -368,3 +369,88 @@ def test_several_threads_call_one_function():
     with ThreadPoolExecutor(4) as pool:
         for k, got in enumerate(pool.map(jitted, xs, range(40))):
             assert_array_equal(got, function(xs[k], k))
+
+
+def _view_after_its_root_moved_on(u):
+    doubled = u * 2
+    flux = doubled + 1
+    right = flux[1:]
+    before = right.sum()
+    doubled[0]
+    u += 1
+    return right.sum() - before, right
+
+
+def _threads_inside(x):
+    y = np.rint(x) * 2
+
+    def band(k):
+        y[k::8] = y[k::8] * 3 + np.rint(x[k::8]).max()
+        return y[k::8].sum()
+
+    with ThreadPoolExecutor(4) as pool:
+        return list(pool.map(band, range(8))), y + 1
+
+
+def _shuffles(x):
+    pair = x.reshape(2, -1) * 2
+    for seed in range(4):
+        np.random.default_rng(seed).shuffle(pair)
+        pair = pair + 1
+    return pair
+
+
+def _writes_through_windows(x):
+    windows = np.lib.stride_tricks.sliding_window_view(x, 2, 0, writeable=True)
+    earlier = x * 2
+    windows[0] = 7
+    return earlier
+
+
+UNUSUAL = {
+    "a view after its root moved on": _view_after_its_root_moved_on,
+    "threads inside": _threads_inside,
+    "a shuffle of two computed rows": _shuffles,
+    "a write through windows": _writes_through_windows,
+    "a deque": lambda x: np.stack(collections.deque([x * 2, x + 1])),
+    "a named tuple": lambda x: np.concatenate(collections.namedtuple("Pair", "a b")(x * 2, x + 1)),
+    "like=": lambda x: np.zeros(3, like=x * 2),
+    "NumPy's own default": lambda x: (x * 2).sum(0, keepdims=False) + np.max(x * 2, 0, keepdims=np._NoValue),
+    "over 32 axes": lambda x: x[:1, :99].reshape(99, *[1] * 40) + x[0, :99],
+}
+
+
+@once
+@pytest.mark.parametrize("name", UNUSUAL)
+def test_unusual_programs(name):
+    check(UNUSUAL[name], np.rint(random((400, 100), "float64")))
+
+
+@dataclasses.dataclass(slots=True, frozen=True)
+class Slotted:
+    y: np.ndarray
+
+
+@once
+@pytest.mark.parametrize(
+    ("hold", "take"),
+    [
+        (Slotted, lambda held: held.y),
+        (lambda y: collections.OrderedDict(y=y), lambda held: held["y"]),
+        (lambda y: type("Listed", (list,), {})([y]), lambda held: held[0]),
+        (lambda y: type("Paired", (tuple,), {})([y, 1]), lambda held: held[0]),
+    ],
+)
+def test_a_result_holds_real_arrays(hold, take):
+    x = random(20_000)
+    got = take(pk.jit(lambda x: hold(x * 2))(x))
+    assert type(got) is np.ndarray
+    assert_array_equal(got, x * 2)
+
+
+@once
+def test_what_was_kept_before_an_exit_has_its_values():
+    x, kept = random(20_000), []
+    with pytest.raises(SystemExit):
+        pk.jit(lambda x: (kept.append(x * 2), sys.exit()))(x)
+    assert_array_equal(kept[0], x * 2)

@@ -115,3 +115,49 @@ def test_a_fused_condition_with_na_is_refused():
     pd = pytest.importorskip("pandas")
     with pytest.raises((pk.UnsupportedError, ValueError), match="NA"):
         pk.fuse(lambda keep, x: pk.where(keep, x, 0))(pd.Series([True, None], dtype="boolean"), pd.Series([1.0, 2.0]))
+
+
+JOINS = ["inner", "outer", "left", "right"]
+SELECTIONS = {
+    "where": lambda keep, a: pk.where(keep, a, 0),
+    "fused": pk.fuse(lambda keep, a: np.where(keep, a, 0)),
+    "or": pk.fuse(lambda keep, a: np.where(np.logical_or(a > 9, keep), a, 0)),
+    "not": pk.fuse(lambda keep, a: np.where(np.logical_not(keep), 0, a)),
+}
+
+
+@pytest.mark.parametrize("name", SELECTIONS)
+@pytest.mark.parametrize("is_outer", [True, False])
+def test_a_gap_in_a_condition_is_refused(is_outer, name):
+    xr, select = pytest.importorskip("xarray"), SELECTIONS[name]
+    keep, a = xr.DataArray([False, True], {"x": [0, 1]}), xr.DataArray([1.0, 2, 3], {"x": [0, 1, 2]})
+    pairs = [(keep, a), (keep.astype(float), a), (keep, a.to_dataset(name="v")), (keep.to_series(), a.to_series())]
+    # In `where` the values count as the left operands, and in a fused function the first argument does.
+    with xr.set_options(arithmetic_join="outer" if is_outer else "left" if name == "where" else "right"):
+        for pair in pairs:
+            with pytest.raises(ValueError, match="condition lacks labels"):
+                select(*pair)
+        with pytest.raises(ValueError, match="condition lacks labels"):
+            pk.plan(pk.where, keep, a, 0) if name == "where" else pk.plan(select, keep, a)
+
+
+def test_a_condition_without_gaps_is_joined():
+    xr = pytest.importorskip("xarray")
+    keep, a = xr.DataArray([False, True, True], {"x": [0, 1, 2]}), xr.DataArray([1.0, 2], {"x": [0, 1]})
+    for join, expected in zip(JOINS, [[0, 2], [0, 2, np.nan], [0, 2], [0, 2, np.nan]], strict=True):
+        with xr.set_options(arithmetic_join=join):
+            assert_array_equal(pk.where(keep, a, 0), expected)
+
+
+@pytest.mark.parametrize("join", JOINS)
+def test_datasets_are_joined_as_by_xarrays_operators(join):
+    xr = pytest.importorskip("xarray")
+    a = xr.Dataset({"u": ("x", [-1.0, 2]), "v": ("x", [3.0, 4])}, {"x": [0, 1]})
+    b = xr.Dataset({"v": ("x", [5.0, 7]), "w": ("x", [6.0, 8])}, {"x": [1, 2]})
+    with xr.set_options(arithmetic_join=join):
+        xr.testing.assert_equal(pk.relu(a), a.clip(0))
+        for left, right in [(a, b), (a, b.v)]:
+            xr.testing.assert_equal(pk.subtract(left, right), left - right)
+        if join in ("outer", "left"):
+            with pytest.raises(ValueError, match=r"condition lacks the variables \['v'\]"):
+                pk.where(a[["u"]] > 0, a, 0)

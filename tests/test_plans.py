@@ -1,5 +1,6 @@
 """Plans: validated once, run many times, with the results of a direct call."""
 
+import pickle
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
@@ -104,3 +105,63 @@ def test_settings_are_fixed_and_numbers_are_not():
     ref.assert_equal(pk.plan(pk.softplus, x, pk.Spec((), "f4"))(x, np.float32(2)), pk.softplus(x, 2))
     with pytest.raises(pk.UnsupportedError, match="string"):
         pk.plan(pk.exp, pk.Spec(3, str))
+
+
+@pytest.mark.parametrize("dtype", ["float32", "float64", Q8, pk.QuantType(np.int8, [0.1, 0.2, 0.4], axis=0)], ids=str)
+@pytest.mark.parametrize("shape", [(), (3,), (1, 3), (3, 3)])
+@pytest.mark.parametrize("function", [pk.relu, pk.fuse(lambda x: x * 2 + 1)], ids=["plain", "fused"])
+def test_a_plan_keeps_the_shape_that_out_gave_it(function, shape, dtype):
+    x, expected = random(shape), random((3, 3), dtype)
+    function(x, out=expected)
+    for out in (pk.Spec((3, 3), dtype), random((3, 3), dtype)):
+        plan = pk.plan(function, x, out=out)
+        for got in (plan(x), plan(x, out=None), pickle.loads(pickle.dumps(plan))(x)):
+            assert got is not out and (got.shape, got.dtype) == (plan.shape, plan.dtype)
+            ref.assert_same_bits(got, expected)
+
+
+def _updates(x, y):
+    x += 1
+    y -= x.mean(0)
+
+
+def _updates_and_returns(x, y):
+    x += 1
+    return y - x.mean(0)
+
+
+def _read_only(array):
+    array.flags.writeable = False
+    return array
+
+
+# Each takes two arrays to write to, and x.
+WRITERS = {
+    "one pass": lambda a, b, x: (pk.fuse(lambda x: (x + 1, x * 2)), [x], {"out": (a, b)}),
+    "several passes": lambda a, b, x: (pk.fuse(lambda x: (x + 1, x - x.mean(0) - x.max())), [x], {"out": (a, b)}),
+    "slabs": lambda a, b, x: (pk.fuse(lambda x: (x + 1, x - x.mean(1, keepdims=True))), [x], {"out": (a, b)}),
+    "updates": lambda a, b, x: (pk.fuse(_updates), [a, b], {}),
+    "update and out": lambda a, b, x: (pk.fuse(_updates_and_returns), [a, x], {"out": b}),
+    "out and update": lambda a, b, x: (pk.fuse(_updates_and_returns), [b, x], {"out": a}),
+}
+UNWRITABLE = {
+    "Spec": lambda x: pk.Spec(x.shape, x.dtype),
+    "read-only": lambda x: _read_only(x.copy()),
+    "broadcast": lambda x: np.lib.stride_tricks.as_strided(x.copy(), strides=(0, 4)),
+    "shape": lambda x: x[:, :2].copy(),
+    "complex": lambda x: x.astype(np.complex64),
+}
+
+
+@pytest.mark.parametrize("fault", UNWRITABLE)
+@pytest.mark.parametrize("writer", WRITERS)
+@pytest.mark.parametrize("shape", [(4, 5), (600, 700)])
+def test_a_refused_call_writes_no_result(shape, writer, fault):
+    x, first = random(shape), np.zeros(shape, np.float32)
+    function, operands, options = WRITERS[writer](first, x.copy(), x)
+    plan = pk.plan(function, *operands, **options)
+    _, operands, options = WRITERS[writer](first, UNWRITABLE[fault](x), x)
+    for call in (function, plan):
+        with pytest.raises((TypeError, ValueError)):
+            call(*operands, **options)
+        assert not first.any()

@@ -479,6 +479,25 @@ def test_ctrl_c_ends_every_driver(driver, threads):
     assert python(code, OMP_NUM_THREADS=threads, PYKERNELS_TARGET="generic") == "cut short True"
 
 
+# Calls in which one task takes seconds.
+LONG_TASKS = {
+    "pack": lambda: pk.pack(np.broadcast_to(np.float32(1), (1, 2**27)), "int4"),
+    "attention": lambda: pk.attention(np.ones((64, 64)), *[np.broadcast_to(np.ones(64), (2**28, 64))] * 2),
+    "column sums": lambda: pk.fuse(lambda x: np.sin(x**x).sum(0))(np.broadcast_to(np.ones(16), (2**28, 16))),
+    "top_k": lambda: pk.top_k(np.broadcast_to(np.float32(1), 2**35), 2),
+}
+
+
+@once
+@pytest.mark.big
+@pytest.mark.parametrize("name", LONG_TASKS)
+def test_ctrl_c_ends_a_long_task(name, pools):
+    start = time.thread_time()  # not the clock's time, which a busy machine would lengthen
+    with pools.limit(limits=1):
+        assert stops_in_compiled_code(LONG_TASKS[name], 0.1)
+    assert time.thread_time() - start < 1
+
+
 # The floating-point mode and the environment
 
 # Where the control register is in glibc's fenv_t, its control bits, and those that flush subnormals and round upward.

@@ -5,7 +5,7 @@ import copy
 import numpy as np
 import pytest
 import reference as ref
-from calls import Q8, Q16, QU8
+from calls import OPERATIONS, Q8, Q16, QU8
 from reference import ACTIVATIONS, BINARY, COMPARISONS
 from samples import FLOATS, STORAGES, bit_patterns, extremes, hard_floats, pairs, pick, random, repeated
 
@@ -354,3 +354,38 @@ def test_int32_compares_exactly_with_a_python_number():
     for name, formula in COMPARISONS.items():
         for number in (2**24 + 1, 2.0**24 + 1):
             ref.assert_equal(getattr(pk, name)(q, number), formula(q.data, number), name)
+
+
+def _with_one_channel(array, axis):
+    """Its scale is a power of two, so that the real values are exact in every float type."""
+    stored = random(array.shape, "int8", seed=axis) // 8
+    return QuantizedArray(stored, QuantType(np.int8, [0.125], [-3], axis=axis))
+
+
+def _real_results(call, operands):
+    options = {"dtype": np.float32} if call.takes_out and call.name not in (*COMPARISONS, "quantize") else {}
+    if "quantize_input" in call.options:  # it would round only the real values
+        options["quantize_input"] = False
+    results = call.function(*operands, **call.options | options)
+    results = results if type(results) is tuple else [results[:] if call.name == "pack" else results]
+    return [pk.dequantize(each) if isinstance(each, QuantizedArray) else each for each in results]
+
+
+@pytest.mark.parametrize("shape", [(1, 8), (6, 1), (6, 2), (1, 1)])
+@pytest.mark.parametrize("call", [call for call in OPERATIONS if call.name != "lookup"], ids=str)
+def test_every_operation_keeps_the_scale_of_a_single_channel(call, shape):
+    operands = call.operands(shape)
+    if call.name == "top_k":
+        call = call._replace(options={"k": 1})
+    if call.name == "dense":  # an integer bias would count in x's steps
+        operands[2:] = [bias.astype(np.float32) for bias in operands[2:]]
+    for i, operand in enumerate(operands):
+        for axis in [d for d, length in enumerate(operand.shape) if length == 1]:
+            if (call.name, i, axis) == ("dense", 1, 1):  # weights cannot have a scale for each input
+                continue
+            quantized = _with_one_channel(operand, axis)
+            got = _real_results(call, [*operands[:i], quantized, *operands[i + 1 :]])
+            real = quantized if call.name == "dequantize" else pk.dequantize(quantized)
+            expected = _real_results(call, [*operands[:i], real, *operands[i + 1 :]])
+            for pair in zip(got, expected, strict=True):
+                np.testing.assert_allclose(*pair, rtol=1e-4, atol=1e-4, err_msg=f"operand {i}, axis {axis}")

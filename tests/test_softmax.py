@@ -274,3 +274,13 @@ def test_rows_far_from_their_first_entry(dtype, axis):
         ref.assert_row_result("softmax", got, *ref.softmax_family(x, axis=axis, scale=scale)["softmax"])
         ref.assert_same_bits(np.delete(got, 7, 1 - axis), np.delete(pk.softmax(plain, axis, scale=scale), 7, 1 - axis))
         ref.assert_same_bits(pk.softmax(x, axis, scale=scale, out=x), got)
+
+
+@every_path
+@pytest.mark.parametrize("function", [pk.softmax, pk.fuse(lambda x, axis, mask: pk.softmax(x + 0, axis, mask=mask))])
+def test_a_float64_mask_beyond_float32_empties_no_row(shape, axis, function):
+    x, mask = random(shape), np.full(shape, np.finfo("f8").min)
+    np.testing.assert_allclose(function(x, axis, mask=mask).sum(axis), 1, 1e-5)
+    np.moveaxis(mask, axis, 0)[2] = -1e300
+    np.testing.assert_array_equal(function(x, axis, mask=mask), mask == -1e300)
+    assert not pk.log_softmax(x, axis, mask=mask)[mask == -1e300].any()

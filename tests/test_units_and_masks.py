@@ -104,3 +104,39 @@ def test_a_list_that_holds_itself():
 def test_a_new_style_dtype_is_not_taken_for_another():
     with pytest.raises(pk.UnsupportedError, match="astype"):
         pk.relu(X.astype(need("numpy_quaddtype").QuadPrecDType()))
+
+
+MASKED_SCALARS = {
+    "hidden": lambda da: da.from_array(np.ma.array(2.0, mask=True)),
+    "shown": lambda da: da.from_array(np.ma.array(2.0, mask=False)),
+    "entry": lambda da: da.from_array(np.ma.array(X, mask=X > 1))[2],
+    "computed": lambda da: da.from_array(np.ma.array(X, mask=X > 1))[2] * 2,
+    "total": lambda da: da.from_array(np.ma.array(X, mask=True)).sum() + 1,
+    "undeclared": lambda da: da.ones(()).map_blocks(np.ma.masked_greater, 0, meta=np.empty(())),
+}
+LAZY_ARGUMENTS = {
+    "alone": pk.relu,
+    "softmax": lambda v: pk.softmax(v, None),
+    "residual": lambda v: pk.dense(X[None], np.eye(4), residual=v),
+    "activation": lambda v: pk.dense(X[None], np.eye(4), activation=lambda h: h + v),
+    "attention": lambda v: pk.attention(X[None], X[None], X[None], mask=v),
+    "reduced": lambda v: pk.fuse(lambda a, b: (a + b).sum())(X, v),
+    "viewed": lambda v: pk.fuse(lambda a, b: (a + b[None]).sum())(X, v),
+    **{name: call for name, call in ARGUMENTS.items() if name not in ("plan", "out", "weight")},
+}
+
+
+@pytest.mark.parametrize("argument", ARGUMENTS)
+@pytest.mark.parametrize("scalar", ["hidden", "shown", "entry"])
+def test_a_masked_dask_array_without_axes_is_refused_at_the_call(scalar, argument):
+    with pytest.raises(pk.UnsupportedError, match="mask"):
+        ARGUMENTS[argument](MASKED_SCALARS[scalar](need("dask.array")))
+
+
+@pytest.mark.parametrize("argument", LAZY_ARGUMENTS)
+@pytest.mark.parametrize("scalar", MASKED_SCALARS)
+def test_a_masked_dask_array_without_axes_is_refused(scalar, argument):
+    """Where Dask does not know of the mask, it shows only when the result is computed."""
+    value = MASKED_SCALARS[scalar](need("dask.array"))
+    with pytest.raises(pk.UnsupportedError, match="mask"):
+        LAZY_ARGUMENTS[argument](value).compute(scheduler="sync")

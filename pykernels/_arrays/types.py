@@ -156,7 +156,8 @@ def numpy_dtype(name: str, swapped: bool = False) -> np.dtype:
 
 def refuse_dtype(dtype: np.dtype) -> UnsupportedError:
     kinds = {"c": "complex ", "U": "string ", "S": "string ", "T": "string "}
-    cause = " (NumPy makes one of what is not a number, and of integers beyond 64 bits)" if dtype.kind == "O" else ""
+    of_objects = " (NumPy makes one of what is not a number, such as None or a dict, and of integers beyond 64 bits)"
+    cause = of_objects if dtype.kind == "O" else ""
     return UnsupportedError(
         f"pykernels does not take {kinds.get(dtype.kind, '')}arrays of type {dtype}{cause}. Convert with astype to "
         "float32, float64, float16, bfloat16, an integer type or bool."

@@ -87,6 +87,28 @@ cdef bint is_same(key, value, setting) except -1:
     return np.array_equal(value, setting)
 
 
+cdef object describe(Binder function, tuple operands, dict options):
+    values = (*operands, *options.values())
+    if hasattr(function, "_describe"):  # a fused function, which may be more than one `Call`
+        return function._describe(values, len(operands), tuple(options))
+    return function.bind(items_of(values), len(operands), tuple(options)).describe()
+
+
+cdef bint needs_out_for(tuple shape, Binder function, list keys, dict planned) except -1:
+    # Whether the planned arguments, which lack `out`, give another shape. The `keys` are passed by position.
+    options = {key: value for key, value in planned.items() if key not in keys}
+    try:
+        return describe(function, tuple([planned[key] for key in keys]), options).shapes != (shape,)
+    except ValueError:  # the type needs that shape, as one with a scale for each of its rows does
+        return True
+
+
+cdef object new_result(tuple shape, dtype):
+    if isinstance(dtype, QuantType):
+        return QuantizedArray(np.empty(shape, dtype.storage), dtype)
+    return np.empty(shape, dtype)
+
+
 cdef class Plan(Binder):
     """Plan(function, *operands, **options)
 --
@@ -111,22 +133,21 @@ dtype('int8')
     # One entry for each planned argument, and last for `out`. The first `positional` are passed on by position.
     cdef tuple keys, names, names_without_out, expected, defaults
     cdef Py_ssize_t positional
+    cdef bint makes_out  # for a call that passes none, since the operands alone would give a smaller result
 
     def __init__(self, function, *operands, **options):
         if not isinstance(function, Binder) or isinstance(function, Plan):
             raise UnsupportedError(f"plan takes one of the kernels, or a fused function, not {function!r}")
-        values = (*operands, *options.values())
-        if hasattr(function, "_describe"):  # a fused function, which may be more than one `Call`
-            found = function._describe(values, len(operands), tuple(options))
-        else:
-            found = (<Binder>function).bind(items_of(values), len(operands), tuple(options)).describe()
+        found = describe(function, operands, options)
         shape, dtype = (found.shapes, found.dtypes) if len(found.shapes) > 1 else (found.shapes[0], found.dtypes[0])
         # Arguments go by name, and a fused function's positional ones by their position.
         arguments = getattr(function, "arguments", ())
         keys = [arguments[i].name if arguments else f"operand {i}" for i in range(len(operands))]
         planned = dict(zip(keys, operands)) | options
-        if planned.pop("out", None) is not None:
+        out, makes_out = planned.pop("out", None), False
+        if out is not None:
             planned["dtype"] = dtype
+            makes_out = type(out) is not tuple and needs_out_for(shape, function, keys, planned)
         settings = {"dtype", *[argument.name for argument in arguments if not argument.is_operand]}
         settings -= {argument.name for argument in arguments if argument.takes == "activation"}  # it may change
         signatures = {key: signature_of(value) for key, value in planned.items() if key not in settings}
@@ -134,10 +155,15 @@ dtype('int8')
             key: tuple(value) if key in settings and type(value) is list else value for key, value in planned.items()
             if key in settings or type(value) in PLAIN or key in options and not isinstance(value, Spec)
         }
-        self._set_up(function, keys, signatures, defaults, shape, dtype, *found[2:])
+        self._set_up(function, keys, signatures, defaults, shape, dtype, *found[2:], makes_out)
 
-    def _set_up(self, function, keys, signatures, defaults, shape, dtype, *costs):
-        self.state = function, keys, signatures, defaults, shape, dtype, *costs
+    def _set_up(
+        self, function, keys, signatures, defaults, shape, dtype, implementation, threads, scratch_bytes,
+        makes_out=False,
+    ):
+        costs = implementation, threads, scratch_bytes
+        self.state = function, keys, signatures, defaults, shape, dtype, *costs, makes_out
+        self.makes_out = makes_out
         self.function, self.positional, self.shape, self.dtype = function, len(keys), shape, dtype
         self.implementation, self.threads, self.scratch_bytes = costs
         self.keys = tuple(map(sys.intern, dict.fromkeys([*keys, *signatures, *defaults, "out"])))
@@ -203,6 +229,9 @@ dtype('int8')
                 if self.defaults[i] is MISSING:
                     raise ValueError(f"this plan was made with {self.keys[i]}, which each call must pass")
                 fill(merged, i, self.defaults[i])
+        if self.makes_out and items[total - 1] == <PyObject*>None:
+            merged = (*merged[: total - 1], new_result(self.shape, self.dtype))
+            items = items_of(merged)
         names = self.names_without_out if items[total - 1] == <PyObject*>None else self.names
         return self.function.call(items, self.positional, names)
 

@@ -50,6 +50,15 @@ class LayerValues(Placeholder):
         return self.layer.replace(out=None, dtype=None).describe().dtypes[0]
 
 
+def _signature_of(function: Callable[..., Any]) -> inspect.Signature:
+    """Its annotations may name what is not defined yet, such as the class that it is a method of."""
+    if sys.version_info >= (3, 14):
+        from annotationlib import Format
+
+        return inspect.signature(function, annotation_format=Format.FORWARDREF)
+    return inspect.signature(function)
+
+
 def found_by_name(function: object) -> object:
     """What its module has under its name."""
     module = sys.modules.get(getattr(function, "__module__", ""))
@@ -78,7 +87,7 @@ class Fused(FusedCall):
 
     @property
     def __signature__(self) -> inspect.Signature:
-        return self._signature or inspect.signature(self._function)
+        return self._signature or _signature_of(self._function)
 
     def __set_name__(self, owner: type, name: str) -> None:
         """Settles whether it is a method. One whose first parameter is an array is not, and is never bound."""
@@ -242,7 +251,7 @@ def _with_or_without(function: Callable[..., Any]) -> Callable[..., Any]:
 
     def call(instance: object, *arguments: Any, **named: Any) -> Any:
         try:
-            inspect.signature(function).bind(*arguments, **named)
+            _signature_of(function).bind(*arguments, **named)
         except TypeError:
             return function(instance, *arguments, **named)
         return function(*arguments, **named)

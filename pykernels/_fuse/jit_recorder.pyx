@@ -3,6 +3,7 @@ cimport numpy as cnp
 from cpython.float cimport PyFloat_CheckExact
 from cpython.long cimport PyLong_CheckExact
 from cpython.object cimport PyObject
+from cpython.pythread cimport PyThread_get_thread_ident
 from cpython.slice cimport PySlice_Check
 
 from pykernels._call.bind cimport Binder, count_of, keywords_of, tuple_of
@@ -13,11 +14,13 @@ from pykernels._fuse.runner cimport Runner, runner_for
 from pykernels._fuse.tape cimport Step, Tape, Value, add_argument, applied, leaf, may_overlap, start_step, tape_of
 
 from _thread import RLock  # that of `threading` is this, behind a function in Python
+from math import prod
 from operator import getitem
 
 import numpy as np
 from numpy._core.umath import _extobj_contextvar
 
+from .._call.shapes import broadcast_shapes
 from .._errors import UnsupportedError
 from .nodes import CAPTURED, NUMBER
 from .operands import is_array_class
@@ -44,7 +47,7 @@ cdef extern from "Python.h":
 cdef enum:
     COPY_UP_TO = 64 << 10  # bytes of a captured array; a step on a larger one runs at once
     MOST_WEIGHT = 96       # of the steps that wait
-    ARRAY_WEIGHT = 6       # of an array from NumPy, which those steps may keep alive
+    ARRAY_WEIGHT = 6       # of an array from NumPy, which those steps may keep alive; up to five times that if large
     WORTH_STORING = 10     # the cost of a value that is needed twice
     MOST_NOTES = 200
     # What recording adds, in nanoseconds. A function whose passes save less than that is then called plainly.
@@ -141,7 +144,6 @@ cdef class JitRecorder(Recorder):
     cdef public object exposed   # the owners of the memory that other code may write to, by identity; or None
     cdef readonly dict notes     # how often each NumPy call was made, and each runner ran
     cdef public double gain      # the time that fusing has saved, less what recording cost
-    cdef readonly Py_ssize_t runs
     cdef int weight
     cdef Step last_cut
     cdef object lock
@@ -150,6 +152,14 @@ cdef class JitRecorder(Recorder):
 
     def __cinit__(self):
         self.rank, self.notes, self.lock, self.gain = JITTING, {}, RLock(), -CALL_COST
+        self.thread = PyThread_get_thread_ident()
+
+    cdef int share(self) except -1:
+        # Steps that wait cannot be ordered against another thread's writes, so NumPy runs the rest of the call.
+        with self.lock:
+            self.compute_all()
+            self.thread = 0
+        return 0
 
     def close(self):
         self.last_row = None
@@ -185,7 +195,7 @@ cdef class JitRecorder(Recorder):
         if cnp.PyArray_CHKFLAGS(<cnp.ndarray>result, cnp.NPY_ARRAY_OWNDATA):
             if cnp.PyArray_SIZE(<cnp.ndarray>result) < lazy_from:
                 return result
-            self.weight += ARRAY_WEIGHT
+            self.weight += ARRAY_WEIGHT * (1 + min(cnp.PyArray_NBYTES(<cnp.ndarray>result) >> 20, 4))
         return self.new_lazy(result, None)
 
     # Recording.
@@ -211,6 +221,8 @@ cdef class JitRecorder(Recorder):
         """Whether they are plain, and some are pending or may give a large result."""
         cdef double largest = 0, bound = 1
         cdef bint is_pending = False
+        if not self.thread:
+            return False
         first = None
         for operand in operands:
             if self.owns(operand):
@@ -229,7 +241,7 @@ cdef class JitRecorder(Recorder):
             if bound < fuse_from:
                 return False
             try:
-                if np.broadcast(*[x for x in self.unwrapped(operands) if x is not None]).size < fuse_from:
+                if prod(broadcast_shapes([getattr(x, "shape", ()) for x in operands])) < fuse_from:
                     return False
             except ValueError:
                 return False
@@ -504,22 +516,23 @@ cdef class JitRecorder(Recorder):
             is_by_integers = (self.owns(key) or cnp.PyArray_CheckExact(key)) and key.dtype.kind != "b"
             if is_by_integers and not self.first:
                 return self.call_numpy(getitem, (lazy, key), {})
-            return self.other_getitem(lazy, key)
-        self.gain -= INDEX_COST
-        result = lazy._array[key]
-        if not cnp.PyArray_CheckExact(result):
-            return result
-        self.gain -= INDEX_COST
-        view = self.new_lazy(result, None)
-        if PyLong_CheckExact(key):
-            self.last_row, self.last_row_taken_at = view, place_in_python()
-        return view
+            result = self.other_getitem(lazy, key)
+        else:
+            self.gain -= INDEX_COST
+            result = lazy._array[key]
+            if not cnp.PyArray_CheckExact(result):
+                return result
+            self.gain -= INDEX_COST
+            result = self.new_lazy(result, None)
+        if PyLong_CheckExact(key) and type(result) is LazyArray:
+            self.last_row, self.last_row_taken_at = <LazyArray>result, place_in_python()
+        return result
 
     cdef object on_setitem(self, LazyArray lazy, key, value):
         # NumPy's `shuffle` takes a lazy array for a list, and swaps rows by `x[i], x[j] = x[j], x[i]`. That loses a row
         # unless it is copied. Only compiled code takes a row and assigns one within a single Python instruction.
         if self.last_row is not None and self.owns(value) and self.last_row_taken_at == place_in_python():
-            self.last_row._array = self.last_row._array.copy()
+            self.last_row._array = self.array_of(self.last_row).copy()
         self.last_row = None
         if lazy._array is None or lazy._recorder is not self or not is_basic(key):
             return self.other_setitem(lazy, key, value)
@@ -552,7 +565,10 @@ cpdef object with_arrays(value, int depth=0):
             parts[i] = new
     if parts is None:
         return value
-    return tuple(parts) if type(value) is tuple else value._make(parts) if hasattr(value, "_make") else value
+    new = tuple.__new__(type(value), parts)
+    if hasattr(value, "__dict__"):
+        vars(new).update(vars(value))
+    return new
 
 
 cdef class JittedCall(Binder):

@@ -1,9 +1,10 @@
 """`jit`: a NumPy function that runs faster, and means the same."""
 
-import functools
 import inspect
 from collections import deque
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import suppress
+from functools import partial, update_wrapper
 from types import MethodType
 from typing import Any
 
@@ -29,6 +30,20 @@ NEEDS_AN_ARRAY = (
 )
 
 
+def _contents(holder: Any) -> Iterator[tuple[Any, Callable[[Any], None]]]:
+    """Its items and attributes, each with a function that replaces it. None of the holder's own methods runs."""
+    for kind in (list, deque):
+        if isinstance(holder, kind):
+            yield from ((each, partial(kind.__setitem__, holder, i)) for i, each in enumerate([*kind.__iter__(holder)]))
+    for items in (holder, getattr(holder, "__dict__", None)):
+        if isinstance(items, dict):
+            yield from ((each, partial(dict.__setitem__, items, key)) for key, each in [*dict.items(items)])
+    for base in type(holder).__mro__:
+        for slot in filter(inspect.ismemberdescriptor, vars(base).values() if "__slots__" in vars(base) else ()):
+            with suppress(AttributeError):  # it may be empty
+                yield slot.__get__(holder), partial(slot.__set__, holder)
+
+
 def _replace_survivors(recorder: Jitting, holders: Sequence[Any]) -> None:
     """Puts arrays in place of the lazy ones in the containers and attributes that the caller can reach from these."""
     waiting, seen = deque(holders), set[int]()
@@ -37,16 +52,12 @@ def _replace_survivors(recorder: Jitting, holders: Sequence[Any]) -> None:
         if id(holder) in seen or isinstance(holder, type | np.ndarray) or inspect.ismodule(holder):
             continue
         seen.add(id(holder))
-        slots = holder if type(holder) in (list, dict, deque) else getattr(holder, "__dict__", None)
-        if isinstance(holder, tuple):
-            waiting += holder[:MOST_VISITS]
-        elif type(slots) in (list, dict, deque):
-            for key in list(slots) if type(slots) is dict else range(len(slots)):  # type: ignore[arg-type]
-                old = slots[key]  # type: ignore[index]
-                if (new := with_arrays(old)) is not old:
-                    slots[key] = new  # type: ignore[index]
-                if len(waiting) < MOST_VISITS:
-                    waiting.append(new)
+        waiting += holder[:MOST_VISITS] if isinstance(holder, tuple) else ()
+        for old, replace in _contents(holder):
+            if (new := with_arrays(old)) is not old:
+                replace(new)
+            if len(waiting) < MOST_VISITS:
+                waiting.append(new)
 
 
 def _name(function: Any) -> str:
@@ -66,7 +77,7 @@ class Jitted(JittedCall):
 
     def __init__(self, function: Callable[..., Any]) -> None:
         self._function, self._losses, self._last = function, {}, "it has not been called"
-        functools.update_wrapper(self, function, updated=())
+        update_wrapper(self, function, updated=())
 
     def __get__(self, instance: object, owner: type | None = None) -> Any:
         return self if instance is None or not inspect.isfunction(self._function) else MethodType(self, instance)
@@ -91,8 +102,9 @@ class Jitted(JittedCall):
             keywords = dict(zip(named, lazies[len(arguments) :], strict=True)) if named else named
             result = self._function(*lazies[: len(arguments)], **keywords)
             recorder.compute_all()
-        except Exception as error:
-            recorder.compute_all()
+        except BaseException as error:
+            if not isinstance(error, KeyboardInterrupt):
+                recorder.compute_all()
             if isinstance(error, TypeError) and "LazyArray" in str(error):
                 error.add_note(NEEDS_AN_ARRAY)
             raise

@@ -28,8 +28,11 @@ CHEAP_TO_REPEAT = 12  # the cost of a value whose slices are each computed from 
 
 
 def _owner(array: np.ndarray) -> np.ndarray:
-    while isinstance(array.base, np.ndarray):
-        array = array.base
+    """The last array among its bases. Other objects may lie between, as after `as_strided` or through a buffer."""
+    holder: Any = array
+    while holder is not None:
+        array = holder if isinstance(holder, np.ndarray) else array
+        holder = holder.obj if isinstance(holder, memoryview) else getattr(holder, "base", None)
     return array
 
 
@@ -48,6 +51,16 @@ def _is_plain(part: Any) -> bool:
 
 def _is_array(value: Any) -> bool:
     return type(value) in (np.ndarray, LazyArray)
+
+
+def _as_assigned(number: Any, dtype: np.dtype) -> np.generic | None:
+    """None if NumPy refuses it. It may then have another complaint first, as about a read-only array."""
+    holder = np.empty(1, dtype)
+    try:
+        holder[[True]] = number
+    except (OverflowError, ValueError):
+        return None
+    return holder[0]
 
 
 def _selected(array: np.ndarray, mask: np.ndarray) -> np.ndarray:
@@ -196,9 +209,8 @@ class Jitting(JitRecorder):
             lazy = self.unwrapped(lazy)
         is_mask = isinstance(key, np.ndarray) and key.dtype == bool and key.shape == lazy.shape
         if is_mask and isinstance(value, int | float | np.number | np.bool_) and is_fusable(lazy.dtype):
-            number = np.empty(1, lazy.dtype)
-            number[[True]] = value  # as NumPy converts it
-            chosen = where_step(self, key, number[0], lazy)
+            number = _as_assigned(value, lazy.dtype)
+            chosen = None if number is None else where_step(self, key, number, lazy)
             if chosen is not None and self.write(lazy, chosen):
                 return
         parts = held_key(key)

@@ -19,10 +19,13 @@ cdef class Recorder:
     cdef Rank rank
     cdef PyObject* first             # of the lazy arrays that are pending
     cdef readonly Py_ssize_t alive   # lazy arrays
+    cdef readonly Py_ssize_t runs    # under `jit`, how often it has computed values
+    cdef long thread                 # under `jit`, the only one that has used it; 0 once there is a second
 
     cdef LazyArray new_lazy(self, array, Value value)
     cpdef list pending(self)
     cpdef settle(self)
+    cdef int share(self) except -1
     cpdef object array_of(self, LazyArray lazy)
     cpdef object unwrapped(self, value)
     # What is done to a lazy array.
@@ -42,10 +45,12 @@ cdef class LazyArray(Deferred):
     cdef readonly Recorder _recorder
     cdef public object _array   # its memory, if it has any; under `fuse`, the argument that it stands for
     cdef Value value            # None if it is its array
-    # A view has no value of its own. It is derived from its root's whenever that has changed.
+    # A view has no value of its own. It is derived from its root's whenever that has changed, and after each run, which
+    # may have freed the root from memory that the view's old value still reads.
     cdef readonly LazyArray _root
     cdef readonly tuple _views
     cdef Value derived_from
+    cdef Py_ssize_t derived_at  # the recorder's `runs`
     cdef public bint _is_stale  # under `fuse`, it shares memory with an argument that was updated
     cdef PyObject* before
     cdef PyObject* after

@@ -3,6 +3,7 @@
 cimport cython
 from cpython.buffer cimport PyObject_GetBuffer
 from cpython.object cimport PyTypeObject
+from cpython.pythread cimport PyThread_get_thread_ident
 
 from pykernels._call.bind cimport Binder, keywords_of, make_quick_to_call, tuple_of
 from pykernels._fuse.tape cimport leaf
@@ -111,6 +112,10 @@ cdef class Recorder:
                 lazy._array = lazy.value.array
                 lazy.assign(None)
 
+    cdef int share(self) except -1:
+        """A second thread is about to use its lazy arrays."""
+        return 0
+
     def close(self):
         self.rank = CLOSED
 
@@ -213,8 +218,20 @@ def recorder_among(operands):
 
 
 cdef inline Recorder higher(Recorder found, operand):
-    is_higher = type(operand) is LazyArray and (<LazyArray>operand)._recorder.rank > found.rank
-    return (<LazyArray>operand)._recorder if is_higher else found
+    if type(operand) is not LazyArray or (<LazyArray>operand)._recorder.rank <= found.rank:
+        return found
+    found = (<LazyArray>operand)._recorder
+    if found.thread and found.thread != PyThread_get_thread_ident():
+        found.share()
+    return found
+
+
+cdef bint holds(parts, LazyArray lazy) except -1:
+    # Whether `unwrapped` finds it among these.
+    for part in parts:
+        if part is lazy or (type(part) is tuple or type(part) is list) and holds(part, lazy):
+            return True
+    return False
 
 
 cdef object binary(Operator op, a, b):
@@ -289,8 +306,9 @@ cdef class LazyArray(Deferred):
                 for method in self._views:
                     array = method.apply(array)
                 self._array, self.value, self._root, self._views, self.derived_from = array, None, None, None, None
-            elif base is not self.derived_from:
+            elif base is not self.derived_from or self.derived_at != self._recorder.runs:
                 self.value, self.derived_from = self._recorder.derived(base, self._views), base
+                self.derived_at = self._recorder.runs
         return leaf(self._array, CAPTURED) if self.value is None else self.value
 
     @property
@@ -320,7 +338,7 @@ cdef class LazyArray(Deferred):
         return higher(IDLE, self).on_getitem(self, key)
 
     def __setitem__(self, key, value):
-        (self._recorder if self._recorder.rank else higher(IDLE, value)).on_setitem(self, key, value)
+        higher(IDLE, self if self._recorder.rank else value).on_setitem(self, key, value)
 
     def __delitem__(self, key):
         raise ValueError("cannot delete array elements")
@@ -329,6 +347,9 @@ cdef class LazyArray(Deferred):
         return recorder_of(inputs + named.get("out", ()) if named else inputs).on_ufunc(ufunc, method, inputs, named)
 
     def __array_function__(self, function, types, arguments, named):
+        if not (holds(arguments, self) or holds(named.values(), self)):
+            # It lies in another container, such as a deque. Without its dispatch, NumPy turns each into an array.
+            return getattr(function, "_implementation", function)(*arguments, **named)
         recorder = self._recorder if self._recorder.rank == FUSING else recorder_of((self, *arguments, *named.values()))
         return recorder.on_function(function, arguments, named)
 

@@ -13,6 +13,7 @@ from .nodes import Method, refuse
 from .steps import axis_of, step_of
 from .tape import Step
 
+NO_VALUE = np._NoValue  # type: ignore[attr-defined]  # NumPy's own default, which a wrapper may pass on
 # The parameters after `axis`, in NumPy's order.
 SUMS, EXTREMES, SPREADS = ("dtype", "out", "keepdims"), ("out", "keepdims"), ("dtype", "out", "ddof", "keepdims")
 PARAMETERS = {
@@ -40,7 +41,8 @@ def reduction_of(name: str, /, *given: Any, **named: Any) -> tuple[Method, dict[
     names = ("axis", *PARAMETERS[name], "initial", "where")
     if len(given) > len(names) or named.keys() & names[: len(given)]:
         raise TypeError(f"{name} takes ({', '.join(names)}), and each once")
-    rest = dict(zip(names, given, strict=False)) | named
+    passed = dict(zip(names, given, strict=False)) | named
+    rest = {key: value for key, value in passed.items() if value is not NO_VALUE}
     options: dict[str, object] = {
         "axis": axis_of(rest.pop("axis", None)),
         "keepdims": bool(rest.pop("keepdims", False)),

@@ -1,5 +1,6 @@
 """The operands of `fuse` that are no plain NumPy arrays."""
 
+import array
 import math
 from functools import lru_cache
 from typing import Any, NoReturn
@@ -8,6 +9,7 @@ import numpy as np
 
 from .._arrays.blocked import BlockedArray
 from .._arrays.foreign import as_array, borrow, refuse_units_and_masks
+from .._arrays.meaning import redefines_operations
 from .._arrays.quantized import QuantizedArray
 from .._arrays.spec import Placeholder, Spec
 from .._errors import UnsupportedError
@@ -46,7 +48,7 @@ def is_array(value: object) -> bool:
 def is_array_argument(value: Any) -> bool:
     """Also a list of numbers. A tuple of integers is more likely a shape or some axes."""
     if not isinstance(value, list | tuple):
-        return is_array(value) or isinstance(value, Placeholder)
+        return is_array(value) or isinstance(value, Placeholder | memoryview | array.array)
     first, depth = value, 0
     while isinstance(first, list | tuple) and first and depth < 64:
         first, depth = first[0], depth + 1
@@ -65,6 +67,9 @@ def as_leaf(value: Any, label: int | Spilled = CAPTURED) -> Value:
         raise UnsupportedError("a step of a fused function takes arrays and numbers, not None")
     if type(value) is np.ndarray or isinstance(value, np.generic):
         return leaf(value, label)
+    kind: type = type(value)
+    if redefines_operations(kind):
+        refuse_units_and_masks(value)  # it may not even have a shape
     if has_own_meaning(value) or isinstance(value, Placeholder) and not isinstance(value, Spec):
         return leaf(value, label, None)
     if not (is_array(value) and hasattr(value, "shape")):

@@ -8,6 +8,7 @@ import math
 import operator
 from collections.abc import Callable, Sequence
 from contextvars import ContextVar
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -27,6 +28,8 @@ class Weak:
         recorder, numbers = RECORDER.get(), tuple(map(plain, inputs))
         if recorder and not _are_numbers(inputs) and method == "__call__" and not named and recorder.knows(ufunc):
             return recorder.apply(ufunc, numbers)
+        if method == "__call__" and not named and all(type(each) is int for each in numbers):
+            return weak(_on_integers(ufunc, numbers))
         result = getattr(ufunc, method)(*numbers, **named)
         return weak(result) if _are_numbers(inputs) and not named else result
 
@@ -42,6 +45,13 @@ class Weak:
 
     def __reduce_ex__(self, protocol: Any) -> tuple[Any, ...]:
         return type(plain(self)), (plain(self),)
+
+    def __getattr__(self, name: str) -> Any:
+        """It may stand where the function expects an array."""
+        if name in ("sum", "mean", "max", "min", "var", "std", "any", "all", "clip"):
+            return partial(getattr(np, name), self)
+        as_array = {"shape": (), "ndim": 0, "size": 1, "T": self}
+        return as_array[name] if name in as_array else getattr(plain(self), name)
 
 
 class WeakFloat(Weak, float):
@@ -62,9 +72,6 @@ class WeakInt(Weak):
 
     def __array__(self, dtype: Any = None, copy: bool | None = None) -> np.ndarray:
         return np.array(self.number, dtype)
-
-    def __getattr__(self, name: str) -> Any:
-        return getattr(self.number, name)
 
 
 def weak(value: Any) -> Any:
@@ -88,6 +95,15 @@ ARRAYS = LazyArray, np.ndarray, np.generic
 
 def _are_numbers(values: Sequence[object]) -> bool:
     return NUMBERS.issuperset(map(type, values))
+
+
+def _on_integers(ufunc: np.ufunc, numbers: Sequence[int]) -> Any:
+    """NumPy's result, but the real value where NumPy would wrap, truncate or refuse."""
+    if f"{'d' * ufunc.nin}->d" not in ufunc.types:
+        return ufunc(*numbers)
+    real = ufunc(*map(float, numbers))
+    is_fraction = ufunc is np.reciprocal or ufunc is np.power and numbers[1] < 0
+    return real if is_fraction or not all(abs(x) < 2**62 for x in (real, *numbers)) else ufunc(*numbers)
 
 
 def _on_numbers(function: Callable[..., Any], is_reflected: bool = False) -> Callable[..., Any]:

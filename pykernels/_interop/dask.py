@@ -114,15 +114,19 @@ def _along_axes(call: Call, shape: tuple[int, ...], dtype: np.dtype) -> Any:
 
 
 def _plain_operand(operand: Any) -> Any:
+    """The result must not see later changes to it. Dask copies the arrays that it wraps, which are those with axes."""
     if isinstance(operand, QuantizedArray):
         raise UnsupportedError("a QuantizedArray cannot be combined with a Dask array: dequantize it first")
-    return operand if operand is None or type(operand) in (int, float) or takes(type(operand)) else as_array(operand)
+    if operand is None or type(operand) in (int, float) or takes(type(operand)):
+        return operand
+    array = as_array(operand)
+    return array if array.ndim else array.copy()
 
 
 def _layer_operand(argument: Argument, operand: Any) -> Any:
     if argument.takes != "weights":
         is_shared = isinstance(operand, QuantizedArray) and operand.ndim < 2 and argument.fits == "broadcast"
-        return operand if is_shared else _plain_operand(operand)
+        return QuantizedArray(operand.data.copy(), operand.dtype) if is_shared else _plain_operand(operand)
     if takes(type(operand)):
         raise UnsupportedError("a layer takes no Dask weights: compute them, and pack them once")
     return pack(operand)
@@ -164,6 +168,8 @@ def run(call: Call) -> Any:
         raise UnsupportedError("a Dask array gives a lazy result, so out= cannot be used: use dask.array.store")
     if call.operation.accumulator >= 0:
         return _layer(call)
+    if isinstance(call.axis, list):
+        call = call.replace(axis=tuple(call.axis))  # the caller may change a list
     operands = list(map(_plain_operand, call.operands))
     for argument, x in zip(call.operation.operands, operands, strict=True):
         if argument.maker or argument.fits == "per line" and np.ndim(x):

@@ -8,7 +8,7 @@ import numpy as np
 from .._arrays.columns import numbers_of
 from .._arrays.foreign import is_instance, is_subclass
 from .._call.call import Call, Description
-from .containers import dropped_axes, fitted_axes, indices_of, plain, refuse_layers
+from .containers import dropped_axes, fitted_axes, indices_of, plain, refuse_gaps, refuse_layers
 
 AXES = {"index": 0, "columns": 1}
 Picks = np.ndarray | None  # for each position in the result, one in the operand or -1 for a gap; None if nothing moves
@@ -78,8 +78,7 @@ def _line_up(call: Call, indices: list[int], operands: list[Any]) -> dict[int, A
                     raise ValueError("a Series cannot be joined to columns with duplicate labels: make them unique")
                 for k, picks in [(k, earlier) for k in indices[:count] if operands[k].ndim >= -d] + [(i, own)]:
                     if call.operation.operands[k].selects and picks is not None and (picks < 0).any():
-                        name = call.operation.operands[k].name
-                        raise ValueError(f"{name} lacks labels that others have: reindex it with a fill_value")
+                        raise refuse_gaps(call.operation.operands[k].name)
                     operands[k] = _picked(operands[k], picks, d)
     return labels
 

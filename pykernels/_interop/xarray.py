@@ -8,7 +8,17 @@ import numpy as np
 from .._arrays.foreign import as_array, is_instance, is_subclass
 from .._call.call import Call, Description
 from .._errors import UnsupportedError
-from .containers import anchors_of, dropped_axes, fitted_axes, indices_of, plain, reduced_axes, refuse_layers, taking
+from .containers import (
+    anchors_of,
+    dropped_axes,
+    fitted_axes,
+    indices_of,
+    plain,
+    reduced_axes,
+    refuse_gaps,
+    refuse_layers,
+    taking,
+)
 
 
 def takes(kind: type) -> bool:
@@ -88,12 +98,38 @@ def _inside(labelled: Any, dims: tuple[object, ...]) -> Any:
     return sys.modules["xarray"].Variable(labelled.dims, labelled.data).set_dims(dims).data
 
 
+def _join_of(call: Call) -> str:
+    """How coordinates that differ are joined."""
+    is_exact = call.operation.reduces or call.out is not None
+    return "exact" if is_exact else sys.modules["xarray"].get_options()["arithmetic_join"]
+
+
+def _refuse_gaps(call: Call, indices: list[int]) -> None:
+    """The join fills gaps with NaN, which a condition would take for true."""
+    xarray, join = sys.modules["xarray"], _join_of(call)
+    with_coords = [i for i in indices if hasattr(call.operands[i], "coords")]
+    selectors = [i for i in with_coords if call.operation.operands[i].selects]
+    if not selectors or join not in ("outer", "left", "right"):
+        return
+    joined = xarray.align(*(call.operands[i].coords.to_dataset() for i in with_coords), join=join, copy=False)[0]
+    datasets = [call.operands[i] for i in indices if is_instance(call.operands[i], "xarray", "Dataset")]
+    giving_variables = {"outer": datasets, "left": datasets[:1], "right": datasets[-1:]}[join]
+    variables = {name for dataset in giving_variables for name in dataset.data_vars}
+    for i in selectors:
+        selector, name = call.operands[i], call.operation.operands[i].name
+        if any(not joined.indexes[key].isin(index).all() for key, index in selector.indexes.items()):
+            raise refuse_gaps(name)
+        if is_instance(selector, "xarray", "Dataset") and (lacking := variables - set(selector.data_vars)):
+            raise ValueError(f"{name} lacks the variables {sorted(map(str, lacking))} that others have: add them")
+
+
 def describe(call: Call) -> Description:
     _refuse_datasets(*call.operands)
     xarray, call = sys.modules["xarray"], _positional(call)
     indices, operands = indices_of(call, _is_labelled), list(call.operands)
     dims = tuple(dict.fromkeys(name for i in indices for name in operands[i].dims))
-    join = "exact" if call.operation.reduces or call.out is not None else xarray.get_options()["arithmetic_join"]
+    _refuse_gaps(call, indices)
+    join = _join_of(call)
     with_coords = [i for i in indices if hasattr(operands[i], "coords")]
     aligned = dict(
         zip(with_coords, xarray.align(*(operands[i] for i in with_coords), join=join, copy=False), strict=True)
@@ -115,16 +151,18 @@ def run(call: Call) -> Any:
     indices = indices_of(call, _is_labelled)
     labelled = [call.operands[i] for i in indices]
 
-    def labelled_result(join: str) -> Any:
+    def labelled_result() -> Any:
+        _refuse_gaps(call, indices)
+        join = _join_of(call)
         return xarray.apply_ufunc(
             lambda *arrays: plain(taking(call, indices)(*arrays)),
-            *labelled, join=join, dataset_join=join, dask="allowed", keep_attrs=True,
+            *labelled, join=join, dataset_join=join, dataset_fill_value=np.nan, dask="allowed", keep_attrs=True,
         )  # fmt: skip
 
     if not labelled:
         return call.run()
     if not call.operation.reduces and call.out is None:
-        return labelled_result(xarray.get_options()["arithmetic_join"])
+        return labelled_result()
     x, dims = labelled[0], tuple(dict.fromkeys(name for other in labelled for name in other.dims))
     unnamed = max(map(np.ndim, call.operands)) - x.ndim  # axes that only a plain operand has
     dropped = dropped_axes(call)
@@ -133,7 +171,7 @@ def run(call: Call) -> Any:
             raise ValueError(f"along an axis, the other operands may only have the dimensions {x.dims}, not {dims}")
         _check_scales(call, (None,) * unnamed + dims)
         if not unnamed and call.out is None and not dropped:
-            return labelled_result("exact")
+            return labelled_result()
     out = call.out
     xarray.align(*(other for other in (*labelled, out) if hasattr(other, "coords")), join="exact", copy=False)
     # Before `out` is looked at: `.data` brings a cached file into memory, where it can then change in place.

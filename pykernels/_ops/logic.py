@@ -1,5 +1,7 @@
 """NumPy's logical and bitwise functions, as steps of a fused function."""
 
+from dataclasses import replace
+
 from .._arrays.types import FLOATS, SIZES, Type, promote, unsigned
 from .._errors import UnsupportedError
 from .._programs.conversions import convert, load, wrap
@@ -11,6 +13,7 @@ from .registry import function
 
 # On the real numbers 0 and 1, which a comparison gives at no cost.
 ON_TRUTHS = {"and": ("multiply",), "or": ("maximum",), "xor": ("is_not_equal", 1)}
+CONDITIONS = (replace(A, name="condition", selects=True), replace(B, name="other_condition", selects=True))
 
 
 def truth_of(graph: Graph, operand: Operand, compute: str) -> Value:
@@ -67,7 +70,7 @@ class Bitwise(Logical):
 
 for _name in ON_TRUTHS:
     _members = {"arguments": (A, B), "connective": _name}
-    function(f"logical_{_name}", public=False)(type("Logical", (Logical,), _members))
+    function(f"logical_{_name}", public=False)(type("Logical", (Logical,), _members | {"arguments": CONDITIONS}))
     function(f"bitwise_{_name}", public=False)(type("Bitwise", (Bitwise,), _members))
-function("logical_not", public=False)(type("Not", (Logical,), {}))
+function("logical_not", public=False)(type("Not", (Logical,), {"arguments": CONDITIONS[:1]}))
 function("invert", public=False)(type("Invert", (Bitwise,), {}))
