@@ -148,6 +148,30 @@ def spellings() -> Iterator[tuple[str, Call, Call, float]]:
     for dtype in ("int8", "int16", "int32", "uint32", "int64"):
         x = rng.integers(-1000, 1000, 100_000).astype(dtype)
         yield f"{dtype} // 7", partial(pk.divide, x, 7, "floor"), partial(x.__floordiv__, 7), 1.5
+    x, half = rng.standard_normal(64), np.float64(0.5)
+    yield "a NumPy scalar as a parameter", partial(pk.elu, x, half), partial(pk.elu, x, 0.5), 1.5
+    yield from layer_spellings()
+
+
+def _largest_first(x: np.ndarray, k: int) -> np.ndarray:
+    chosen = np.argpartition(x, len(x) - k)[-k:] if 2 * k < len(x) else None
+    return np.argsort(-x)[:k] if chosen is None else chosen[np.argsort(-x[chosen])]
+
+
+def layer_spellings() -> Iterator[tuple[str, Call, Call, float]]:
+    x = normal(50_257)
+    for k in (50, 1000, 10_000, len(x)):
+        yield f"top_k, {k} of {len(x)}", partial(pk.top_k, x, k), partial(_largest_first, x, k), 1.5
+    x = np.arange(100_000, dtype=np.float32)
+    for k in (5, 500):
+        yield f"top_k, {k} of a rising line", partial(pk.top_k, x, k), partial(_largest_first, x, k), 1.5
+    for rows, inputs, outputs in ((100_000, 3, 3), (100_000, 3, 16), (30_000, 8, 1), (4000, 768, 1), (1, 50_000, 1)):
+        x, weight = normal(rows, inputs), normal(outputs, inputs)
+        name = f"dense, {rows}x{inputs} to {outputs}"
+        yield name, partial(pk.dense, x, pk.pack(weight)), partial(np.matmul, x, weight.T), 1.5
+    q, keys = normal(4, 8, 1, 64), normal(1, 8, 2048, 64)
+    as_queries = partial(pk.attention, q.swapaxes(0, 2).copy(), keys, keys)
+    yield "attention, beams that share keys", partial(pk.attention, q, keys, keys), as_queries, 1.5
 
 
 def sweep_spellings(match: str) -> int:

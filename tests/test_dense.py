@@ -1,5 +1,6 @@
 """Dense layers, against float64 NumPy and exact integers."""
 
+import pickle
 from contextlib import nullcontext
 from functools import partial
 
@@ -215,8 +216,9 @@ def test_error_is_at_most_twice_numpys(name, rows, outputs, inputs):
 
 
 @pytest.mark.parametrize("inputs", pick([300, 1000, 4096, 5000, 20_000], [4096]))
-def test_error_of_one_row_whose_terms_all_have_one_sign(inputs):
-    x, weight = np.abs(normal((1, inputs))), np.abs(normal((256, inputs), seed=1))
+@pytest.mark.parametrize(("rows", "outputs"), [(1, 256), (256, 1)])
+def test_error_where_all_terms_have_one_sign(rows, outputs, inputs):
+    x, weight = np.abs(normal((rows, inputs))), np.abs(normal((outputs, inputs), seed=1))
     exact = ref.convert(x) @ ref.convert(weight).T
     assert rms(pk.dense(x, weight) - exact) <= 2 * rms(x @ weight.T - exact)
 
@@ -239,13 +241,17 @@ def test_quantize_input_keeps_a_tiny_x(name, power):
 
 
 @pytest.mark.parametrize("name", ["float32", "kept float64", "int4"])
-@pytest.mark.parametrize(("outputs", "inputs"), [(1, 1), (3, 3), (1, 300), (5, 17), (8, 700), (19, 6), (64, 4)])
-@pytest.mark.parametrize("order", "CF")
-def test_many_rows_with_few_weights_have_the_bits_of_lone_rows(name, outputs, inputs, order):
-    x, w = np.asarray(normal((131, inputs)), order=order), packed(name, outputs, inputs)
+@pytest.mark.parametrize(("outputs", "inputs"), [(1, 1), (3, 3), (1, 7), (1, 1300), (5, 17), (8, 700), (64, 4)])
+@pytest.mark.parametrize("rows", [128, 135])
+def test_many_rows_with_few_weights_have_the_bits_of_lone_rows(name, outputs, inputs, rows):
+    x = normal((rows, inputs), "float64" if name == "kept float64" else "float32")
+    w = pickle.loads(pickle.dumps(packed(name, outputs, inputs)))
     got = pk.dense(x, w)
-    assert_layer(got, x, w)
-    for row in (0, 64, 130) if name != "int4" else ():
+    assert_layer(got, x, w, computed=x.dtype.name)
+    for other in (np.asfortranarray(x), np.repeat(x, 2, 1)[:, ::2], np.stack([x, x], 1)[:, 0]):
+        ref.assert_same_bits(pk.dense(other, w), got)
+    ref.assert_same_bits(pk.dense(np.stack([x[:77]] * 3, 1).swapaxes(0, 1), w)[2], got[:77])
+    for row in (0, 64, -1) if name != "int4" else ():
         ref.assert_same_bits(got[row], pk.dense(x[row], w))
 
 

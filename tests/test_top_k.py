@@ -97,3 +97,11 @@ def test_lines_in_any_order(dtype, k):
     x = np.array(lines).astype(dtype)
     x[-2, 1000:] = np.nan if dtype.startswith("float") else np.iinfo(dtype).max
     check(x, k)
+
+
+@pytest.mark.parametrize("k", [32, 300, 5000])
+def test_a_line_whose_sample_misleads(k):
+    for period in range(31, 200, 1 if k == 32 else 13):
+        x = np.random.default_rng(period).random(6400, np.float32)
+        x[::-period][: k - 1] += 1
+        check(x, k)

@@ -9,7 +9,9 @@ from pykernels._drivers.layout cimport Layout, append_axes, fill_box
 from pykernels._drivers.parallel cimport run_tasks
 from pykernels._drivers.tile cimport Worker, advance, fetch_tile, seek, start_worker
 from pykernels._drivers.work cimport Work
-from pykernels._kernels.gemm.call cimport FLOAT_BLOCK, INT8_BLOCK, STRIP, Gemm, GemmKernel, Tile, Widen
+from pykernels._kernels.gemm.call cimport (
+    FLOAT_BLOCK, INPUTS, INT8_BLOCK, OUTPUTS, ROWS, STRIP, Gemm, GemmKernel, Lanes, Tile, Widen,
+)
 from pykernels._kernels.input cimport Row, take
 from pykernels._kernels.panels cimport GROUP_MULTIPLE, PANEL
 from pykernels._runtime cimport team
@@ -28,6 +30,9 @@ cdef enum:
     FEW_WEIGHTS = 512           # with which a row's own costs outweigh its products
     TRANSPOSED_ITEMS = 1 << 13  # of x and of the sums, in a task
     TRANSPOSED_SEGMENT = 128
+    DOT_ITEMS = 1 << 15         # of x in a task, where the lanes hold inputs
+    DOT_SEGMENT = 256           # a multiple of the products that a vector adds up at a time
+    MOST_DOT_ROWS = 2048
 
 
 cdef struct GemmJob:
@@ -49,10 +54,10 @@ cdef struct PackedPart:
 cdef char* share_out(const GemmJob* job, Tile* tile, char* free) noexcept nogil:
     # Returns the end of a thread's scratch. It starts with a `PackedPart`, and then the epilogue's.
     cdef const Layout* layout = &job.layer.layout
-    cdef bint is_transposed = job.gemm.is_transposed
-    cdef Py_ssize_t rows = job.rows + STRIP - 1 & -STRIP if is_transposed else job.rows
+    cdef bint is_transposed = job.gemm.lanes == ROWS
+    cdef Py_ssize_t rows = job.rows if job.gemm.lanes == OUTPUTS else job.rows + STRIP - 1 & -STRIP
     cdef Py_ssize_t runs = rows * job.segment // GROUP_MULTIPLE, outputs = layout.box[layout.cut]
-    cdef Py_ssize_t sums_bytes = rows * (outputs if is_transposed else STRIP) * 8
+    cdef Py_ssize_t sums_bytes = rows * (outputs if is_transposed else PANEL if job.gemm.lanes == INPUTS else STRIP) * 8
     free += 64 + layout.scratch_bytes
     tile.row, tile.row_scales = <Row*>take(&free, rows * sizeof(Row)), <float*>take(&free, rows * 4)
     tile.sums = take(&free, sums_bytes * ((outputs + STRIP - 1) // STRIP) + 64)
@@ -67,11 +72,14 @@ cdef char* share_out(const GemmJob* job, Tile* tile, char* free) noexcept nogil:
     return free
 
 
-cdef inline bint is_better_transposed(const Gemm* gemm, Py_ssize_t rows) noexcept:
+cdef inline Lanes lanes_for(const Gemm* gemm, Py_ssize_t rows) noexcept:
+    # INPUTS gives other bits, so that choice must not depend on the rows.
     cdef Py_ssize_t inputs = gemm.weights.inputs, outputs = gemm.weights.outputs
+    if gemm.weights.lone_row[0] and inputs > 4:
+        return INPUTS
     if gemm.lhs_bytes <= 2 or rows < STRIP // 2 or outputs > STRIP:
-        return False
-    return outputs <= PANEL // 2 or inputs * outputs <= FEW_WEIGHTS
+        return OUTPUTS
+    return ROWS if outputs <= PANEL // 2 or inputs * outputs <= FEW_WEIGHTS else OUTPUTS
 
 
 cdef inline Py_ssize_t long_sum_for(Py_ssize_t inputs) noexcept:
@@ -104,20 +112,28 @@ cdef int plan_gemm(GemmJob* job) except -1:
     append_axes(layout, code, work, job.layer.strides, &last, 1, False)
     rows = min(max(CACHED_X_BYTES // gemm.lhs_bytes // inputs, FEWEST_ROWS), MOST_ROWS)
     rows = min(rows, max(MOST_X_ITEMS // inputs, 12))
-    if gemm.is_transposed:
-        rows = max(TRANSPOSED_ITEMS // (inputs + PANEL + outputs) & -STRIP, STRIP)
+    if gemm.lanes == ROWS:
+        rows = max(TRANSPOSED_ITEMS // (inputs + 2 + outputs) & -STRIP, STRIP)
+    elif gemm.lanes == INPUTS and gemm.has_neighbouring_rows:
+        rows = min(max(MOST_X_ITEMS // inputs & -PANEL, PANEL), MOST_DOT_ROWS)
+    elif gemm.lanes == INPUTS:
+        rows = min(max(DOT_ITEMS // inputs, 1), MOST_DOT_ROWS)
+        rows = rows & -PANEL or rows
     blocks = (all_rows + rows - 1) // rows
     job.rows = fill_box(layout, 0, cut, rows)
-    if cut == 1 and not gemm.is_transposed:  # blocks of equal size, in whole tiles of the kernels
+    if cut == 1 and gemm.lanes == OUTPUTS:  # blocks of equal size, in whole tiles of the kernels
         job.rows = layout.box[0] = min((all_rows + 12 * blocks - 1) // (12 * blocks) * 12, all_rows)
     job.segment = min(MOST_X_BYTES // gemm.lhs_bytes // job.rows, MOST_SEGMENT, inputs + INT8_BLOCK - 1) & -INT8_BLOCK
-    if gemm.is_transposed:  # its inputs are transposed in whole squares
-        job.segment = min(inputs + PANEL & -PANEL, TRANSPOSED_SEGMENT)
+    if gemm.lanes == ROWS:  # more than four inputs are transposed in whole squares
+        job.segment = inputs + 1 if inputs <= 4 else min(inputs + PANEL & -PANEL, TRANSPOSED_SEGMENT)
+    elif gemm.lanes == INPUTS:
+        job.segment = min(inputs, DOT_SEGMENT)
+    cdef double weight_bytes = <double>gemm.weights.panel_bytes * outputs / PANEL
     job.nanoseconds = work.size * code.nanoseconds + estimate_nanoseconds(
-        <double>work.size * inputs, <double>blocks * gemm.weights.panel_bytes * outputs / PANEL + 2.0 * all_rows * inputs
+        <double>work.size * inputs, blocks * weight_bytes + 2.0 * all_rows * inputs
     )
     layout.box[cut] = min(outputs, STRIP if all_rows > 1 else lone_row_outputs(outputs, job.nanoseconds))
-    job.tasks = set_tiles(job.layer, (outputs if gemm.is_transposed else STRIP) * gemm.sum_bytes)
+    job.tasks = set_tiles(job.layer, (STRIP if gemm.lanes == OUTPUTS else outputs) * gemm.sum_bytes)
     return 0
 
 
@@ -177,7 +193,11 @@ cdef class GemmDriver(Driver):
         job.layer, gemm.long_sum, gemm.row_axis = call, long_sum_for(call.weights.inputs), max(call.work.ndim - 2, 0)
         while gemm.row_axis and gemm.x.shape[gemm.row_axis] == 1:
             gemm.row_axis -= 1
-        gemm.is_transposed = is_better_transposed(&gemm, call.work.size // call.weights.outputs)
+        gemm.has_neighbouring_rows = (
+            gemm.x.is_copied and gemm.x.is_aligned and gemm.x.strides[gemm.row_axis] == self.real_bytes
+            and gemm.x.ndim > 1
+        )
+        gemm.lanes = lanes_for(&gemm, call.work.size // call.weights.outputs)
         plan_gemm(&job)
         cdef Py_ssize_t scratch_bytes = share_out(&job, &tile, NULL) - <char*>NULL
         return run_tasks(&call.threads, run_strips, &job, job.tasks, job.nanoseconds, scratch_bytes)

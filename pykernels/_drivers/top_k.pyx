@@ -4,6 +4,7 @@ Entries above a threshold are gathered as candidates. Whenever their room is ful
 those is the new threshold. Candidates with equal keys stay in the order of their indices.
 """
 cimport cython
+from libc.math cimport sqrt
 from libc.stdint cimport uint8_t, uint32_t, uint64_t
 from libc.string cimport memcpy
 
@@ -23,6 +24,8 @@ from pykernels._runtime.watch cimport Watch
 cdef enum:
     CHUNK = 512  # keys that are decoded at a time
     FEWEST_SPARE = 32  # candidates beyond k
+    MOST_SAMPLED = 2048
+    STRETCH = 64  # keys that are looked at together
     LEAST_FLOAT_KEY = 0x00800000  # that of -inf in float32
 
 
@@ -86,54 +89,85 @@ cdef inline Py_ssize_t skip_small(const char* x, Py_ssize_t i, Py_ssize_t stop, 
 
 
 cdef inline void copy_value(const Input* x, Row row, Py_ssize_t index, char* to) noexcept nogil:
-    if x.is_real:
+    if x.is_real and x.code == F32:
+        memcpy(to, row.data + index * 4, 4)
+    elif x.is_real:
         memcpy(to, row.data + index * item_size(x.code), item_size(x.code))
     else:
         decode_row(x, row, index, 1, to)
 
 
-cdef uint64_t sampled_threshold(const Job* job, Candidates* best, Py_ssize_t first) noexcept nogil:
-    # The k-th largest of some entries from `first` on. They use the free room, so the candidates must be only k.
-    cdef Py_ssize_t i, count = min(job.room - job.k, (job.length - first) // 4)
-    cdef Entry* sample = best.entries + job.k
+cdef uint64_t nth_of_sample(
+    const Job* job, Candidates* best, Py_ssize_t first, Py_ssize_t count, Py_ssize_t nth
+) noexcept nogil:
+    # The nth largest key of `count` entries from `first` on, or 0. The sample lies in the candidates' free room.
+    cdef Entry* sample = best.entries + best.count
     cdef uint64_t key
-    if count <= job.k:
+    cdef Py_ssize_t i
+    if count <= nth:
         return 0
     cdef Py_ssize_t step = (job.length - first) // count
     for i in range(count):
         copy_value(&job.keys, best.row, job.length - 1 - i * step, <char*>&key)
         sample[i].key = key_at(job.key_code, <char*>&key, 0)
-    rank(&best.ranking, sample, count, job.k, False)
-    return sample[job.k - 1].key
+    rank(&best.ranking, sample, count, nth, False)
+    return sample[nth - 1].key
+
+
+cdef uint64_t guessed_threshold(const Job* job, Candidates* best) noexcept nogil:
+    # One that k entries reach in all but about one line of a thousand: three standard deviations below the expected.
+    cdef Py_ssize_t count = min(job.room, job.length // 32, <Py_ssize_t>MOST_SAMPLED)
+    cdef double expected = <double>job.k * count / job.length
+    if job.k < FEWEST_SPARE or not job.keys.is_real:
+        return 0
+    return nth_of_sample(job, best, 0, count, <Py_ssize_t>(expected + 3 * sqrt(expected) + 2))
 
 
 cdef void keep_largest(const Job* job, Candidates* best, Py_ssize_t index) noexcept nogil:
     # The line has been read up to `index`.
+    cdef Py_ssize_t count
     cdef bint is_rising = best.since and 4 * (best.count - job.k) > 3 * (index - best.since)
     rank(&best.ranking, best.entries, best.count, job.k, False)
     cdef uint64_t last = best.entries[job.k - 1].key
     best.count, best.since, best.least, best.is_closed = job.k, index, max(best.least, last + 1), last == <uint64_t>-1
     if is_rising:  # nearly every entry was taken, which only a look ahead can end
-        best.least = max(best.least, sampled_threshold(job, best, index))
+        count = min(job.room - job.k, (job.length - index) // 4)
+        best.least = max(best.least, nth_of_sample(job, best, index, count, job.k))
+
+
+cdef inline Py_ssize_t add_candidate(
+    Entry* entries, Py_ssize_t held, uint64_t key, Py_ssize_t index, uint64_t least
+) noexcept nogil:
+    # Returns how many there are now. It has no branch, which would often be mispredicted.
+    entries[held] = Entry(key, index)
+    return held + (key >= least)
 
 
 cdef inline void offer_as(
     int code, const Job* job, const char* keys, Py_ssize_t first, Py_ssize_t count, Candidates* best
 ) noexcept nogil:
     # `keys` are those of a line from index `first` on.
-    cdef Py_ssize_t i = 0, until, held
+    cdef Py_ssize_t i = 0, j, until, held, found
+    cdef Py_ssize_t[STRETCH] chosen
+    cdef float below
     cdef Entry* entries = best.entries
-    cdef uint64_t key, least
+    cdef uint64_t least
     while i < count and not best.is_closed:
-        held, least, until = best.count, best.least, count
+        held, least = best.count, best.least
         if code == F32 and least > LEAST_FLOAT_KEY:
-            i = skip_small(keys, i, count, splat(float_of_key(min(least - 1, 0xffffffffU))))
-            until = min(i + 4 * LANES, count)
-        until = min(until, i + job.room - held)
-        while i < until:
-            key = key_at(code, keys, i)
-            entries[held] = Entry(key, first + i)
-            held, i = held + (key >= least), i + 1
+            below = float_of_key(min(least - 1, 0xffffffffU))
+            i = skip_small(keys, i, count, splat(below))
+            until, found = min(i + STRETCH, count, i + job.room - held), 0
+            for j in range(i, until):  # a comparison of floats takes far less than making a key
+                chosen[found] = j
+                found += not (<const float*>keys)[j] <= below
+            for j in range(found):
+                held = add_candidate(entries, held, key_at(code, keys, chosen[j]), first + chosen[j], least)
+        else:
+            until = min(count, i + job.room - held)
+            for j in range(i, until):
+                held = add_candidate(entries, held, key_at(code, keys, j), first + j, least)
+        i = until
         best.count = held
         if held > job.room - FEWEST_SPARE // 4 and job.room < job.length:
             keep_largest(job, best, first + i)
@@ -148,10 +182,12 @@ cdef void offer(const Job* job, const char* keys, Py_ssize_t first, Py_ssize_t c
         offer_as(job.key_code, job, keys, first, count, best)
 
 
-cdef void select_line(const Job* job, Row row, char** results, Candidates* best) noexcept nogil:
-    cdef Py_ssize_t i, count, last = job.keys.ndim - 1
+cdef bint gather(const Job* job, Candidates* best, uint64_t least) noexcept nogil:
+    # False if it was interrupted.
+    cdef Py_ssize_t i, count
     cdef uint64_t[CHUNK] keys
-    best.row, best.count, best.since, best.least, best.is_closed = row, 0, 0, 0, False
+    cdef Row row = best.row
+    best.count, best.since, best.least, best.is_closed = 0, 0, least, False
     for i from 0 <= i < job.length by CHUNK:
         count = min(job.length - i, <Py_ssize_t>CHUNK)
         if job.keys.is_real:
@@ -160,7 +196,15 @@ cdef void select_line(const Job* job, Row row, char** results, Candidates* best)
             decode_row(&job.keys, row, i, count, keys)
             offer(job, <const char*>keys, i, count, best)
         if stops_at(job.watch, i + CHUNK - 1):
-            return
+            return False
+    return True
+
+
+cdef void select_line(const Job* job, Row row, char** results, Candidates* best) noexcept nogil:
+    cdef Py_ssize_t i, last = job.keys.ndim - 1
+    best.row, best.count = row, 0
+    if not gather(job, best, guessed_threshold(job, best)) or best.count < job.k and not gather(job, best, 0):
+        return
     rank(&best.ranking, best.entries, best.count, job.k, True)
     for i in range(job.k):
         if stops_at(job.watch, i):
@@ -231,6 +275,5 @@ cdef class TopKDriver(Driver):
         cdef Py_ssize_t lines = call.work.size // job.k
         cdef Py_ssize_t scratch_bytes = 2 * job.room * sizeof(Entry) + (sizeof(Py_ssize_t) << digit_bits(job.room))
         job.watch = &call.threads.watch
-        return parallel.run_tasks(
-            &call.threads, select_lines, &job, lines, lines * (0.5 * job.length + 30.0 * job.k), scratch_bytes + 63 & -64
-        )
+        cdef double nanoseconds = lines * (0.5 * job.length + 15.0 * job.k)
+        return parallel.run_tasks(&call.threads, select_lines, &job, lines, nanoseconds, scratch_bytes + 63 & -64)

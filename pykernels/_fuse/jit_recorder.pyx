@@ -113,6 +113,8 @@ cdef object as_number_of(dtype, number):
     # As NumPy converts it, with its errors. Without a `dtype` a Python number stays weak.
     if dtype is None:
         return np.bool_(number) if type(number) is bool else number
+    if (<cnp.dtype>dtype).type_num == cnp.NPY_BOOL and PyLong_CheckExact(number):
+        number = np.int64(number)
     return float(number) if (<cnp.dtype>dtype).type_num == cnp.NPY_FLOAT64 else dtype.type(number)
 
 

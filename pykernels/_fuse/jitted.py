@@ -32,6 +32,7 @@ NEEDS_AN_ARRAY = (
 
 def _contents(holder: Any) -> Iterator[tuple[Any, Callable[[Any], None]]]:
     """Its items and attributes, each with a function that replaces it. None of the holder's own methods runs."""
+    kind: Any
     for kind in (list, deque):
         if isinstance(holder, kind):
             yield from ((each, partial(kind.__setitem__, holder, i)) for i, each in enumerate([*kind.__iter__(holder)]))

@@ -13,7 +13,7 @@ from .nodes import Method, refuse
 from .steps import axis_of, step_of
 from .tape import Step
 
-NO_VALUE = np._NoValue  # type: ignore[attr-defined]  # NumPy's own default, which a wrapper may pass on
+NO_VALUE = np._NoValue  # NumPy's own default, which a wrapper may pass on
 # The parameters after `axis`, in NumPy's order.
 SUMS, EXTREMES, SPREADS = ("dtype", "out", "keepdims"), ("out", "keepdims"), ("dtype", "out", "ddof", "keepdims")
 PARAMETERS = {

@@ -47,6 +47,7 @@ cdef struct Panels:
     Py_ssize_t group          # inputs that share a group scale; 0 where there are no group scales
     Py_ssize_t groups         # of an output
     const char* group_scales  # [panel][group][lane]
+    const char* lone_row[2]   # of float weights with one output: its weights side by side, in float32 and in float64
     # Integer storages only: one for each output, padded to whole panels.
     const float* scale        # 1 where there are group scales
     const uint8_t* zero       # the usual one, unless the weights came with zero points

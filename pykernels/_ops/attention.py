@@ -95,6 +95,7 @@ class Attention(Layer):
             raise UnsupportedError("scale cannot be quantized: pass dequantize(scale)")
         real = accumulator_type([q, k, v, *results])
         mask = Type("uint8") if mask and mask.dtype == "bool" else mask  # only its zeros matter
-        inputs = [*decoders([q, k, v], real), *decoders([scale], "float64"), mask and decoder(mask, real, "in order")]
+        of_mask = decoder(mask, real, "in order") if mask else None
+        inputs = [*decoders([q, k, v], real), *decoders([scale], "float64"), of_mask]
         kernels = kernel_module(f"attention_{real}").KERNELS
         return AttentionDriver(inputs, real, kernels, self.causal, bool(mask and not mask.is_integer))

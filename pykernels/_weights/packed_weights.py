@@ -16,7 +16,7 @@ from .._arrays.types import FLOATS, NAMES, refuse_dtype
 from .._errors import UnsupportedError
 from .._stored import pickled, restores
 from .packing import element_name, fill, read_rows, refill
-from .panels import LARGEST_GROUP, TABLE, Packed
+from .panels import LARGEST_GROUP, PANEL_OUTPUTS, TABLE, Packed
 from .restoring import fault_in
 
 STORAGES = [name for name in TABLE if name not in ("float64", "uint8")]  # those two are only kept, never asked for
@@ -143,6 +143,14 @@ class PackedWeights(Packed):
                 f"weight has NaN, inf or a value beyond ±{TABLE[storage].largest:.5g}, which {storage} weights "
                 f"cannot hold: replace or clip such values first{wider}"
             )
+        self._finish()
+
+    def _finish(self) -> None:
+        outputs, inputs = self.shape
+        if outputs == 1 and self._storage == "float64":  # indexing would narrow it
+            self._keep_lone_row(self._parts()[0].view(np.float64)[::PANEL_OUTPUTS][:inputs])
+        elif outputs == 1 and self._storage in FLOATS:
+            self._keep_lone_row(self[0])
 
     def _state(self) -> tuple[Any, ...]:
         *parts, _total = self._parts()
@@ -151,6 +159,7 @@ class PackedWeights(Packed):
     def _copy(self, storage: str, shape: tuple[int, int], group: int | None, is_plain: bool, *parts: Any) -> None:
         self._allocate(storage, shape, group or 0, is_plain)
         refill(self, parts)
+        self._finish()
 
     @property
     def storage(self) -> str:

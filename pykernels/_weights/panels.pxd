@@ -4,7 +4,7 @@ from pykernels._kernels.panels cimport PANEL, Panels, bytes_of, scale_bytes
 cdef class Packed:
     # The base of `PackedWeights`, which owns the memory.
     cdef Panels panels
-    cdef object memory
+    cdef object memory, lone_rows
     cdef readonly bint is_plain_integer  # it was packed from plain int8 or uint8
 
 

@@ -26,6 +26,7 @@ cdef dict table_by_name():
 
 TABLE = table_by_name()
 LARGEST_GROUP = 1 << 30
+PANEL_OUTPUTS = PANEL
 
 cdef enum:
     ALIGNMENT = 64
@@ -80,9 +81,18 @@ cdef class Packed:
         panels.scale = <const float*>(panels.group_scales + <Py_ssize_t>sizes[1])
         panels.zero = <const uint8_t*>panels.scale + <Py_ssize_t>sizes[2]
         panels.total = <const double*>(panels.zero + <Py_ssize_t>sizes[3])
+        panels.lone_row[0] = panels.lone_row[1] = NULL
         if self.panels.data:
             raise AttributeError("PackedWeights cannot be changed; pack new ones")
         self.memory, self.panels, self.is_plain_integer = memory, panels, is_plain_integer
+
+    def _keep_lone_row(self, row):
+        """In a panel, one output's weights lie a whole row of lanes apart."""
+        if self.lone_rows is None and len(row) == filled(self).inputs:
+            with np.errstate(all="ignore"):  # the float32 values of float64 weights are never used
+                self.lone_rows = row.astype(np.float32), row.astype(np.float64)
+            for i in range(2):
+                self.panels.lone_row[i] = <const char*>cnp.PyArray_DATA(self.lone_rows[i])
 
     @property
     def shape(self):
@@ -97,7 +107,8 @@ cdef class Packed:
     @property
     def nbytes(self):
         """The memory that they take, with scales and padding."""
-        return sum(sizes_of(filled(self).storage, self.panels.outputs, self.panels.inputs, self.panels.group))
+        sizes = sizes_of(filled(self).storage, self.panels.outputs, self.panels.inputs, self.panels.group)
+        return sum(sizes) + sum([row.nbytes for row in self.lone_rows or ()])
 
     def _parts(self):
         """Read-only views of the bytes that `part_sizes` counts."""

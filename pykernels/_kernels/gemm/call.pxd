@@ -14,13 +14,18 @@ cdef enum:
 ctypedef void (*Widen)(const Panels* weights, Py_ssize_t panel, Py_ssize_t first, int count, float* to) noexcept nogil
 
 
+cdef enum Lanes:  # what lies side by side in a vector; with the last two, the result's rows have no gaps between them
+    OUTPUTS, ROWS, INPUTS
+
+
 cdef struct Gemm:
     const Panels* weights
     Input x
     Input bias                # missing, unless it is an integer that counts in steps of both scales
     int row_axis              # x's last axis of rows that is longer than 1
     Py_ssize_t long_sum       # inputs whose float sums are made apart, and then added to the total
-    bint is_transposed        # the lanes hold rows of x, and the result's rows have no gaps between them
+    Lanes lanes
+    bint has_neighbouring_rows  # of reals, as in Fortran order
     bint quantizes            # a float x, to int8
     int lhs_bytes             # that an input takes once it is packed, at most: 2 for the int8 kernels
     int sum_bytes             # 4 or 8

@@ -4,12 +4,14 @@ from libc.string cimport memcpy, memset
 
 from pykernels._arrays.codes cimport BF16, F32, F64
 from pykernels._kernels.chunks.access cimport copy_whole_vectors, for_each, real_code
-from pykernels._kernels.gemm.call cimport FLOAT_BLOCK, STRIP, Tile
+from pykernels._kernels.gemm.call cimport FLOAT_BLOCK, INPUTS, OUTPUTS, ROWS, STRIP, Tile
+from pykernels._kernels.gemm.dots cimport multiply_dots
 from pykernels._kernels.gemm.microkernel cimport (
     ADDED, MOST_ROWS, SCALED_AND_ADDED, STORED, Run, microkernel, multiply_few, vectors_at_once, weights_at,
 )
 from pykernels._kernels.gemm.strips cimport (
-    PANELS, Strip, aim_ahead, decode_rows, find_rows, is_narrow, next_block, open_strip, strip_panel, take_run, tile_rows,
+    PANELS, Strip, aim_ahead, decode_rows, find_rows, is_narrow, next_block, open_strip, strip_panel, take_run,
+    tile_rows,
 )
 from pykernels._kernels.gemm.transposed cimport multiply_transposed, pack_transposed, row_groups, untranspose
 from pykernels._kernels.input cimport Input
@@ -86,7 +88,7 @@ cdef void widen_block(Tile* tile, Py_ssize_t first, int count) noexcept nogil:
     cdef real* to
     cdef float* single = <float*>(<real*>tile.widened + STRIP * FLOAT_BLOCK)
     cdef int p, i
-    for p in range((tile.outputs + PANEL - 1) // PANEL if tile.gemm.is_transposed else PANELS):
+    for p in range((tile.outputs + PANEL - 1) // PANEL if tile.gemm.lanes == ROWS else PANELS):
         to = <real*>tile.widened + p * PANEL * FLOAT_BLOCK
         tile.gemm.widen(
             tile.gemm.weights, strip_panel(tile.gemm.weights, tile.first_output, p), first, count,
@@ -105,7 +107,7 @@ cdef inline void read_group_scales(const Strip* strip, Py_ssize_t group, real* t
 
 
 cdef inline Py_ssize_t count_sums(const Tile* tile) noexcept nogil:
-    return (row_groups(tile) * tile.outputs if tile.gemm.is_transposed else tile.rows) * STRIP
+    return (row_groups(tile) * tile.outputs if tile.gemm.lanes == ROWS else tile.rows) * STRIP
 
 
 cdef void move_sums(const Tile* tile, real* to, real* sums, bint adds) noexcept nogil:
@@ -120,7 +122,7 @@ cdef void multiply_segment(Tile* tile, Py_ssize_t first, Py_ssize_t stop, real* 
     # Short blocks keep the rounding error of a long sum near that of a pairwise one.
     cdef int run_length = FLOAT_BLOCK if weights.inputs > 128 and weights.group % FLOAT_BLOCK == 0 else GROUP_MULTIPLE
     cdef bint widens = weights.storage.code != real_code() and (
-        DOUBLE or tile.gemm.is_transposed or weights.has_zero_points or tile.rows >= weights.storage.widen_from
+        DOUBLE or tile.gemm.lanes == ROWS or weights.has_zero_points or tile.rows >= weights.storage.widen_from
     )
     cdef Storage storage = native() if widens else weights.storage
     cdef int p, rows, done, count
@@ -156,7 +158,7 @@ cdef void multiply_segment(Tile* tile, Py_ssize_t first, Py_ssize_t stop, real* 
                 run.panel[p] = strip.panel[p] + done * input_bytes
                 if widens:
                     run.panel[p] = tile.widened + (p * FLOAT_BLOCK + done) * input_bytes
-            if tile.gemm.is_transposed:
+            if tile.gemm.lanes == ROWS:
                 run.x = <const real*>tile.lhs + (block - first + done) * STRIP
                 run.inputs, row = min(run.inputs, weights.inputs + 1 - block - done), tile.rows
                 multiply_groups(&run, tile)
@@ -193,7 +195,7 @@ cdef void pack_lhs(Tile* tile, Py_ssize_t first, Py_ssize_t stop) noexcept nogil
 
 cdef void shrink_lhs(Tile* tile) noexcept nogil:
     cdef real* lhs = <real*>tile.lhs
-    cdef Py_ssize_t i, rows = row_groups(tile) * STRIP if tile.gemm.is_transposed else tile.rows
+    cdef Py_ssize_t i, rows = row_groups(tile) * STRIP if tile.gemm.lanes == ROWS else tile.rows
     for i from 0 <= i < rows * tile.segment by LANES:
         store(lhs + i, load(lhs + i) * splat(1.0 / HEADROOM))
 
@@ -207,13 +209,13 @@ cdef void sum_products(Tile* tile, bint shrinks) noexcept nogil:
         output = strip_panel(weights, tile.first_output, p) * PANEL
         for lane in range(PANEL):
             scales[p * PANEL + lane] = weights.scale[output + lane] if weights.storage.zero else 1
-    if weights.storage.zero or not weights.inputs or tile.outputs < STRIP and not tile.gemm.is_transposed:
+    if weights.storage.zero or not weights.inputs or tile.outputs < STRIP and tile.gemm.lanes == OUTPUTS:
         memset(tile.sums, 0, count_sums(tile) * sizeof(real))
     tile.next_long_sum = tile.gemm.long_sum
     while first < weights.inputs:
         stop = min(first + tile.segment, weights.inputs)
         if shrinks or tile.packed_row != tile.first_row or tile.packed_input != first:
-            if tile.gemm.is_transposed:
+            if tile.gemm.lanes == ROWS:
                 pack_transposed(tile, first, stop)
             else:
                 pack_lhs(tile, first, stop)
@@ -245,14 +247,17 @@ cdef inline void mend_overflow(Tile* tile) noexcept nogil:
 
 cdef void gemm(Tile* tile) noexcept nogil:
     cdef char* result = tile.sums
-    if tile.packed_row != tile.first_row:
-        find_rows(tile)
-    if tile.gemm.is_transposed:
+    if tile.gemm.lanes == INPUTS:
+        multiply_dots(tile)
+        return
+    if tile.gemm.lanes == ROWS:
         tile.sums = tile.transposed
+    elif tile.packed_row != tile.first_row:
+        find_rows(tile, 0, tile.rows)
     sum_products(tile, False)
     if tile.gemm.weights.storage.zero:
         mend_overflow(tile)
-    if tile.gemm.is_transposed:
+    if tile.gemm.lanes == ROWS:
         untranspose(tile, <real*>tile.sums, <real*>result)
 
 

@@ -118,7 +118,7 @@ cdef void gemm(Tile* tile) noexcept nogil:
     cdef bint is_long = weights.inputs > tile.segment and not weights.group  # 32 bits hold a segment's sums
     memset(sums, 0, count * 4)
     if tile.packed_row != tile.first_row:
-        find_rows(tile)
+        find_rows(tile, 0, tile.rows)
         if tile.gemm.quantizes and not weights.group:
             find_row_scales(tile)
     if is_long or tile.packed_row != tile.first_row:

@@ -29,21 +29,25 @@ cdef inline Py_ssize_t rows_along_axis(const Tile* tile, Py_ssize_t r) noexcept 
     return min(tile.rows - r, length - (number if number < length else number % length))
 
 
-cdef inline void find_rows(Tile* tile) noexcept nogil:
+cdef inline Row row_at(const Tile* tile, Py_ssize_t r) noexcept nogil:
     cdef const Input* x = &tile.gemm.x
-    cdef Py_ssize_t r = 0, rest, i, count
-    cdef Row row
-    cdef int d, axis = tile.gemm.row_axis
-    cdef Row step = moved(x, Row(NULL, 0), axis, 1)
+    cdef Row row = first_row(x)
+    cdef Py_ssize_t rest = tile.first_row + r
+    cdef int d
+    for d in range(tile.gemm.row_axis, 0, -1):
+        if x.shape[d] > rest:  # a division takes longer than a short row
+            row, rest = moved(x, row, d, rest), 0
+        else:
+            row, rest = moved(x, row, d, rest % x.shape[d]), rest // x.shape[d]
+    return moved(x, row, 0, rest)
+
+
+cdef inline void find_rows(Tile* tile, Py_ssize_t r, Py_ssize_t stop) noexcept nogil:
+    cdef Py_ssize_t i, count
+    cdef Row row, step = moved(&tile.gemm.x, Row(NULL, 0), tile.gemm.row_axis, 1)
     cdef Row* rows = tile.row
-    while r < tile.rows:
-        row, rest, count = first_row(x), tile.first_row + r, rows_along_axis(tile, r)
-        for d in range(axis, 0, -1):
-            if x.shape[d] > rest:  # a division takes longer than a short row
-                row, rest = moved(x, row, d, rest), 0
-            else:
-                row, rest = moved(x, row, d, rest % x.shape[d]), rest // x.shape[d]
-        row = moved(x, row, 0, rest)
+    while r < stop:
+        row, count = row_at(tile, r), min(rows_along_axis(tile, r), stop - r)
         for i in range(count):
             rows[r + i] = Row(row.data + i * <Py_ssize_t>step.data, row.channel + i * step.channel)
         r += count

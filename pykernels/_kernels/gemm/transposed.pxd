@@ -4,7 +4,7 @@
 from pykernels._kernels.chunks.access cimport REAL, for_each, load_some
 from pykernels._kernels.gemm.call cimport STRIP, Tile
 from pykernels._kernels.gemm.microkernel cimport STORED, Run
-from pykernels._kernels.gemm.strips cimport decode_rows
+from pykernels._kernels.gemm.strips cimport decode_rows, find_rows, row_at, rows_along_axis
 from pykernels._kernels.input cimport Input
 from pykernels._kernels.outer cimport add_row, clear_row
 from pykernels._kernels.panels cimport PANEL
@@ -14,7 +14,7 @@ from pykernels._kernels.simd.simd cimport LANES, fma, load, prefetch, real, spla
 
 
 cdef enum:
-    FEW_ITEMS = 5  # of a row, which are moved one by one
+    FEW_ITEMS = 4  # of a row, for which a whole square is not worth transposing
 
 
 cdef inline Py_ssize_t row_groups(const Tile* tile) noexcept nogil:
@@ -36,46 +36,70 @@ cdef inline void transpose_rows(const char** rows, Py_ssize_t count, real* to) n
             store(to + (first + i) * STRIP, square[i])
 
 
-cdef inline void gather_rows(const char** rows, Py_ssize_t stride, Py_ssize_t count, real* to) noexcept nogil:
-    # STRIP rows of any stride.
-    cdef Py_ssize_t k, i
-    cdef bint are_neighbours = True
-    for i in range(STRIP):
-        are_neighbours &= rows[i] == rows[0] + i * sizeof(real)
-    for k in range(count):
-        if are_neighbours:
-            for i from 0 <= i < STRIP by LANES:
-                store(to + k * STRIP + i, load(rows[0] + k * stride + i * sizeof(real)))
-                prefetch(rows[0] + (k + 8) * stride + i * sizeof(real))
-        else:
-            for i in range(STRIP):
-                to[k * STRIP + i] = (<const real*>(rows[i] + k * stride))[0]
+cdef inline void split_if_of(int inputs, Py_ssize_t count, const real* x, real* to) noexcept nogil:
+    # STRIP rows with no gaps between them. With a constant number of inputs, the compiler finds the shuffles.
+    cdef int r, k
+    if inputs == count:
+        for r in range(STRIP):
+            for k in range(inputs):
+                to[k * STRIP + r] = x[r * inputs + k]
 
 
-cdef inline void pack_transposed(Tile* tile, Py_ssize_t first, Py_ssize_t stop) noexcept nogil:
-    # The last row fills its group up. One input of zeros follows the others, as the weights' padding does.
+cdef inline void join_if_of(int outputs, Py_ssize_t count, const real* sums, real* to) noexcept nogil:
+    cdef int r, k
+    if outputs == count:
+        for r in range(STRIP):
+            for k in range(outputs):
+                to[r * outputs + k] = sums[k * STRIP + r]
+
+
+cdef inline void pack_any_rows(Tile* tile, Py_ssize_t top, Py_ssize_t first, Py_ssize_t count, real* to) noexcept nogil:
+    # The last row fills its group up.
     cdef const Input* x = &tile.gemm.x
     cdef const char* rows[STRIP]
     cdef bint in_place = x.is_copied and x.is_aligned
-    cdef Py_ssize_t i, top, held, count = stop - first, stride = x.strides[x.ndim - 1] if in_place else sizeof(real)
+    cdef Py_ssize_t i, k, stride = x.strides[x.ndim - 1] if in_place else sizeof(real)
+    cdef Py_ssize_t held = min(tile.rows - top, <Py_ssize_t>STRIP)
     cdef real* decoded = <real*>tile.lhs + row_groups(tile) * STRIP * tile.segment
+    find_rows(tile, top, top + held)
+    if in_place:
+        for i in range(held):
+            rows[i] = tile.row[top + i].data + first * stride
+    else:
+        decode_rows(tile, top, top + held, first, count, decoded, count * sizeof(real))
+        for i in range(held):
+            rows[i] = <const char*>(decoded + i * count)
+    for i in range(held, STRIP):
+        rows[i] = rows[held - 1]
+    if stride == sizeof(real) and count > FEW_ITEMS:
+        for i from 0 <= i < STRIP by LANES:
+            transpose_rows(rows + i, count, to + i)
+        return
+    for k in range(count):
+        for i in range(STRIP):
+            to[k * STRIP + i] = (<const real*>(rows[i] + k * stride))[0]
+
+
+cdef inline void pack_transposed(Tile* tile, Py_ssize_t first, Py_ssize_t stop) noexcept nogil:
+    # One input of zeros follows the others, as the weights' padding does.
+    cdef const Input* x = &tile.gemm.x
+    cdef Py_ssize_t i, k, top, count = stop - first, stride = x.strides[x.ndim - 1]
+    cdef bint is_whole, has_no_gaps = x.is_real and x.strides[tile.gemm.row_axis] == count * sizeof(real)
     cdef real* to = <real*>tile.lhs
     for top from 0 <= top < tile.rows by STRIP:
-        held = min(tile.rows - top, <Py_ssize_t>STRIP)
-        if in_place:
-            for i in range(held):
-                rows[i] = tile.row[top + i].data + first * stride
+        is_whole = rows_along_axis(tile, top) >= STRIP
+        source = row_at(tile, top).data + first * stride
+        if is_whole and has_no_gaps and count <= FEW_ITEMS:
+            for i from 0 <= i < count * STRIP * <int>sizeof(real) by 64:
+                prefetch(source + i + 2048)
+            for_each(FEW_ITEMS + 1, split_if_of, count, <const real*>source, to)
+        elif is_whole and tile.gemm.has_neighbouring_rows:
+            for k in range(count):
+                for i from 0 <= i < STRIP by LANES:
+                    store(to + k * STRIP + i, load(source + k * stride + i * sizeof(real)))
+                    prefetch(source + k * stride + (i + 2 * STRIP) * sizeof(real))
         else:
-            decode_rows(tile, top, top + held, first, count, decoded, count * sizeof(real))
-            for i in range(held):
-                rows[i] = <const char*>(decoded + i * count)
-        for i in range(held, STRIP):
-            rows[i] = rows[held - 1]
-        if stride == sizeof(real) and count > FEW_ITEMS:
-            for i from 0 <= i < STRIP by LANES:
-                transpose_rows(rows + i, count, to + i)
-        else:
-            gather_rows(rows, stride, count, to)
+            pack_any_rows(tile, top, first, count, to)
         if count < tile.segment:
             for i from 0 <= i < STRIP by LANES:
                 store(to + count * STRIP + i, splat(0))
@@ -90,7 +114,9 @@ cdef inline void put_scaled(int v, const vec* sums, real* to, vec scale, bint st
     store(to + v * LANES, sums[v] if stores else fma(sums[v], scale, load(to + v * LANES)))
 
 
-cdef inline void put_output(int j, const vec* sums, real* to, const real* scales, int vectors, bint stores) noexcept nogil:
+cdef inline void put_output(
+    int j, const vec* sums, real* to, const real* scales, int vectors, bint stores
+) noexcept nogil:
     for_each(vectors, put_scaled, sums + j * vectors, to + j * STRIP, splat(scales[j]), stores)
 
 
@@ -98,6 +124,7 @@ cdef inline void multiply_outputs(const Run* run, const real* x, real* to, int f
     # `outputs` is a constant.
     cdef const real* weights = <const real*>run.panel[first // PANEL] + first % PANEL
     cdef int row, k, vectors = 4 if REGISTERS == 32 or outputs == 1 else 2
+    cdef bint stores = run.update == STORED
     cdef vec[4 * 4] sums
     cdef vec[4] rows
     for row from 0 <= row < STRIP by vectors * LANES:
@@ -105,7 +132,7 @@ cdef inline void multiply_outputs(const Run* run, const real* x, real* to, int f
         for k in range(run.inputs):
             for_each(vectors, take_rows, &rows[0], x + k * STRIP + row)
             for_each(outputs, add_row, &sums[0], &rows[0], weights + k * PANEL, 1, vectors)
-        for_each(outputs, put_output, &sums[0], to + first * STRIP + row, run.scales + first, vectors, run.update == STORED)
+        for_each(outputs, put_output, &sums[0], to + first * STRIP + row, run.scales + first, vectors, stores)
 
 
 cdef inline void multiply_transposed(const Run* run, const Tile* tile) noexcept nogil:
@@ -125,9 +152,7 @@ cdef inline void untranspose(const Tile* tile, const real* sums, real* to) noexc
     cdef Py_ssize_t top, row, first, i, outputs = tile.outputs
     for top from 0 <= top < tile.rows by STRIP:
         if outputs <= FEW_ITEMS:
-            for first in range(outputs):
-                for row in range(STRIP):
-                    to[row * outputs + first] = sums[first * STRIP + row]
+            for_each(FEW_ITEMS + 1, join_if_of, outputs, sums, to)
         else:
             for row from 0 <= row < STRIP by LANES:
                 first = outputs - 1 & -LANES

@@ -4,6 +4,8 @@ from libc.math cimport copysign, copysignf, fabs, ldexp, rint, rintf
 from libc.stdint cimport int8_t, int16_t, int32_t, int64_t, uint8_t, uint16_t, uint32_t, uint64_t
 from libc.string cimport memcpy
 
+from pykernels._kernels.simd.simd cimport LANES
+
 
 cdef extern from *:
     "typedef __int128 pk_wide __attribute__((aligned(8))); typedef unsigned __int128 pk_product;"
@@ -149,13 +151,21 @@ ctypedef fused word:
     uint64_t
 
 
-cdef inline word size_over(word a, word own, word sign, Divisor d, bint down) noexcept nogil:
-    # `own` and `sign` are all ones where a and the quotient are negative. That is rounded down by rounding its size up.
-    cdef word size = (a ^ own) - own + (sign & <word>(d.size - 1) if down else 0), high
+cdef inline uint64_t high_product(uint64_t a, uint64_t b) noexcept nogil:
+    # Vectors have no such instruction. With eight lanes, four products of halves are quicker than the scalar one.
+    cdef uint64_t half = 0xffffffffU
+    cdef uint64_t middle = (a >> 32) * (b & half) + ((a & half) * (b & half) >> 32)
+    if LANES < 16:
+        return <product>a * b >> 64
+    return (a >> 32) * (b >> 32) + (middle >> 32) + ((a & half) * (b >> 32) + (middle & half) >> 32)
+
+
+cdef inline word size_over(word size, Divisor d) noexcept nogil:
+    cdef word high
     if word is uint16_t:
         high = <uint32_t>size * <word>d.factor >> 16
     else:
-        high = <product>size * d.factor >> 64
+        high = high_product(size, d.factor)
     size = high + (<word>(size - high) >> (d.first_shift & 1))
     return size >> (d.second_shift & 8 * sizeof(word) - 1)
 
@@ -169,14 +179,19 @@ cdef inline uint32_t rounded_quotient(double quotient, double slack, bint down) 
 
 
 cdef inline integer quotient_by(integer a, Divisor d, bint down) noexcept nogil:
-    cdef integer own = <integer>-(a < 0), sign = own ^ <integer>d.sign if is_signed(a) else 0
-    if sizeof(integer) <= 2:
-        a = <integer>size_over[uint16_t](a, own, sign, d, down)
-    elif sizeof(integer) == 4:
+    # The floor of a negative n / |b| is ~(~n / |b|). For a negative b, n is -a, which is ~(a - 1).
+    cdef integer sign = <integer>d.sign if is_signed(a) else 0
+    cdef integer shifted = a + (sign if down else 0)
+    cdef integer flip = <integer>(a | shifted) >> 8 * sizeof(integer) - 1 if is_signed(a) else 0
+    cdef integer size = <integer>(shifted if down else a + flip) ^ flip
+    if sizeof(integer) == 4:
         return <integer>rounded_quotient(<double>a * d.inverse, 0.5 - 0.5 * fabs(d.inverse), down) & <integer>d.live
+    if sizeof(integer) <= 2:
+        size = <integer>size_over[uint16_t](<uint8_t>size if sizeof(integer) == 1 else <uint16_t>size, d)
     else:
-        a = <integer>size_over[uint64_t](a, own, sign, d, down)
-    return ((a ^ sign) - sign) & <integer>d.live
+        size = <integer>size_over[uint64_t](size, d)
+    sign ^= flip
+    return (size ^ sign if down else (size ^ sign) - sign) & <integer>d.live
 
 
 cdef inline integer divide_trunc_by(integer a, Divisor d) noexcept nogil:
