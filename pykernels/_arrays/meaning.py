@@ -8,7 +8,6 @@ import inspect
 import sys
 from collections import UserList, deque
 from collections.abc import Iterable
-from functools import lru_cache
 from typing import Any
 
 import numpy as np
@@ -30,7 +29,6 @@ def declared(value: object, name: str) -> Any:
     return None if callable(found) else found
 
 
-@lru_cache(maxsize=256)
 def redefines_operations(kind: type) -> bool:
     """Whether it is a tensor class with a hook of its own. `Parameter` turns one off, which changes no operation."""
     if not is_subclass(kind, "torch", "Tensor"):

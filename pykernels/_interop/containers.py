@@ -74,7 +74,7 @@ def refuse_layers(call: Call) -> None:
 
 def refuse_gaps(name: str) -> ValueError:
     """For a condition or a mask."""
-    return ValueError(f"{name} lacks labels that others have: reindex it with a fill_value")
+    return ValueError(f"a condition lacks labels that others have: reindex the argument {name!r} with a fill_value")
 
 
 def plain(result: Result | QuantizedArray | QuantType) -> Result:

@@ -13,7 +13,7 @@ from .registry import function
 
 # On the real numbers 0 and 1, which a comparison gives at no cost.
 ON_TRUTHS = {"and": ("multiply",), "or": ("maximum",), "xor": ("is_not_equal", 1)}
-CONDITIONS = (replace(A, name="condition", selects=True), replace(B, name="other_condition", selects=True))
+CONDITIONS = (replace(A, selects=True), replace(B, selects=True))
 
 
 def truth_of(graph: Graph, operand: Operand, compute: str) -> Value:
