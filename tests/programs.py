@@ -71,7 +71,7 @@ EFFECTS = [
     "np.asarray({a})[{key}] = 1", "{a}.flat[0] = 3", "state.kept = {a}", "state.w = {a} + 1", "state.count += 1",
     "state.w += 1", "state.w[0] = state.count", "state.w[...] = tame({a})", "log.append({a})", "log.append({a}.dtype)",
     "log.append(({t}.shape, {t}.size, isinstance({t}, np.ndarray)))", "log.append(str({a} > 1))",
-    "log.append(same({a}, {a}))", "log.append({a}.tolist())", "log.append(float({a}.max()))",
+    "log.append({a} is {a})", "log.append({a}.tolist())", "log.append(float({a}.max()))",
     "np.add.at({a}, [0, 0], 1)",
     "near.append({smooth}(tame({a}).astype({real}) / 16))", "near.append({statistic}(tame({a}), axis={axis}))",
     "near.append(np.abs(tame({a}).astype({real})) ** 1.7)", "if state.count == 2: raise KeyError({a}.shape)",
@@ -80,10 +80,6 @@ HELPERS = """
 def tame(x):
     "Numbers that every type holds, and no NaN."
     return np.clip(np.where(x == x, x, 0), 0, 100) if x.dtype.kind == "f" else x & 63
-
-def same(a, b):
-    "A lazy array is another object than the array that np.asarray gives for it."
-    return a is b if type(a) is type(b) else np.asarray(a) is np.asarray(b)
 
 def whole(x):
     "Their sums are exact."

@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 
 from .._arrays.types import TYPE_NAMES
+from .._call.shapes import broadcast_shapes
 from .expressions import formula
 from .jit_recorder import JitRecorder, converted
 from .lazy import LazyArray
@@ -78,7 +79,7 @@ def clip(recorder: Any, a: Any, *bounds: Any, **named: Any) -> Any:
     dtype = np.result_type(*(getattr(x, "dtype", x) for x in given))
     try:
         low, high = (dtype.type(x) if type(x) in (int, float) else x for x in (low, high))
-        np.broadcast_shapes(*(np.shape(x) for x in given))
+        broadcast_shapes([np.shape(x) for x in given])
     except (OverflowError, ValueError):
         return NotImplemented
     a = a if a.dtype == dtype else a.astype(dtype)

@@ -3,6 +3,7 @@
 from dataclasses import replace
 
 from .._arrays.types import FLOATS, SIZES, Type, promote, unsigned
+from .._call.arguments import X
 from .._errors import UnsupportedError
 from .._programs.conversions import convert, load, wrap
 from .._programs.graph import Graph, Operand, Value, constant
@@ -72,5 +73,5 @@ for _name in ON_TRUTHS:
     _members = {"arguments": (A, B), "connective": _name}
     function(f"logical_{_name}", public=False)(type("Logical", (Logical,), _members | {"arguments": CONDITIONS}))
     function(f"bitwise_{_name}", public=False)(type("Bitwise", (Bitwise,), _members))
-function("logical_not", public=False)(type("Not", (Logical,), {"arguments": CONDITIONS[:1]}))
+function("logical_not", public=False)(type("Not", (Logical,), {"arguments": (replace(X, selects=True),)}))
 function("invert", public=False)(type("Invert", (Bitwise,), {}))
