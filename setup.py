@@ -83,10 +83,15 @@ def written(path: Path, text: str) -> Path:
 
 
 def chunk_texts() -> Iterator[Path]:
-    """A kernel for each row of the table."""
+    """A kernel for each row of the table, and a register machine for each module's cheap rows."""
+    steps_of = runpy.run_path(str(KERNELS / "stretches" / "steps.py"))["steps_of"]
+    machine = (KERNELS / "stretches" / "machine.pyx.in").read_text()
     for module, rows in runpy.run_path(str(KERNELS / "chunks" / "table.py"))["MODULES"].items():
-        template = KERNELS / "chunks" / ("scalar.pyx.in" if module == "scalar" else "real.pyx.in")
+        is_integer = module == "scalar"
+        template = KERNELS / "chunks" / ("scalar.pyx.in" if is_integer else "real.pyx.in")
         yield written(Path("build", "chunks", f"{module}.pyx"), Tempita.sub(template.read_text(), rows=rows))
+        text = Tempita.sub(machine, steps=steps_of(rows, is_integer), is_integer=is_integer)
+        yield written(Path("build", "chunks", f"machine_{module}.pyx"), text)
 
 
 @cache
@@ -163,6 +168,8 @@ def gcc_flags(name: str) -> list[str]:
     target, _, kernels = module.partition("_")
     if kernels in ("float32", "float64"):
         return GCC_CHUNKS
+    if kernels.startswith("machine"):
+        return GCC_QUICK
     if kernels == "scalar":
         return [*GCC_QUICK, "-ftree-vectorize"]
     if target == "generic" and any(machine in BY_MACHINE for machine in machines()):  # only the oldest CPUs run it

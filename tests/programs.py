@@ -72,7 +72,7 @@ EFFECTS = [
     "state.w += 1", "state.w[0] = state.count", "state.w[...] = tame({a})", "log.append({a})", "log.append({a}.dtype)",
     "log.append(({t}.shape, {t}.size, isinstance({t}, np.ndarray)))", "log.append(str({a} > 1))",
     "log.append({a} is {a})", "log.append({a}.tolist())", "log.append(float({a}.max()))",
-    "np.add.at({a}, [0, 0], 1)",
+    "{a}.ndim > 32 or np.add.at({a}, [0, 0], 1)",  # NumPy itself crashes on more axes
     "near.append({smooth}(tame({a}).astype({real}) / 16))", "near.append({statistic}(tame({a}), axis={axis}))",
     "near.append(np.abs(tame({a}).astype({real})) ** 1.7)", "if state.count == 2: raise KeyError({a}.shape)",
 ]  # fmt: skip

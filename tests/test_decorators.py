@@ -462,3 +462,9 @@ def test_annotations_may_name_what_is_not_defined_yet(wrap):
 def test_fuse_computes_real_values_from_arguments_that_are_no_arrays(function, number, factor):
     x = random(5)
     assert_allclose(pk.fuse(lambda x, n: x * function(n))(x, number), x * f32(factor), 1e-6, strict=True)
+
+
+def test_a_variance_whose_sums_overflow_both_ways_is_infinite(wrap):
+    x = np.random.default_rng(0).uniform(-3e38, 3e38, (500, 20)).astype(f32)
+    x[7, 0], x[:2, 1] = np.nan, (np.inf, -np.inf)
+    assert_array_equal(wrap(lambda x: x.var(0))(x), [np.nan] * 2 + [np.inf] * 18)

@@ -215,8 +215,8 @@ def test_error_is_at_most_twice_numpys(name, rows, outputs, inputs):
     assert rms(pk.dense(x, w) - exact) <= 2 * rms(x @ weight.T - exact)
 
 
-@pytest.mark.parametrize("inputs", pick([300, 1000, 4096, 5000, 20_000], [4096]))
-@pytest.mark.parametrize(("rows", "outputs"), [(1, 256), (256, 1)])
+@pytest.mark.parametrize("inputs", pick([24, 32, 57, 136, 200, 300, 1000, 4096, 5000, 20_000], [32, 4096]))
+@pytest.mark.parametrize(("rows", "outputs"), [(1, 1024), (1024, 1)])
 def test_error_where_all_terms_have_one_sign(rows, outputs, inputs):
     x, weight = np.abs(normal((rows, inputs))), np.abs(normal((outputs, inputs), seed=1))
     exact = ref.convert(x) @ ref.convert(weight).T

@@ -284,3 +284,9 @@ def test_a_float64_mask_beyond_float32_empties_no_row(shape, axis, function):
     np.moveaxis(mask, axis, 0)[2] = -1e300
     np.testing.assert_array_equal(function(x, axis, mask=mask), mask == -1e300)
     assert not pk.log_softmax(x, axis, mask=mask)[mask == -1e300].any()
+
+
+def test_a_float64_mask_beyond_float32_beside_minus_infinity():
+    least = np.finfo("f8").min
+    for first in (0, -1e300):
+        ref.assert_equal(pk.softmax(np.float32([-inf, 1, 2]), mask=[first, least, least]), np.float32([0, 0.5, 0.5]))

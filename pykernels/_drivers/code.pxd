@@ -2,7 +2,8 @@
 from libc.stdint cimport uint8_t, uint64_t
 
 from pykernels._drivers.work cimport MAX_ARRAYS
-from pykernels._kernels.chunks.call cimport MAX_ARGUMENTS, KernelCall, Kernel
+from pykernels._kernels.chunks.call cimport Kernel, KernelCall
+from pykernels._kernels.stretches.call cimport MOST_OPERANDS, Stretch
 from pykernels._runtime.machine cimport want_mode
 
 
@@ -28,7 +29,7 @@ cdef struct Instruction:
     Level level
     Reduction reduction
     int arity
-    int arg[MAX_ARGUMENTS]  # slots; -1 stands for none
+    uint8_t arg[MOST_OPERANDS]  # slots, as are the next three, in which -1 stands for none
     int out
     int totals[2]
     int limits
@@ -36,6 +37,8 @@ cdef struct Instruction:
     bint may_shrink     # where every argument is broadcast, the result may stay broadcast too
     float share         # of a tile's time, if the program spreads its prefetching; else 0
     bint shares_pass    # a reduction that need not wait for the one before
+    bint in_stretch     # a reduction that the stretch before it has made, unless lines are columns
+    Stretch* stretch    # or NULL; `arg` then has its outputs too
 
 
 cdef struct Slot:
@@ -74,10 +77,12 @@ cdef struct Code:
     double nanoseconds  # an element, roughly
 
 
-cdef inline int run_kernel(const Instruction* instruction, const KernelCall* call, uint64_t* mode) noexcept nogil:
+cdef inline int run_kernel(const Instruction* instruction, KernelCall* call, uint64_t* mode) noexcept nogil:
     cdef unsigned varying = 0
     cdef int k
-    for k in range(instruction.arity):
-        varying |= call.arg[k].stride << k
+    call.stretch = instruction.stretch
+    if instruction.uniform:
+        for k in range(instruction.arity):
+            varying |= call.arg[k].stride << k
     want_mode(mode, instruction.flush)
     return (instruction.kernel if varying & instruction.uniform else instruction.row_kernel)(call)

@@ -5,6 +5,7 @@ from pykernels._drivers.work cimport Work
 
 cdef class Routine:
     cdef Code code
+    cdef int count  # of its instructions
     cdef readonly Py_ssize_t nbytes
     cdef int run(self, const Work* work, Cost* planned) except -1
 

@@ -1,6 +1,16 @@
+from typing import NamedTuple
+
 from typing_extensions import disjoint_base
 
+class _StretchLimits(NamedTuple):
+    steps: int
+    arrays: int
+    temporaries: int
+    totals: int
+    operands: int
+
 LIMITS: dict[str, int]
+STRETCH_LIMITS: _StretchLimits
 
 @disjoint_base
 class Routine:

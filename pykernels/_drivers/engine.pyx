@@ -1,7 +1,7 @@
 """Runs a program of chunk kernels over arrays: picks the driver, the threads and the scratch."""
-from cpython.mem cimport PyMem_Calloc, PyMem_Free
+from cpython.mem cimport PyMem_Calloc, PyMem_Free, PyMem_Malloc
 from libc.stdint cimport uint64_t, uintptr_t
-from libc.string cimport memcpy
+from libc.string cimport memcpy, memset
 
 from pykernels._arrays.axes cimport has_axis, product
 from pykernels._drivers cimport parallel
@@ -13,7 +13,12 @@ from pykernels._drivers.split cimport Passes, plan_passes, run_passes
 from pykernels._drivers.tile cimport TileJob, run_tiles
 from pykernels._drivers.work cimport MAX_ARRAYS, MAX_OPERANDS
 from pykernels._kernels.chunks.call cimport MAX_ARGUMENTS, Kernel, KernelCall, Plane
+from pykernels._kernels.stretches.call cimport (
+    MOST_ARRAYS, MOST_OPERANDS, MOST_STEPS, MOST_TEMPORARIES, MOST_TOTALS, Stretch,
+)
 from pykernels._runtime.machine cimport get_mode, restore_mode
+
+from collections import namedtuple
 
 from .._runtime.caches import last_cache_size
 
@@ -22,9 +27,33 @@ LIMITS = {
     "arrays": MAX_OPERANDS, "arrays and scales": MAX_ARRAYS, "constants and temporaries": MAX_SLOTS,
     "paths": MAX_PATHS, "arguments of a kernel": MAX_ARGUMENTS,
 }
+STRETCH_LIMITS = namedtuple("StretchLimits", "steps arrays temporaries totals operands")(
+    MOST_STEPS, MOST_ARRAYS, MOST_TEMPORARIES, MOST_TOTALS, MOST_OPERANDS
+)
 REDUCTIONS = ("", "sum", "max", "product", "integer_sum", "integer_max", "integer_product")
 
 cdef Py_ssize_t last_cache_bytes = last_cache_size()
+
+
+cdef Stretch* new_stretch(given, int vector_bytes, const Instruction* instruction, const Slot* slots) except NULL:
+    cdef Stretch stretch
+    cdef int i, k
+    memset(&stretch, 0, sizeof(Stretch))  # the step after the last has the code that ends a block
+    stretch.inputs, stretch.totals, stretch.operands = given.inputs, len(given.reductions), instruction.arity
+    stretch.outputs, stretch.lanes = len(given.outs) - stretch.totals, vector_bytes // <int>given.size
+    for k in range(stretch.inputs + stretch.outputs + stretch.totals):
+        stretch.size[k] = slots[instruction.arg[k]].size
+    for k in range(stretch.totals):
+        stretch.is_max[k] = given.reductions[k] == "max"
+    for i, (code, *operands) in enumerate(given.steps):
+        stretch.steps[i].code = code
+        for k in range(len(operands)):
+            stretch.steps[i].operand[k] = operands[k]
+    cdef Stretch* kept = <Stretch*>PyMem_Malloc(sizeof(Stretch))
+    if not kept:
+        raise MemoryError
+    kept[0] = stretch
+    return kept
 
 
 cdef class Routine:
@@ -41,6 +70,7 @@ cdef class Routine:
         code.constants = <Scalar*>PyMem_Calloc(len(listing.slots), sizeof(Scalar))
         if not (code.instructions and code.slots and code.constants):
             raise MemoryError
+        self.count = len(listing.instructions)
         code.operands, code.arrays = listing.operands, listing.operands + listing.results
         for i, (level, size, constant) in enumerate(listing.slots):
             code.slots[i] = Slot(level, size)
@@ -62,6 +92,10 @@ cdef class Routine:
             instruction.shares_pass = listed.shares_pass
             for k in range(instruction.arity):
                 instruction.arg[k] = listed.args[k]
+            instruction.in_stretch = listed.in_stretch
+            if listed.stretch:
+                instruction.stretch = new_stretch(listed.stretch, listing.vector_bytes, instruction, code.slots)
+                self.nbytes += sizeof(Stretch)
             instruction.share, code.spreads = listed.share, code.spreads or listed.share > 0
             code.rows_only |= instruction.limits >= 0
         for i, start in enumerate(listing.path_starts):
@@ -77,6 +111,8 @@ cdef class Routine:
         code.single_line = code.split_path == 1 and code.path_start[1] == code.path_start[0] + 1
 
     def __dealloc__(self):
+        for i in range(self.count):
+            PyMem_Free(self.code.instructions[i].stretch)
         PyMem_Free(self.code.instructions)
         PyMem_Free(self.code.slots)
         PyMem_Free(self.code.constants)

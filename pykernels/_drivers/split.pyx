@@ -124,11 +124,14 @@ cdef int run_pass_on_tile(Worker* w, const Passes* p, Partial* known, Partial* p
     # An instruction that needs a total of this very pass computes nonsense, which nothing reads.
     cdef const Instruction* instruction
     cdef int i, ordinal = 0, status = 0
-    cdef bint is_sought
+    cdef bint is_sought, writes_tiles
     for i in range(p.first_instruction, p.stop_instruction):
         instruction = &w.code.instructions[i]
         is_sought = instruction.reduction and ordinal >= p.known
-        if instruction.level == LINE or p.on_tiles and instruction.out >= 0 or is_sought:
+        writes_tiles = instruction.out >= 0
+        if instruction.stretch and not instruction.stretch.outputs:
+            writes_tiles = ordinal + instruction.stretch.totals > p.known
+        if instruction.level == LINE or p.on_tiles and writes_tiles or is_sought:
             status |= run_instruction(w, instruction)
         if instruction.reduction:
             exchange(w, instruction, (partial if is_sought else known) + ordinal * 2 * p.lines, p.lines, is_sought)

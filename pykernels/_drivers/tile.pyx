@@ -6,6 +6,7 @@ from pykernels._drivers.layout cimport count_tasks, count_tiles, early_is_result
 from pykernels._drivers.prefetch cimport add_array, start_prefetching, take_share
 from pykernels._kernels.chunks.call cimport CHECK_FAILED
 from pykernels._kernels.simd.simd cimport fence
+from pykernels._kernels.stretches.call cimport Stretch
 from pykernels._runtime.machine cimport MODE_DEFAULT
 from pykernels._runtime.watch cimport is_interrupted
 
@@ -104,35 +105,50 @@ cdef void put_tile(Worker* w, bint with_lines) noexcept nogil:
             copy_slot(w, k)
 
 
+cdef inline void shape_temporary(Worker* w, int slot) noexcept nogil:
+    if slot >= w.code.arrays:
+        w.plane[slot].pitch = w.call.width * w.code.slots[slot].size if w.call.rows > 1 else 0
+        w.plane[slot].stride = w.call.width == w.width
+
+
+cdef inline bint is_flat(const Worker* w, int slot) noexcept nogil:
+    # Whether its rows follow each other as one.
+    return w.plane[slot].pitch == w.plane[slot].stride * w.call.width * w.code.slots[slot].size
+
+
 cdef int run_instruction(Worker* w, const Instruction* instruction) noexcept nogil:
     cdef const Code* code = w.code
+    cdef const Stretch* stretch = instruction.stretch
     cdef KernelCall* call = &w.call
-    cdef Py_ssize_t any_pitch = 0, any_stride = 0, size
-    cdef bint flat = not instruction.reduction
-    cdef int k
+    cdef Py_ssize_t any_pitch = 0, any_stride = 0
+    cdef bint flat = instruction.out >= 0 and not instruction.reduction
+    cdef int k, inputs = stretch.inputs if stretch else instruction.arity
+    if instruction.in_stretch and not call.columns:
+        return 0
     call.rows = w.rows if instruction.level == TILE else 1
     call.width = w.width if instruction.level == TILE else w.lines
     call.stream = w.layout.stream and instruction.out == code.operands
-    for k in range(instruction.arity):
+    for k in range(inputs):
         call.arg[k] = w.plane[instruction.arg[k]]
         if instruction.level == LINE:
             call.arg[k].stride = code.slots[instruction.arg[k]].level == LINE
         any_pitch |= call.arg[k].pitch
         any_stride |= call.arg[k].stride
-        flat &= call.arg[k].pitch == call.arg[k].stride * call.width * code.slots[instruction.arg[k]].size
+        flat &= is_flat(w, instruction.arg[k])
     if instruction.may_shrink:
         call.rows, call.width = call.rows if any_pitch else 1, call.width if any_stride else 1
+    for k in range(inputs, instruction.arity):
+        if k < inputs + stretch.outputs + stretch.totals:
+            shape_temporary(w, instruction.arg[k])
+            flat &= is_flat(w, instruction.arg[k]) and (call.columns or not stretch.totals)
+        call.arg[k] = w.plane[instruction.arg[k]]
     if instruction.out == code.early >= 0 and early_is_result(w.layout):
         w.plane[instruction.out] = w.plane[code.operands]
-    elif instruction.out >= code.arrays and instruction.level == TILE:
-        w.plane[instruction.out].pitch = call.width * code.slots[instruction.out].size if call.rows > 1 else 0
-        w.plane[instruction.out].stride = call.width == w.width
-    if instruction.out >= 0:
-        call.out, size = w.plane[instruction.out], code.slots[instruction.out].size
-        if flat and call.out.pitch == call.width * size:
-            call.rows, call.width = 1, call.rows * call.width
-    else:
-        call.out = call.arg[0]
+    elif instruction.level == TILE:
+        shape_temporary(w, instruction.out)
+    call.out = w.plane[instruction.out] if instruction.out >= 0 else call.arg[0]
+    if flat and call.rows > 1 and is_flat(w, instruction.out):
+        call.rows, call.width = 1, call.rows * call.width
     call.next_stride = 0
     if w.prefetcher.count and instruction.share:
         take_share(&w.prefetcher, call, instruction.share, 4 * code.lanes)

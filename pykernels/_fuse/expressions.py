@@ -301,7 +301,9 @@ class Expressions:
 
     def _var(self, x: Expression, axis: Any, ddof: float) -> Expression:
         # The mean is rounded, and the gaps' own mean says by how much, unless the mean has overflowed.
-        gaps = self.apply("subtract", x, self._mean(x, axis))
+        mean = self._mean(x, axis)
+        mean = self.apply("where", self.apply("equal", mean, mean), mean, math.inf)  # sums may overflow both ways
+        gaps = self.apply("subtract", x, mean)
         squares, missed = self._mean(self.apply("square", gaps), axis), self.apply("square", self._mean(gaps, axis))
         missed = self.apply("where", self.apply("less", missed, math.inf), missed, 0.0)
         variance = self.apply("maximum", self.apply("subtract", squares, missed), 0.0)

@@ -123,12 +123,14 @@ def _within_float32(graph: Graph, x: Value, mask: Value, keeps: Sequence[Value],
     Such an entry absorbs any x in the rounded sum, so x then counts as zero.
     """
     mask = _drop(graph, graph.tile(mask), keeps)
-    (top,) = graph.reduce("max", "identity", mask, limits=limits)
+    has_weight = convert(graph, graph.apply("is_not_equal", x, -np.inf, 1), "float64")
+    (top,) = graph.reduce("max", "identity", graph.tile(_where(graph, has_weight, mask, -np.inf)), limits=limits)
     size = graph.apply("absolute", top)
     finite_top = _where(graph, graph.apply("is_less", size, np.inf, 1), top, 0)
     shift = _where(graph, graph.apply("is_less", float(np.finfo(np.float32).max), size, 1), finite_top, 0)
-    x = graph.apply("multiply", x, convert(graph, graph.apply("is_equal", shift, 0, 1), "float32"))
-    return [x, convert(graph, graph.apply("subtract", mask, shift), "float32")]
+    absorbed = graph.apply("multiply", x, convert(graph, graph.apply("is_equal", shift, 0, 1), "float32"))
+    x = _where(graph, graph.apply("is_equal", x, -np.inf, 1), x, absorbed)
+    return [x, convert(graph, _where(graph, has_weight, graph.apply("subtract", mask, shift), mask), "float32")]
 
 
 class Logits(NamedTuple):

@@ -26,6 +26,7 @@ def _decoder(target_name: str, stored: Type, to: str, rounding: Rounding) -> Dec
         return [round_to_odd(graph, value) if rounding == "to odd" else convert(graph, value, to)]
 
     graph = Graph([stored], [False])
+    graph.joins = False  # a decoder hands one value on from kernel to kernel
     listing = lower(graph, build)
     return Decoder(stored, to, listing, [(name, dtype) for _, name, dtype in graph.parts])
 

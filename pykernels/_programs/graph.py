@@ -40,6 +40,18 @@ class Operand(Type):
         return Operand(self.stored.dtype, self.scalar, stored=self.stored) if self.is_real else self
 
 
+class Stretch(NamedTuple):
+    """Instructions that the register machine runs as one. `_kernels/stretches/call.pxd` says how."""
+
+    module: str
+    size: int  # of a lane
+    steps: list[tuple[int, ...]]  # each a code and its operands
+    inputs: int  # the instruction's first arguments; its others are scalars
+    outs: tuple[Value, ...]  # the outputs, and then each reduction's terms
+    reductions: tuple[str, ...]
+    cost: float
+
+
 class Instruction(NamedTuple):
     name: str
     args: tuple[Value, ...]
@@ -48,6 +60,8 @@ class Instruction(NamedTuple):
     reduces: str = ""
     totals: tuple[Value, ...] = ()
     limits: Value | None = None
+    stretch: Stretch | None = None
+    in_stretch: bool = False
 
     @property
     def level(self) -> int:
@@ -63,7 +77,8 @@ class Instruction(NamedTuple):
 
     @property
     def writes(self) -> list[Value]:
-        return [value.memory for value in (self.out, *self.totals) if value]
+        outs = self.stretch.outs if self.stretch else (self.out,)
+        return [value.memory for value in (*outs, *self.totals) if value]
 
 
 def constant(number: float | np.ndarray, dtype: str) -> Value:
@@ -88,6 +103,7 @@ class Graph:
         self.has_whole_lines = True  # false while the paths for lines that are split are built
         self.used_whole_lines = False
         self.spreads = False  # whether all the instructions share the prefetching, and not only the costly ones do it
+        self.joins = True  # whether cheap instructions may become stretches
         self.has_new_results = False  # then none is an operand's memory
         self.line_parts = 0  # if not 0, the lines are cut into as many runs, which each have their own sums across
         self.start_path(0)

@@ -15,6 +15,8 @@ class Kernel(NamedTuple):
     uniform: int  # a bit for each argument that must have one value a row
     cost: float  # vector operations an element
     flush: bool
+    module: str
+    is_cheap: bool = False
 
 
 Signature = tuple[str, tuple[str, ...], str, str]
@@ -48,11 +50,13 @@ def _variants(target_name: str, signature: Signature) -> list[Kernel]:
             address = kernel_module(module, target_name).ADDRESSES[index]
             uniform = 0 if row.reduces else sum(1 << k for k, kind in enumerate(row.arguments) if kind == "u")
             size = SIZES.get(module) or max(SIZES[signature[1][0]], SIZES.get(result, 0))
-            found.append(Kernel(address, uniform, row.cost * size / vector_bytes(), row.flush))
+            found.append(Kernel(address, uniform, row.cost * size / vector_bytes(), row.flush, module, row.is_cheap))
     return found
 
 
 def variants(inst: Instruction) -> list[Kernel]:
+    if stretch := inst.stretch:
+        return [Kernel(kernel_module(f"machine_{stretch.module}").KERNEL, 0, stretch.cost, False, stretch.module)]
     signature = (inst.name, tuple([arg.dtype for arg in inst.args]), inst.out.dtype if inst.out else "", inst.reduces)
     return _variants(target(), signature)
 

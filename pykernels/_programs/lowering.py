@@ -7,8 +7,9 @@ from .._arrays.types import SIZES
 from .._drivers.engine import LIMITS
 from .._errors import UnsupportedError
 from . import kernels
-from .graph import LINE, SCALAR, TILE, Graph, Instruction, Value
+from .graph import LINE, SCALAR, TILE, Graph, Instruction, Stretch, Value
 from .simplify import simplified
+from .stretches import with_stretches
 
 # Of all a tile's operands and temporaries. A cheap program wants them in the L1 cache, until the calls of its
 # instructions cost more than the misses; a costly one hides the misses.
@@ -34,6 +35,8 @@ class Lowered(NamedTuple):
     may_shrink: bool
     shares_pass: bool
     share: float
+    stretch: Stretch | None
+    in_stretch: bool
 
 
 class Listing(NamedTuple):
@@ -47,6 +50,7 @@ class Listing(NamedTuple):
     length: int
     tile_items: int
     line_parts: int
+    vector_bytes: int
     lanes: int
     nanoseconds: float
     bound_by_memory: bool
@@ -81,7 +85,7 @@ def _path(graph: Graph, values: list[Value]) -> Path:
         if value.memory not in writable or value.level == SCALAR or value.memory in results:
             value = graph.copy(value, value.level or TILE)
         results.append(value.memory)
-    return Path(graph.instructions, results)
+    return Path(with_stretches(graph.instructions, results) if graph.joins else graph.instructions, results)
 
 
 def _paths(graph: Graph, build: Callable[[Graph], list[Value]]) -> list[Path]:
@@ -158,33 +162,37 @@ def _assign(path: Path, slots: _Slots, broadcastable: set[Value], spreads: bool)
     last_read = {value: i for i, inst in enumerate(instructions) for value in inst.reads}
     listed, sharing = [], _sharing_a_pass(instructions)
     for i, inst in enumerate(instructions):
-        require_room("arguments of a kernel", len(inst.args))
+        require_room("arguments of a kernel", 0 if inst.stretch else len(inst.args))
         if not kernels.variants(inst):
             signature = f"{inst.name}({', '.join(arg.dtype for arg in inst.args)}) -> {inst.out and inst.out.dtype}"
             raise LookupError(f"_kernels/chunks/table.py has no row for {signature} with reduces={inst.reduces!r}")
         kernel, row_kernel = kernels.choose(inst)
         args, limits = [slots.find(arg) for arg in inst.args], slots.find(inst.limits)
         varying = {value for value in inst.reads if value.level}
-        may_shrink = (
-            inst.level == TILE and not inst.reduces and inst.out not in path.results and varying <= broadcastable
-        )
-        may_shrink = may_shrink and bool(varying)
-        # A broadcast tile is read again for each row, so the instruction that reads it cannot write over it.
+        is_temporary = not inst.totals and set(inst.writes).isdisjoint(path.results)
+        may_shrink = inst.level == TILE and is_temporary and bool(varying) and varying <= broadcastable
+        # A broadcast tile is read again for each row, so the instruction that reads it cannot write over it. Nor
+        # can a stretch, which may write an output before it has read all its inputs.
         done = [value for value in varying if last_read[value] == i]
         late = [value for value in done if inst.reduces and value.level != TILE or value in broadcastable]
-        late = [] if may_shrink and len(varying) == 1 else late
+        late = done if inst.stretch else [] if may_shrink and len(varying) == 1 else late
         slots.release([value for value in done if value not in late])
         out, totals = slots.find(inst.out), [slots.find(total) for total in inst.totals]
-        slots.release(late + [value for value in inst.writes if value not in last_read])
+        if inst.stretch:  # its reductions follow it, and release their own totals
+            args[inst.stretch.inputs : inst.stretch.inputs] = [*map(slots.find, inst.stretch.outs), *totals]
+            totals = []
+        slots.release(late + [value for value in inst.writes if value not in last_read and not inst.stretch])
         if may_shrink:
             broadcastable.update(inst.writes)
         listed.append(Lowered(
             inst.name, kernel.address, row_kernel.address, row_kernel.uniform, inst.level,
             inst.reduces.replace("sums", "sum"), args, out, [*totals, -1, -1][:2], limits,
             kernel.flush or inst.flush, may_shrink, i in sharing,
-            kernel.cost * (spreads and inst.level == TILE and inst.reduces != "across"),
+            kernel.cost * (spreads and inst.level == TILE and inst.reduces != "across" and not inst.in_stretch),
+            inst.stretch, inst.in_stretch,
         ))  # fmt: skip
-    whole = sum(inst.share for inst in listed) if sum(inst.level == TILE for inst in listed) > 1 else 0
+    on_tiles = [inst for inst in listed if inst.level == TILE and not inst.in_stretch]
+    whole = sum(inst.share for inst in on_tiles) if len(on_tiles) > 1 else 0
     return [inst._replace(share=whole and inst.share / whole) for inst in listed]
 
 
@@ -220,7 +228,7 @@ def lower(graph: Graph, build: Callable[[Graph], list[Value]]) -> Listing:
     starts = [len(prologue) + sum(map(len, bodies[:k])) for k in range(len(bodies) + 1)]
     used = {slot for inst in bodies[0] for slot in (*inst.args, inst.out) if slot >= 0 and slot != early}
     sizes = {slot: slots.table[slot][1] for slot in used if slots.table[slot][0] == TILE}
-    on_tiles = [inst for inst in paths[0].instructions if inst.level == TILE]
+    on_tiles = [inst for inst in paths[0].instructions if inst.level == TILE and not inst.in_stretch]
     cost = sum(kernels.choose(inst)[0].cost / (2 if inst.limits else 1) for inst in on_tiles)
     moved = sum(size for slot, size in sizes.items() if slot <= results[-1])
     cheap = cost < STREAM_BELOW * moved
@@ -240,6 +248,7 @@ def lower(graph: Graph, build: Callable[[Graph], list[Value]]) -> Listing:
         length=-1 if graph.length.constant else slots.of.get(graph.length, -1),
         tile_items=max(tile_bytes // sum(sizes.values()) // 512 * 512, 512),
         line_parts=graph.line_parts,
+        vector_bytes=kernels.vector_bytes(),
         lanes=kernels.vector_bytes() // max(4, *sizes.values()),
         nanoseconds=NANOSECONDS_AN_OPERATION * cost + NANOSECONDS_A_BYTE * moved,
         bound_by_memory=cheap,

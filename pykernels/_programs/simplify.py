@@ -1,12 +1,8 @@
 """Rewrites of a path's instructions that change no bit of its results."""
 
-from collections.abc import Iterator
-
 from .._arrays.types import HALVES
 from . import kernels
-from .graph import SCALAR, TILE, Instruction, Value
-
-COMMUTING = ("add", "multiply")
+from .graph import TILE, Instruction, Value
 
 
 def _needed(instructions: list[Instruction], results: list[Value]) -> list[Instruction]:
@@ -43,42 +39,6 @@ def _absorb_conversions(instructions: list[Instruction]) -> list[Instruction]:
     return merged
 
 
-def _joins(inst: Instruction, inners: list[Instruction | None]) -> Iterator[Instruction]:
-    """`inst` together with those of the `inners`, which make its arguments, in each way that may have a kernel."""
-    first, second, *_ = *inners, None
-    if first and second and inst.name == "add" and first.name == second.name == "multiply":
-        yield inst._replace(name="add_products", args=(*_scalar_last(first), *_scalar_last(second)))
-    if first and inst.name == "where" and first.name.startswith("is_") and first.args[-1].constant.strip(b"\0"):
-        yield inst._replace(name=f"where_{first.name}", args=(*first.args[:2], *inst.args[1:]))
-    for k, inner in enumerate((first, second)):
-        if inner:
-            name = f"{inner.name}{'<' if k and inst.name not in COMMUTING else '>'}{inst.name}"
-            yield inst._replace(name=name, args=(*_scalar_last(inner), *inst.args[:k], *inst.args[k + 1 :]))
-
-
-def _scalar_last(inst: Instruction) -> tuple[Value, ...]:
-    return inst.args[::-1] if inst.name in COMMUTING and inst.args[0].level == SCALAR else inst.args
-
-
-def _join_neighbours(instructions: list[Instruction], results: list[Value]) -> list[Instruction]:
-    """Let a cheap instruction share the kernel of the one instruction that reads it, where the table has one."""
-    reads = dict.fromkeys((result.memory for result in results), 1)
-    for value in (value for inst in instructions for value in inst.reads):
-        reads[value] = reads.get(value, 0) + 1
-    joinable: dict[Value, Instruction] = {}
-    joined = []
-    for inst in instructions:
-        if inst.level == TILE and not inst.reduces:
-            inners = [
-                inner if (inner := joinable.get(arg)) and inner.flush == inst.flush else None for arg in inst.args
-            ]
-            inst = next(filter(kernels.general, _joins(inst, inners)), inst)
-        if inst.out and inst.level == TILE and reads.get(inst.out) == 1 and not inst.reduces:
-            joinable[inst.out] = inst
-        joined.append(inst)
-    return joined
-
-
 def _sink(instructions: list[Instruction]) -> list[Instruction]:
     """Let an instruction on tiles wait for its first reader, so that a long line's earlier passes do not run it."""
     waiting: dict[Value, Instruction] = {}
@@ -102,5 +62,4 @@ def _sink(instructions: list[Instruction]) -> list[Instruction]:
 
 def simplified(instructions: list[Instruction], results: list[Value], may_reorder: bool) -> list[Instruction]:
     instructions = _needed(_absorb_conversions(instructions), results)
-    instructions = _needed(_join_neighbours(instructions, results), results)
     return _sink(instructions) if may_reorder else instructions

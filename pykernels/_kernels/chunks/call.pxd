@@ -1,7 +1,9 @@
 # What a driver hands to a chunk kernel.
+from pykernels._kernels.stretches.call cimport MOST_OPERANDS, Stretch
+
 
 cdef enum:
-    MAX_ARGUMENTS = 8
+    MAX_ARGUMENTS = 8  # but for a stretch
     STREAMS = 4
 
 # The flags that a kernel returns.
@@ -22,7 +24,6 @@ cdef struct KernelCall:
     Py_ssize_t rows
     Py_ssize_t width
     Plane out
-    Plane arg[MAX_ARGUMENTS]
     Plane ahead[2]        # memory that is needed next: costly kernels prefetch it as they go
     # If `next_stride` is not 0, kernels prefetch these instead, and move on by that many bytes for each four vectors.
     const char* next[STREAMS]
@@ -33,5 +34,7 @@ cdef struct KernelCall:
     char* totals[2]       # one value a line
     const float* limits   # NULL, or how many items of each row take part
     Py_ssize_t part       # of the lines, where a program has sums across them
+    const Stretch* stretch
+    Plane arg[MOST_OPERANDS]
 
 ctypedef int (*Kernel)(const KernelCall* call) noexcept nogil

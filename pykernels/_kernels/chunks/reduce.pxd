@@ -26,6 +26,11 @@ cdef inline vec combine(vec a, vec b, bint is_max) noexcept nogil:
     return larger(a, b) if is_max else a + b
 
 
+cdef inline vec add_four(vec block, const vec* terms, bint is_max) noexcept nogil:
+    cdef vec four = combine(combine(terms[0], terms[1], is_max), combine(terms[2], terms[3], is_max), is_max)
+    return combine(block, four, is_max)
+
+
 cdef inline void close_block(Sum* s) noexcept nogil:
     # Knuth's two-sum, so that the error does not grow with the length.
     cdef vec total = s.total + s.block
@@ -36,6 +41,10 @@ cdef inline void close_block(Sum* s) noexcept nogil:
 
 cdef inline vec settle(const Sum* s) noexcept nogil:
     return s.total + (s.block + keep(equal(s.lost, s.lost), s.lost))
+
+
+cdef inline real total_of_row(const Sum* s, bint is_max) noexcept nogil:
+    return max_lanes(s.block) if is_max else sum_lanes(settle(s))
 
 
 cdef inline const vec* gather(
@@ -62,7 +71,8 @@ cdef inline void reduce_one(
     cdef Py_ssize_t full = (vectors if lanes == LANES else 0) if columns else <size_t>length // LANES
     cdef Py_ssize_t out_stride = call.out.pitch if columns else sizeof(vec)
     cdef char* out = call.out.data + line * (sizeof(real) if columns else call.out.pitch)
-    cdef vec four, neutral = splat(-INFINITY if is_max else 0)
+    cdef vec[4] four
+    cdef vec neutral = splat(-INFINITY if is_max else 0)
     cdef mask live
     cdef Sum first, second
     cdef Pair a, b, c, d
@@ -99,9 +109,10 @@ cdef inline void reduce_one(
                 store(out + (at + 1) * out_stride, b.first)
                 store(out + (at + 2) * out_stride, c.first)
                 store(out + (at + 3) * out_stride, d.first)
-            four = combine(combine(a.first, b.first, is_max), combine(c.first, d.first, is_max), is_max)
-            first.block = combine(first.block, four, is_max)
-            second.block = second.block + ((a.second + b.second) + (c.second + d.second))
+            four[0], four[1], four[2], four[3] = a.first, b.first, c.first, d.first
+            first.block = add_four(first.block, four, is_max)
+            four[0], four[1], four[2], four[3] = a.second, b.second, c.second, d.second
+            second.block = add_four(second.block, four, False)
             at += 4
         stop = min(at + 4, vectors) if at + 4 > full else at
         while at < stop:
@@ -139,7 +150,7 @@ cdef inline void reduce_one(
         if columns:
             store_some(REAL, call.totals[k] + line * sizeof(real), a.second if k else a.first, lanes)
         else:
-            (<real*>call.totals[k])[line] = max_lanes(a.first) if is_max else sum_lanes(a.second if k else a.first)
+            (<real*>call.totals[k])[line] = total_of_row(&second if k else &first, is_max)
     if stores and not columns:  # what takes no part is stored as the neutral value
         stop, count = <size_t>call.width // LANES, <size_t>call.width % LANES
         for at in range(vectors, stop):

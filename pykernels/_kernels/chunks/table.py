@@ -9,8 +9,16 @@ SIGNED = ("int8", "int16", "int32", "int64")
 UNSIGNED = ("uint8", "uint16", "uint32", "uint64")
 HALVES = ("float16", "bfloat16")
 SMALL = ("uint8", "int8", "uint16", "int16")
-CHEAP = ("add", "subtract", "multiply")
 COMPARISONS = ("is_equal", "is_not_equal", "is_less", "is_less_equal")
+# The formulas that the register machine has too.
+CHEAP_REALS = {
+    *"identity absolute square relu rint negative root power_root linear clamp leaky_relu hardsigmoid degrees radians"
+    " floor ceil trunc sign add subtract multiply divide maximum minimum squared_difference squared_gap prelu where"
+    " nan_or_zero unpack pack".split(), *COMPARISONS,
+}  # fmt: skip
+CHEAP_INTEGERS = {
+    *"add subtract multiply maximum minimum bitwise_and bitwise_or bitwise_xor left_shift right_shift".split(),
+}
 
 
 class Row(NamedTuple):
@@ -34,6 +42,15 @@ class Row(NamedTuple):
     # Scalar kernels only.
     flags: str = ""  # "FLAG condition": the kernel returns the flag if the condition holds for some x0[i], x1[i]
     prepare: str = ""  # the last argument is a scalar, which the formula takes after this function
+
+    @property
+    def is_cheap(self) -> bool:
+        """Whether it can be a step of the register machine, which has one narrow argument at most: the first."""
+        first, *others = self.arguments
+        if self.name in CHEAP_INTEGERS and first in (*SIGNED, *UNSIGNED):
+            return True
+        is_real = "v" in (first, self.result) and set(others) <= {"v", "u"} and others.count("v") < 3
+        return self.name in CHEAP_REALS and is_real and self.reduces in ("", "sum", "max") and not self.then
 
 
 def real_rows(single: bool) -> list[Row]:
@@ -90,16 +107,6 @@ def real_rows(single: bool) -> list[Row]:
         row("divide_trunc", "vv", 12),
         row("where", "vvv"),
         *(row(name, "vvu", result=result) for name in COMPARISONS for result in ("v", "uint8")),
-        # Neighbours that share a kernel: "f>g" is g(f(x0, x1), x2), and "f<g" is g(x2, f(x0, x1)).
-        *(row(name, "vuv", 2) for name in ("multiply>add", "multiply>subtract", "multiply<subtract")),
-        *(row(name, "vvu", 2) for name in ("multiply>multiply", "multiply>add")),
-        *(row(f"{inner}>{outer}", "vvv", 3) for inner in CHEAP for outer in CHEAP),
-        *(row(f"{inner}<subtract", "vvv", 3) for inner in CHEAP),
-        row("add>relu", "vv", 3),
-        *(row(name, "vvv", 7) for name in ("subtract>divide", "multiply>divide", "add<divide")),
-        row("subtract>square", "vv", 3),
-        row("add_products", "vuvu", 3),
-        *(row(f"where_{name}", "vvvv", 3) for name in ("is_less", "is_less_equal")),
         # Along an axis.
         row("softmax", "vuu", 16, flush=True, reduces="sum", loop="softmax_lines"),
         row("identity", "v", 1, "", reduces="max"),
@@ -143,7 +150,7 @@ def real_rows(single: bool) -> list[Row]:
     rows += [row._replace(arguments=("float16",), result="float16", cost=row.cost + 2) for row in costly]
     for small in SMALL:
         rows += [Row("identity", (small,), "v"), Row("unpack", (small, "u", "u"), "v", 3)]
-    rows += [row("pack", kinds, 8, small) for kinds in ("vvvvv", "vuuuu") for small in ("uint8", "int8", "uint16")]
+    rows += [row("pack", kinds, 8, small) for kinds in ("vuuuu", "vvvvv") for small in ("uint8", "int8", "uint16")]
     rows += [Row("pack_sum", (byte, byte, *"uuuu"), byte, 8) for byte in ("uint8", "int8")]
     return [*rows, Row("drop_unless", ("v", "uint8"), "v")]
 

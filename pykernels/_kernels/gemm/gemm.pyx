@@ -120,7 +120,8 @@ cdef void move_sums(const Tile* tile, real* to, real* sums, bint adds) noexcept 
 cdef void multiply_segment(Tile* tile, Py_ssize_t first, Py_ssize_t stop, real* scales) noexcept nogil:
     cdef const Panels* weights = tile.gemm.weights
     # Short blocks keep the rounding error of a long sum near that of a pairwise one.
-    cdef int run_length = FLOAT_BLOCK if weights.inputs > 128 and weights.group % FLOAT_BLOCK == 0 else GROUP_MULTIPLE
+    cdef int run_length = FLOAT_BLOCK if weights.inputs > 192 and weights.group % FLOAT_BLOCK == 0 else GROUP_MULTIPLE
+    run_length = run_length if weights.inputs > 56 else 16
     cdef bint widens = weights.storage.code != real_code() and (
         DOUBLE or tile.gemm.lanes == ROWS or weights.has_zero_points or tile.rows >= weights.storage.widen_from
     )

@@ -47,16 +47,12 @@ cdef inline vec where(vec condition, vec a, vec b) noexcept nogil:
     return select(equal(condition, splat(0)), b, a)
 
 
-cdef inline vec where_is_less(vec a, vec b, vec yes, vec no) noexcept nogil:
-    return select(less(a, b), yes, no)
+cdef inline vec add_product(vec a, vec b, vec c) noexcept nogil:
+    return a + b * c
 
 
-cdef inline vec where_is_less_equal(vec a, vec b, vec yes, vec no) noexcept nogil:
-    return select(less_equal(a, b), yes, no)
-
-
-cdef inline vec add_products(vec a, vec a_factor, vec b, vec b_factor) noexcept nogil:
-    return a * a_factor + b * b_factor
+cdef inline vec subtract_product(vec a, vec b, vec c) noexcept nogil:
+    return a - b * c
 
 
 cdef inline vec power_root(vec x) noexcept nogil:

@@ -1,0 +1,28 @@
+# A *stretch* is a run of cheap instructions, which the register machine does as one kernel. Its *steps* work on an
+# accumulator of BLOCK_VECTORS vectors; all of them run for one such block of elements, and then for the next.
+from libc.stdint cimport uint8_t, uint16_t
+
+
+cdef enum:
+    BLOCK_VECTORS = 8
+    STEP_OPERANDS = 6
+    MOST_STEPS = 96
+    MOST_ARRAYS = 14    # with the next two, these bound the machine's share of a small stack
+    MOST_TEMPORARIES = 6
+    MOST_TOTALS = 4
+    MOST_OPERANDS = 32  # a kernel's arguments; the temporaries are numbered after these
+
+
+cdef struct Step:
+    uint16_t code  # its index in the machine's list of steps
+    uint8_t operand[STEP_OPERANDS]
+
+
+cdef struct Stretch:
+    # The kernel's arguments are the inputs, the outputs, each total's terms, the totals, and then the scalars.
+    # Where lines are rows, the machine makes the totals. Where they are columns it stores the terms instead.
+    int inputs, outputs, totals, operands
+    int lanes                   # of a vector
+    uint8_t size[MOST_ARRAYS]   # of each input's, output's and term's items
+    uint8_t is_max[MOST_TOTALS]
+    Step steps[MOST_STEPS]

@@ -1,0 +1,186 @@
+"""Joins each run of cheap instructions into a *stretch*, which the register machine runs. No bit of a result changes."""
+
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from functools import cache
+from itertools import pairwise
+
+from .._arrays.types import SIZES, unsigned
+from .._drivers.engine import STRETCH_LIMITS as LIMITS
+from .._kernels.chunks.table import MODULES
+from .._kernels.stretches.steps import COMMUTING, Step, steps_of
+from . import kernels
+from .graph import SCALAR, TILE, Instruction, Stretch, Value
+
+Encoded = tuple[Step, list[Value]]  # with the operands that are not the accumulator
+
+
+@cache
+def _codes(module: str) -> dict[Step, int]:
+    return {step: code for code, step in enumerate(steps_of(MODULES[module], module == "scalar"))}
+
+
+def _machine_of(inst: Instruction) -> tuple[str, int, bool] | None:
+    """What the instructions of one stretch have in common: the module, its item size, and the floating-point mode."""
+    kernel = inst.level == TILE and not inst.is_check and kernels.general(inst)
+    if not (kernel and kernel.is_cheap) or inst.reduces and (inst.out or inst.limits):
+        return None
+    if inst.name.endswith("shift") and inst.args[1].level != SCALAR:
+        return None
+    if kernel.module == "scalar":
+        return kernel.module, SIZES[inst.args[0].dtype], inst.flush
+    is_narrow_scalar = inst.args[0].level == SCALAR and inst.args[0].dtype != kernel.module
+    return None if is_narrow_scalar else (kernel.module, SIZES[kernel.module], inst.flush)
+
+
+def _with_products(members: list[Instruction], reads: Counter[Value]) -> list[Instruction]:
+    """`a + b * c` is one step, which rounds twice. Else `a` would have to leave the accumulator for `b * c`."""
+    joined: list[Instruction] = []
+    for inst in members:
+        if len(joined) > 1 and inst.name in ("add", "subtract") and inst.args[0].dtype in ("float32", "float64"):
+            before, product = joined[-2:]
+            is_pair = inst.args == (before.out, product.out) or inst.name == "add" and inst.args == (product.out, before.out)
+            if is_pair and product.name == "multiply" and product.out and reads[product.out] == 1 and before.out:
+                factors = sorted(product.args, key=lambda value: value.level == SCALAR)
+                joined[-1] = inst._replace(name=f"{inst.name}_product", args=(before.out, *factors))
+                continue
+        joined.append(inst)
+    return joined
+
+
+def _steps_for(inst: Instruction, held: Value | None, module: str) -> Iterator[Encoded]:
+    """Those that leave its result in the accumulator, which now holds `held`."""
+    codes, first = _codes(module), inst.args[0]
+    dtype = first.dtype if module == "scalar" else ""
+
+    def fitting(held: Value | None) -> Encoded | None:
+        for args in (inst.args, inst.args[::-1]) if inst.name in COMMUTING else (inst.args,):
+            at = next((k for k, arg in enumerate(args) if arg.memory is held), -1)
+            form = "".join("a" if k == at else "m" if arg.level else "s" for k, arg in enumerate(args))
+            if (step := Step(inst.name, form, dtype)) in codes:
+                return step, [arg for k, arg in enumerate(args) if k != at]
+        return None
+
+    is_narrow = module != "scalar" and first.dtype != module
+    if not is_narrow and (found := fitting(held)):
+        yield found
+        return
+    if is_narrow or first.memory is not held:
+        yield Step("load", "m", first.dtype * is_narrow) if first.level else Step("load", "s", dtype), [first]
+    if inst.name != "identity":
+        found = fitting(first.memory)
+        assert found, inst
+        yield found
+
+
+def _encoded(members: list[Instruction], outputs: Sequence[Value], module: str) -> list[Encoded]:
+    """The steps. A value is stored if it is an output, or if a step reads it from memory."""
+    computing, held = [], None
+    for inst in members:
+        computing.append(list(_steps_for(inst, held, module)))
+        is_narrow = inst.out and module not in ("scalar", inst.out.dtype)
+        held = inst.args[0].memory if inst.reduces and inst.name == "identity" else None if is_narrow else inst.out
+    read = {arg.memory for steps in computing for _, args in steps for arg in args}
+    encoded: list[Encoded] = []
+    for inst, steps in zip(members, computing, strict=True):
+        assert inst.out
+        encoded += steps
+        if inst.reduces:
+            encoded.append((Step(inst.reduces, "m"), [inst.out]))
+        elif module not in ("scalar", inst.out.dtype):
+            encoded.append((Step("store", "m", inst.out.dtype), [inst.out]))
+        elif inst.out in read or inst.out in outputs:
+            may_stream = module != "scalar" and [inst.out] == outputs and inst.out not in read
+            encoded.append((Step("store_result" if may_stream else "store", "m"), [inst.out]))
+    return encoded
+
+
+def _temporaries(encoded: list[Encoded], arguments: dict[object, int]) -> dict[object, int]:
+    """Numbers the values that are no arguments. A number is used again after its value's last use."""
+    used = [_key(arg) for _, args in encoded for arg in args if _key(arg) not in arguments]
+    last_use = {value: i for i, value in enumerate(used)}
+    numbers: dict[object, int] = {}
+    taken: set[int] = set()
+    for i, value in enumerate(used):
+        if value not in numbers:
+            numbers[value] = min(set(range(len(taken) + 1)) - taken)
+            taken.add(numbers[value])
+        if last_use[value] == i:
+            taken.remove(numbers[value])
+    return numbers
+
+
+def _key(value: Value) -> object:
+    return value.memory.constant or value.memory
+
+
+def _joined(members: list[Instruction], reads: Counter[Value]) -> list[Instruction]:
+    """A stretch, followed by its reductions; or several, where the machine has too little room for one."""
+    machine = _machine_of(members[0]) if len(members) > 1 else None
+    if not machine:
+        return members
+    module, size, flush = machine
+    inner_reads = Counter(value for inst in members for value in inst.reads)
+    outputs = [inst.out for inst in members if inst.out and reads[inst.out] > inner_reads[inst.out]]
+    # A reduction gets a place for its terms, which the ordinary kernel adds up where lines are columns.
+    with_terms = [inst._replace(out=Value(module, TILE)) if inst.reduces else inst for inst in members]
+    reductions = [inst for inst in with_terms if inst.reduces]
+    terms = [inst.out for inst in reductions if inst.out]
+    totals = [inst.totals[0] for inst in reductions]
+    made = {inst.out for inst in members}
+    given = {_key(arg): arg for inst in members for arg in inst.args if arg.memory not in made}.values()
+    inputs, scalars = [arg for arg in given if arg.level], [arg for arg in given if not arg.level]
+
+    encoded = _encoded(_with_products(with_terms, reads), outputs, module)
+    arrays = [*inputs, *outputs, *terms]
+    arguments = {_key(value): k for k, value in enumerate((*arrays, *totals, *scalars))}
+    temporaries = _temporaries(encoded, arguments)
+    counts = len(encoded) + 1, len(arrays), len(set(temporaries.values())), len(totals), len(arguments)
+    if any(count > limit for count, limit in zip(counts, LIMITS, strict=True)):
+        return [inst for part in (members[: len(members) // 2], members[len(members) // 2 :]) for inst in _joined(part, reads)]
+
+    numbers = arguments | {value: LIMITS.operands + number for value, number in temporaries.items()}
+    steps = [
+        (_codes(module)[step], *(numbers[_key(arg)] for arg in args), *(terms.index(arg) for arg in args if arg in terms))
+        for step, args in encoded
+    ]
+    stretch = Stretch(
+        module, size, steps, len(inputs), (*outputs, *terms), tuple(inst.reduces for inst in reductions),
+        sum(max(kernels.choose(inst)[0].cost - size / kernels.vector_bytes(), 0) for inst in members) + size / kernels.vector_bytes(),
+    )  # fmt: skip
+    name = ">".join(inst.name if not inst.reduces else inst.reduces for inst in members)
+    return [
+        Instruction(name, (*inputs, *scalars), stretch.outs[-1], flush, totals=tuple(totals), stretch=stretch),
+        *(Instruction("identity", (term,), None, flush, inst.reduces, inst.totals, in_stretch=True) for inst, term in zip(reductions, terms, strict=True)),
+    ]
+
+
+def _runs(instructions: list[Instruction]) -> Iterator[list[Instruction]]:
+    """Those that may share a stretch, and the others one by one. What works on totals waits for a run's end."""
+    members: list[Instruction] = []
+    waiting: list[Instruction] = []
+    machine = None
+    for inst in instructions:
+        if members and inst.level != TILE and not inst.is_check:
+            waiting.append(inst)
+            continue
+        unknown = {total for member in members for total in member.totals} | {each.out for each in waiting}
+        own = _machine_of(inst)
+        if not own or own != machine or not unknown.isdisjoint(inst.reads):
+            yield from (members, *([each] for each in waiting))
+            members, waiting, machine = [], [], own
+        if own:
+            members.append(inst)
+        else:
+            yield [inst]
+    yield from (members, *([each] for each in waiting))
+
+
+def with_stretches(instructions: list[Instruction], results: list[Value]) -> list[Instruction]:
+    reads = Counter([*results, *(value for inst in instructions for value in inst.reads)])
+    joined = [inst for inst in instructions if inst.level == SCALAR]
+    for run in _runs([inst for inst in instructions if inst.level != SCALAR]):
+        # Reductions end a stretch. A long line runs it in several passes, so it must write no result.
+        end = max((i + 1 for i, inst in enumerate(run) if inst.reduces), default=0)
+        joined += _joined(run[:end], reads) + _joined(run[end:], reads)
+    return joined
