@@ -109,6 +109,7 @@ def compiled(name: str, c_file: Path, flags: list[str], header: str = "generic.h
         include_dirs=[numpy.get_include(), *map(str, HEADER_FOLDERS)],
         define_macros=[
             ("NPY_NO_DEPRECATED_API", "NPY_2_0_API_VERSION"),
+            ("NPY_TARGET_VERSION", "NPY_2_0_API_VERSION"),
             ("PK_TARGET_HEADER", f'"{header}"'),
             ("PK_BITS", str(bits)),
         ],

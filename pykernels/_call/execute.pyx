@@ -1,11 +1,11 @@
 """Step three of a call: allocate the results, keep them apart from the operands, and run the program."""
 cimport numpy as cnp
-from cpython.object cimport PyObject, PyTypeObject
-from cpython.ref cimport Py_INCREF
+from cpython.object cimport PyObject
 from libc.stdint cimport uint64_t
 from libc.string cimport memcmp
 
 from pykernels._arrays.axes cimport MAX_DIMS, has_axis, order_axes, product
+from pykernels._arrays.allocation cimport REUSED_FROM, new_array, new_large_array
 from pykernels._call.call cimport Call, Operation
 from pykernels._call.program cimport Program
 from pykernels._call.resolve cimport lined_up_operands, resolve
@@ -22,13 +22,6 @@ from .._arrays.quantized import QuantizedArray
 from .call import Description
 
 cnp.import_array()
-
-
-cdef extern from "numpy/arrayobject.h":
-    object PyArray_NewFromDescr(
-        PyTypeObject* kind, cnp.dtype dtype, int ndim, const Py_ssize_t* shape, Py_ssize_t* strides, void* data,
-        int flags, void* parent,
-    )
 
 
 cdef class TileOperation(Operation):
@@ -106,10 +99,9 @@ cdef inline cnp.ndarray allocate(Call call, const Resolved* resolved, const View
             plain &= resolved.work.view[k].contiguous or not call.operation.roles[k].is_like_result
     if not plain:
         order_like_operands(call, resolved, view, strides, dtype.itemsize)
-    Py_INCREF(dtype)  # the constructor steals it
-    return PyArray_NewFromDescr(
-        <PyTypeObject*>cnp.ndarray, dtype, view.ndim, view.shape, NULL if plain else &strides[0], NULL, 0, NULL
-    )
+    if resolved.work.size * 8 >= REUSED_FROM:
+        return new_large_array(dtype, view.ndim, view.shape, NULL if plain else &strides[0], resolved.work.view[0].data)
+    return new_array(dtype, view.ndim, view.shape, NULL if plain else &strides[0])
 
 
 cdef struct Extent:

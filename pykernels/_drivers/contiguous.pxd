@@ -4,7 +4,7 @@ from libc.stdint cimport uint8_t, uint64_t
 
 from pykernels._arrays.axes cimport has_axis, product
 from pykernels._drivers.code cimport SCALAR, TILE, Code, Instruction, Scalar, run_kernel
-from pykernels._drivers.layout cimport WHOLE_ROW_ITEMS, is_transposed
+from pykernels._drivers.layout cimport WHOLE_ROW_ITEMS, is_beyond_cache, is_transposed
 from pykernels._drivers.work cimport View, Work
 from pykernels._kernels.chunks.call cimport KernelCall, Plane
 from pykernels._kernels.simd.simd cimport fence
@@ -57,7 +57,7 @@ cdef inline int run_contiguous(void* given, Py_ssize_t first, Py_ssize_t stop, u
     cdef int k, slot
     cdef Py_ssize_t pitch = job.width * code.slots[instruction.out].size if code.along_axis else 0
     call.rows, call.width, call.stream, call.columns, call.limits = stop - first, job.width, job.stream, False, NULL
-    first, call.next_stride = first * job.width, 0
+    first, call.next_stride, call.is_uncached = first * job.width, 0, is_beyond_cache(code, job.work)
     if not code.along_axis:
         call.rows, call.width = 1, min(stop * job.width, job.work.size) - first
     call.out = Plane(views[instruction.out].data + first * code.slots[instruction.out].size, pitch, 1)

@@ -14,7 +14,7 @@ from pykernels._drivers.tile cimport TileJob, run_tiles
 from pykernels._drivers.work cimport MAX_ARRAYS, MAX_OPERANDS
 from pykernels._kernels.chunks.call cimport MAX_ARGUMENTS, Kernel, KernelCall, Plane
 from pykernels._kernels.stretches.call cimport (
-    MOST_ARRAYS, MOST_OPERANDS, MOST_STEPS, MOST_TEMPORARIES, MOST_TOTALS, Stretch,
+    MOST_ARRAYS, MOST_OPERANDS, MOST_STEPS, MOST_TEMPORARIES, MOST_TOTALS, PREFETCH, Step, Stretch,
 )
 from pykernels._runtime.machine cimport get_mode, restore_mode
 
@@ -35,6 +35,18 @@ REDUCTIONS = ("", "sum", "max", "product", "integer_sum", "integer_max", "intege
 cdef Py_ssize_t last_cache_bytes = last_cache_size()
 
 
+cdef void add_prefetches(Stretch* stretch, int count) noexcept:
+    # One for each array, spread among the steps, since a burst would stall. The CPU follows one or two arrays by itself.
+    cdef Step* step = stretch.with_prefetches
+    cdef int i, k = 0, arrays = stretch.inputs + stretch.outputs
+    for i in range(count):
+        step[0] = stretch.steps[i]
+        step += 1
+        while arrays > 2 and k * count < (i + 1) * arrays:
+            step.code, step.operand[0] = PREFETCH, k
+            step, k = step + 1, k + 1
+
+
 cdef Stretch* new_stretch(given, int vector_bytes, const Instruction* instruction, const Slot* slots) except NULL:
     cdef Stretch stretch
     cdef int i, k
@@ -49,6 +61,7 @@ cdef Stretch* new_stretch(given, int vector_bytes, const Instruction* instructio
         stretch.steps[i].code = code
         for k in range(len(operands)):
             stretch.steps[i].operand[k] = operands[k]
+    add_prefetches(&stretch, len(given.steps))
     cdef Stretch* kept = <Stretch*>PyMem_Malloc(sizeof(Stretch))
     if not kept:
         raise MemoryError

@@ -24,6 +24,7 @@ cdef struct Layout:
     bint split    # a line spans several tiles
     bint empty    # lines have no elements; `shape` has 1 for their axes
     bint stream
+    bint is_large
     bint spreads  # its prefetching
     Py_ssize_t shape[MAX_DIMS]
     Py_ssize_t box[MAX_DIMS]
@@ -59,6 +60,11 @@ cdef inline Py_ssize_t count_tiles(const Layout* layout, Span axes) noexcept nog
 
 cdef inline Py_ssize_t count_tasks(const Layout* layout) noexcept nogil:
     return count_tiles(layout, Span(0, layout.ndim))
+
+
+cdef inline bint is_beyond_cache(const Code* code, const Work* work) noexcept nogil:
+    # Less is probably in the L2 cache, and needs no prefetching.
+    return work.size * 4 * code.moving_count > 1 << 20
 
 
 cdef inline bint early_is_result(const Layout* layout) noexcept nogil:

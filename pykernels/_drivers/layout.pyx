@@ -12,7 +12,6 @@ from pykernels._drivers.work cimport broadcast_strides
 
 cdef enum:
     LONG_RUN_BYTES = 256         # a contiguous run that repays a kernel's row overhead
-    SPREAD_FROM_BYTES = 1 << 20  # less is probably in the L2 cache, and needs no prefetching
     WHOLE_COLUMN_ITEMS = 1024
     SPLIT_ITEMS = 8192
     SINGLE_KERNEL_ITEMS = 1 << 14
@@ -149,6 +148,7 @@ cdef void cut_along_axis(Layout* layout, const Code* code, const Work* work, Py_
         layout.split = length * side_by_side > (WHOLE_ROW_ITEMS if side_by_side == 1 else 4 * SPLIT_ITEMS)
         layout.split |= code.needs_one_pass and length > 2 * SPLIT_ITEMS  # it loses nothing, and its tiles stay small
         lines = max(min(code.tile_items // length, 64), side_by_side)
+        lines = lines & -4 or lines  # the register machine takes short rows four at a time
     layout.split |= layout.empty
     lines = fill_box(layout, kept.first, kept.stop, lines)
     fill_box(layout, reduced.first, reduced.stop, SPLIT_ITEMS // lines if layout.split else length)
@@ -185,7 +185,7 @@ cdef Py_ssize_t* open_layout(Layout* layout, const Code* code, const Work* work,
         k = code.moving[m]
         broadcast_strides(&work.view[k], work.ndim, strides + k * work.ndim)
     layout.ndim, layout.empty = 0, work.size == 0
-    layout.columns = layout.split = layout.spreads = False
+    layout.columns = layout.split = layout.spreads = layout.is_large = False
     return strides
 
 
@@ -215,7 +215,8 @@ cdef int lay_out(Layout* layout, const Code* code, const Work* work, Parallel* o
                 strides[k * work.ndim + d] *= -1
     order_axes(strides + lead * work.ndim, 1, 0, axes, ndim)
 
-    layout.spreads = code.spreads and work.size * 4 * code.moving_count > SPREAD_FROM_BYTES
+    layout.is_large = is_beyond_cache(code, work)
+    layout.spreads = code.spreads and layout.is_large
     if code.along_axis:
         d = ndim - 1
         while d >= 0 and not has_axis(work.reduced, axes[d], work.ndim) and side_by_side < 16:

@@ -120,30 +120,38 @@ cdef void exchange(
                 (<double*>slot)[i] = totals[k * pitch + i].value
 
 
+cdef inline bint is_in_pass(const Passes* p, const Instruction* instruction, int ordinal) noexcept nogil:
+    # `ordinal` reductions come before it. Those whose totals are known do not run again, unless they store their terms.
+    if instruction.stretch and not instruction.stretch.outputs:
+        return p.on_tiles and ordinal + instruction.stretch.totals > p.known
+    cdef bint is_sought = instruction.reduction and ordinal >= p.known
+    return instruction.level == LINE or p.on_tiles and instruction.out >= 0 or is_sought
+
+
 cdef int run_pass_on_tile(Worker* w, const Passes* p, Partial* known, Partial* partial) noexcept nogil:
     # An instruction that needs a total of this very pass computes nonsense, which nothing reads.
     cdef const Instruction* instruction
     cdef int i, ordinal = 0, status = 0
-    cdef bint is_sought, writes_tiles
+    cdef bint is_sought
     for i in range(p.first_instruction, p.stop_instruction):
         instruction = &w.code.instructions[i]
-        is_sought = instruction.reduction and ordinal >= p.known
-        writes_tiles = instruction.out >= 0
-        if instruction.stretch and not instruction.stretch.outputs:
-            writes_tiles = ordinal + instruction.stretch.totals > p.known
-        if instruction.level == LINE or p.on_tiles and writes_tiles or is_sought:
+        if is_in_pass(p, instruction, ordinal):
             status |= run_instruction(w, instruction)
         if instruction.reduction:
+            is_sought = ordinal >= p.known
             exchange(w, instruction, (partial if is_sought else known) + ordinal * 2 * p.lines, p.lines, is_sought)
             ordinal += 1
     return status
 
 
 cdef float prefetch_speedup(const Passes* p) noexcept nogil:
+    cdef const Instruction* instruction
     cdef float share = 0
-    cdef int i
+    cdef int i, ordinal = 0
     for i in range(p.first_instruction, p.stop_instruction):
-        share += p.job.code.instructions[i].share
+        instruction = &p.job.code.instructions[i]
+        share += instruction.share * is_in_pass(p, instruction, ordinal)
+        ordinal += instruction.reduction != ELEMENTWISE
     return 1 / share if share else 1
 
 

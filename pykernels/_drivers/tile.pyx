@@ -18,6 +18,7 @@ cdef void start_worker(Worker* w, const TileJob* job, uint8_t[::1] memory) noexc
     cdef int k
     w.code, w.layout = code, layout
     w.mode = MODE_DEFAULT
+    w.call.is_uncached = layout.is_large and not code.spreads
     w.call.columns, w.writes, w.prefetcher.speedup = layout.columns, True, 1
     for k in range(code.slot_count):
         if code.slots[k].level == SCALAR:

@@ -233,8 +233,8 @@ def lower(graph: Graph, build: Callable[[Graph], list[Value]]) -> Listing:
     moved = sum(size for slot, size in sizes.items() if slot <= results[-1])
     cheap = cost < STREAM_BELOW * moved
     tile_bytes = min(CHEAP_TILE_BYTES + BYTES_A_KERNEL * max(len(bodies[0]), 2), TILE_BYTES) if cheap else TILE_BYTES
-    if along_axis and len(bodies[0]) == 1:  # nothing passes from one kernel to another
-        tile_bytes = TILE_BYTES
+    if along_axis and len(on_tiles) == 1:  # nothing passes from one kernel to another
+        tile_bytes = 4 * TILE_BYTES if graph.spreads else TILE_BYTES
     elif along_axis and graph.spreads:  # more lines in a tile share the cost of the instructions on totals
         tile_bytes = min(max(BYTES_A_KERNEL * len(bodies[0]), tile_bytes), 4 * TILE_BYTES)
     return Listing(

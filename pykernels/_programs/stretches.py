@@ -10,7 +10,7 @@ from .._drivers.engine import STRETCH_LIMITS as LIMITS
 from .._kernels.chunks.table import MODULES
 from .._kernels.stretches.steps import COMMUTING, Step, steps_of
 from . import kernels
-from .graph import SCALAR, TILE, Instruction, Stretch, Value
+from .graph import LINE, SCALAR, TILE, Instruction, Stretch, Value
 
 Encoded = tuple[Step, list[Value]]  # with the operands that are not the accumulator
 
@@ -155,32 +155,37 @@ def _joined(members: list[Instruction], reads: Counter[Value]) -> list[Instructi
     ]
 
 
-def _runs(instructions: list[Instruction]) -> Iterator[list[Instruction]]:
-    """Those that may share a stretch, and the others one by one. What works on totals waits for a run's end."""
-    members: list[Instruction] = []
-    waiting: list[Instruction] = []
+def _stretches(instructions: list[Instruction]) -> Iterator[list[Instruction]]:
+    """Those that may share a stretch, and the others one by one.
+
+    A stretch that has reductions ends with one, since a long line runs it in several passes, which must write no result.
+    """
+    summing: list[Instruction] = []  # up to the last reduction
+    on_lines: list[Instruction] = []  # they follow that stretch, since they may need its totals
+    rest: list[Instruction] = []
     machine = None
-    for inst in instructions:
-        if members and inst.level != TILE and not inst.is_check:
-            waiting.append(inst)
+    for inst in (*instructions, None):
+        if inst and inst.level == LINE and not inst.is_check:
+            on_lines.append(inst)
             continue
-        unknown = {total for member in members for total in member.totals} | {each.out for each in waiting}
-        own = _machine_of(inst)
-        if not own or own != machine or not unknown.isdisjoint(inst.reads):
-            yield from (members, *([each] for each in waiting))
-            members, waiting, machine = [], [], own
-        if own:
-            members.append(inst)
-        else:
+        own = inst and _machine_of(inst)
+        unknown = {value for each in (*summing, *on_lines) for value in (*each.totals, each.level == LINE and each.out)}
+        if not (inst and own == machine and unknown.isdisjoint(inst.reads)) or not own:
+            yield from (summing, *([each] for each in on_lines))
+            summing, on_lines = [], []
+        if not own or own != machine:
+            yield rest
+            rest, machine = [], own
+        if inst and not own:
             yield [inst]
-    yield from (members, *([each] for each in waiting))
+        elif inst and inst.reduces:
+            summing, rest = [*summing, *rest, inst], []
+        elif inst:
+            rest.append(inst)
 
 
 def with_stretches(instructions: list[Instruction], results: list[Value]) -> list[Instruction]:
     reads = Counter([*results, *(value for inst in instructions for value in inst.reads)])
-    joined = [inst for inst in instructions if inst.level == SCALAR]
-    for run in _runs([inst for inst in instructions if inst.level != SCALAR]):
-        # Reductions end a stretch. A long line runs it in several passes, so it must write no result.
-        end = max((i + 1 for i, inst in enumerate(run) if inst.reduces), default=0)
-        joined += _joined(run[:end], reads) + _joined(run[end:], reads)
-    return joined
+    stretches = _stretches([inst for inst in instructions if inst.level != SCALAR])
+    prologue = [inst for inst in instructions if inst.level == SCALAR]
+    return prologue + [inst for members in stretches for inst in _joined(members, reads)]

@@ -16,10 +16,12 @@ cdef extern from * nogil:
     #define PK_TWO(k, ...) PK_AT(k, __VA_ARGS__) PK_AT(k + 1, __VA_ARGS__)
     #define PK_FOUR(k, ...) PK_TWO(k, __VA_ARGS__) PK_TWO(k + 2, __VA_ARGS__)
     #define PK_FOR_EACH(...) do { PK_FOUR(0, __VA_ARGS__) PK_FOUR(4, __VA_ARGS__) } while (0)
+    #define PK_FOR_16(...) do { PK_FOR_EACH(__VA_ARGS__); PK_FOUR(8, __VA_ARGS__) PK_FOUR(12, __VA_ARGS__) } while (0)
     """
     # for_each(count, f, *args) is f(k, *args) for k in range(count), up to 8. Compilers leave a real loop rolled,
     # and its vectors in memory.
     void for_each "PK_FOR_EACH"(int count, ...)
+    void for_each_of_16 "PK_FOR_16"(int count, ...)
     bint likely(bint condition)
     bint unlikely(bint condition)
 

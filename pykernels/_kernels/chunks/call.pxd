@@ -34,7 +34,9 @@ cdef struct KernelCall:
     char* totals[2]       # one value a line
     const float* limits   # NULL, or how many items of each row take part
     Py_ssize_t part       # of the lines, where a program has sums across them
+    # Stretches only.
     const Stretch* stretch
+    bint is_uncached      # its arrays are large, and no other kernel prefetches them
     Plane arg[MOST_OPERANDS]
 
 ctypedef int (*Kernel)(const KernelCall* call) noexcept nogil

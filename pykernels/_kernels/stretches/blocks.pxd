@@ -1,60 +1,99 @@
 # The register machine's walk over a tile, which is the same for every type. `Run` does the steps for some blocks.
 #
-# A block has two halves, which are neighbours in a row, or lie in two rows. What is left at a row's end goes through
-# copies, so that the steps themselves know only whole vectors.
+# A block is made of *parts* of four vectors. They follow each other in a row, or else lie in as many rows, so that short
+# rows fill blocks too. What is left at a row's end goes through copies, and the steps know only whole vectors.
 from libc.math cimport INFINITY
 from libc.stdint cimport uintptr_t
 
-from pykernels._kernels.chunks.access cimport Kind, load_as, prefetch_next, size_of
+from pykernels._kernels.chunks.access cimport REAL, Kind, for_each, load_as, load_some, prefetch_next, size_of
 from pykernels._kernels.chunks.call cimport STREAMS, KernelCall, Plane
-from pykernels._kernels.chunks.map cimport ALIGN_FROM, store_four
+from pykernels._kernels.chunks.map cimport store_four
 from pykernels._kernels.chunks.reduce cimport BLOCK, Sum, add_four, close_block, combine, total_of_row
+from pykernels._kernels.panels cimport trailing_zeros
+from pykernels._kernels.simd.dot cimport REGISTERS
 from pykernels._kernels.simd.simd cimport (
-    LANES, copy_few, first_lanes, load, real, repeat_item, select, splat, store, vec,
+    LANES, copy_few, first_lanes, load, prefetch, real, repeat_item, select, splat, store, vec,
 )
-from pykernels._kernels.stretches.call cimport (
-    BLOCK_VECTORS, MOST_ARRAYS, MOST_OPERANDS, MOST_TEMPORARIES, MOST_TOTALS, Stretch,
-)
+from pykernels._kernels.stretches.call cimport MOST_ARRAYS, MOST_OPERANDS, MOST_TEMPORARIES, MOST_TOTALS, Step, Stretch
 
 
 cdef enum:
-    HALF = 4  # vectors
+    PART = 4  # vectors
+    MOST_PARTS = 4
+    LONG_ROW = 8  # blocks, from which a row is walked alone and its stores are aligned
+
+
+cdef inline int parts() noexcept nogil:
+    # The accumulator takes half of the registers.
+    return REGISTERS // (2 * PART)
 
 
 cdef struct Operand:
     char* at
-    Py_ssize_t half     # bytes to the block's second half
+    Py_ssize_t pitch    # bytes to the block's next part
     Py_ssize_t advance  # bytes to the next block
+    Py_ssize_t ahead    # bytes to the block that is prefetched
 
 
 cdef struct Machine:
     Operand operand[MOST_OPERANDS + MOST_TEMPORARIES]
-    Sum sums[MOST_TOTALS]
     const Stretch* stretch
-    int arrays          # the operands that lie in memory, one item an element
-    bint adds           # terms go to `sums`, and are not stored
-    bint streams        # the output is written past the caches
+    int arrays      # the operands that lie in memory, one item an element
+    int summed_rows  # whose terms go to `sums`; with none, the terms are stored
+    const Step* steps
+    bint repeats    # no output is an input, so an element may be done twice
+    bint streams    # the output is written past the caches
     const char* next[STREAMS]
     Py_ssize_t next_stride, fetched
-    vec copies[MOST_ARRAYS][BLOCK_VECTORS]
-    vec temporaries[MOST_TEMPORARIES][BLOCK_VECTORS]
+    Sum sums[MOST_TOTALS][MOST_PARTS]
+    vec copies[MOST_ARRAYS][MOST_PARTS * PART]
+    vec temporaries[MOST_TEMPORARIES][MOST_PARTS * PART]
 
 ctypedef void (*Run)(Machine* machine, Py_ssize_t blocks) noexcept nogil
 
 
-# What the steps are made of. `v` and `kind` are constants.
+# What the steps are made of. `p`, `v`, `kind` and `is_max` are constants.
 
 cdef inline vec vector_of(Operand x, int v, Kind kind) noexcept nogil:
-    return load_as(kind, x.at + (x.half if v >= HALF else 0) + v % HALF * LANES * size_of(kind))
+    return load_as(kind, x.at + v // PART * x.pitch + v % PART * LANES * size_of(kind))
+
+
+cdef inline void store_part(int p, const vec* block, Operand to, Kind kind, bint streams) noexcept nogil:
+    block += p * PART
+    store_four(to.at + p * to.pitch, block[0], block[1], block[2], block[3], kind, streams)
 
 
 cdef inline void store_block(const vec* block, Operand to, Kind kind, bint streams) noexcept nogil:
-    store_four(to.at, block[0], block[1], block[2], block[3], kind, streams)
-    store_four(to.at + to.half, block[4], block[5], block[6], block[7], kind, streams)
+    for_each(parts(), store_part, block, to, kind, streams)
 
 
-cdef inline void add_block(const vec* block, Sum* total, bint is_max) noexcept nogil:
-    total.block = add_four(add_four(total.block, block, is_max), block + HALF, is_max)
+cdef inline void add_part(int p, const vec* block, Sum* sums, int stride, bint is_max) noexcept nogil:
+    sums[p * stride].block = add_four(sums[p * stride].block, block + p * PART, is_max)
+
+
+cdef inline void add_block(Machine* m, const vec* block, int term, int total, bint is_max) noexcept nogil:
+    if m.summed_rows > 1:
+        for_each(parts(), add_part, block, &m.sums[total][0], 1, is_max)
+    elif m.summed_rows:
+        for_each(parts(), add_part, block, &m.sums[total][0], 0, is_max)
+    else:
+        store_block(block, m.operand[term], REAL, False)
+
+
+cdef inline void prefetch_line(int line, const char* p) noexcept nogil:
+    prefetch(p + 64 * line)
+
+
+cdef inline void prefetch_part(int p, Operand x) noexcept nogil:
+    for_each(PART * sizeof(vec) // 64, prefetch_line, x.at + x.ahead + p * x.pitch)
+
+
+cdef inline void prefetch_block(Operand x) noexcept nogil:
+    for_each(parts(), prefetch_part, x)
+
+
+cdef inline void prefetch_share(int p, Machine* m) noexcept nogil:
+    prefetch_next(m.next, m.fetched + p * m.next_stride)
 
 
 cdef inline void end_block(Machine* m) noexcept nogil:
@@ -62,168 +101,188 @@ cdef inline void end_block(Machine* m) noexcept nogil:
     for k in range(m.arrays):
         m.operand[k].at += m.operand[k].advance
     if m.next_stride:
-        prefetch_next(m.next, m.fetched)
-        prefetch_next(m.next, m.fetched + m.next_stride)
-        m.fetched += 2 * m.next_stride
+        for_each(parts(), prefetch_share, m)
+        m.fetched += parts() * m.next_stride
 
 
 # The walk.
 
-cdef inline void copy_bytes(char* to, const char* source, Py_ssize_t nbytes) noexcept nogil:
-    while nbytes >= <Py_ssize_t>sizeof(vec):
-        store(to, load(source))
-        to, source, nbytes = to + sizeof(vec), source + sizeof(vec), nbytes - sizeof(vec)
-    if nbytes:
-        copy_few(to, source, nbytes)
-
-
-cdef inline void fill_half(vec* half, const char* item, int size) noexcept nogil:
-    if size == sizeof(real):
-        half[0] = splat((<const real*>item)[0])
-    else:
-        repeat_item(<char*>half, item, size, sizeof(vec))
-    half[1] = half[2] = half[3] = half[0]
-
-
 cdef struct Piece:
-    # Whole blocks of a row; or one block that has `count` elements of each of its rows.
+    # Some elements of one row, or of a row for each part.
     Py_ssize_t row, first, count
     int rows
 
 
-cdef inline void aim(Machine* m, const KernelCall* call, Piece piece) noexcept nogil:
-    cdef const Stretch* stretch = m.stretch
-    cdef Py_ssize_t half = HALF * stretch.lanes
-    cdef bint is_whole = piece.count >= 2 * half or piece.count == half
-    cdef Plane plane
-    cdef char* copy
-    cdef int k, r, size
-    for k in range(m.arrays):
-        plane, size, copy = call.arg[k], stretch.size[k], <char*>m.copies[k]
-        plane.data += piece.row * plane.pitch + piece.first * size * plane.stride
-        if plane.stride and piece.count >= 2 * half:
-            m.operand[k] = Operand(plane.data, half * size, 2 * half * size)
-        elif plane.stride and is_whole:  # a lone row is done twice
-            m.operand[k] = Operand(plane.data, plane.pitch * (piece.rows - 1), 0)
-        elif plane.stride or k >= stretch.inputs:
-            m.operand[k] = Operand(copy, half * size, 0)
-            for r in range(piece.rows if k < stretch.inputs else 0):
-                copy_bytes(copy + r * half * size, plane.data + r * plane.pitch, piece.count * size)
-        else:
-            m.operand[k] = Operand(copy, HALF * sizeof(vec) * (piece.rows - 1), 0)
-            for r in range(piece.rows):
-                fill_half(m.copies[k] + r * HALF, plane.data + r * plane.pitch, size)
+cdef inline char* start_of(const Plane* plane, Piece piece, int size) noexcept nogil:
+    return plane.data + piece.row * plane.pitch + piece.first * size * plane.stride
 
 
-cdef inline void run_part(Machine* m, const KernelCall* call, Run run, Piece piece, int stored) noexcept nogil:
-    # Less than a block of each row. The first `stored` arrays are inputs or have memory.
-    cdef const Plane* plane
-    cdef char* to
-    cdef int k, r, size
-    aim(m, call, piece)
-    run(m, 1)
-    for k in range(m.stretch.inputs, stored):
-        plane, size = &call.arg[k], m.stretch.size[k]
-        if m.operand[k].at != <char*>m.copies[k]:
-            return
-        for r in range(piece.rows):
-            to = plane.data + (piece.row + r) * plane.pitch + piece.first * size
-            copy_bytes(to, m.operand[k].at + r * m.operand[k].half, piece.count * size)
+cdef inline void copy_rows(
+    char* to, Py_ssize_t to_pitch, const char* source, Py_ssize_t pitch, int rows, Py_ssize_t nbytes
+) noexcept nogil:
+    cdef Py_ssize_t done, whole = nbytes & -<Py_ssize_t>sizeof(vec)
+    while rows:
+        for done from 0 <= done < whole by <Py_ssize_t>sizeof(vec):
+            store(to + done, load(source + done))
+        if whole < nbytes:
+            copy_few(to + whole, source + whole, nbytes - whole)
+        to, source, rows = to + to_pitch, source + pitch, rows - 1
 
 
-cdef inline void clear_copies(Machine* m) noexcept nogil:
-    # The lanes that no element fills could hold subnormals, which are slow.
-    cdef int k, v
+cdef inline void repeat_values(Machine* m, const KernelCall* call, Piece piece) noexcept nogil:
+    # For the inputs that have one value a row.
+    cdef vec* part
+    cdef const char* item
+    cdef int k, r
     for k in range(m.stretch.inputs):
-        for v in range(BLOCK_VECTORS):
-            m.copies[k][v] = splat(0)
+        if call.arg[k].stride:
+            continue
+        m.operand[k] = Operand(<char*>m.copies[k], PART * sizeof(vec) * (piece.rows > 1), 0, 0)
+        for r in range(piece.rows):
+            part, item = m.copies[k] + r * PART, call.arg[k].data + (piece.row + r) * call.arg[k].pitch
+            if m.stretch.size[k] == sizeof(real):
+                part[0] = splat((<const real*>item)[0])
+            else:
+                repeat_item(<char*>part, item, m.stretch.size[k], sizeof(vec))
+            part[1] = part[2] = part[3] = part[0]
 
 
-cdef inline void map_tile(Machine* m, const KernelCall* call, Run run) noexcept nogil:
-    cdef const Stretch* stretch = m.stretch
-    cdef Py_ssize_t half = HALF * stretch.lanes, row, first, blocks, rest
-    cdef const Plane* out = &call.arg[stretch.inputs]
-    cdef int size = stretch.size[stretch.inputs]
-    cdef bint aligns = call.width >= 2 * ALIGN_FROM * stretch.lanes and size * stretch.lanes == sizeof(vec)
-    if aligns or call.width & half - 1:
-        clear_copies(m)
-    if not aligns and call.width & 2 * half - 1 <= half:  # the ends of two rows share a block
-        blocks, rest = call.width // (2 * half), call.width & 2 * half - 1
-        for row from 0 <= row < call.rows by 2:
-            for first in range(row, min(row + 2, call.rows) if blocks else row):
-                aim(m, call, Piece(first, 0, call.width, 1))
-                run(m, blocks)
-            if rest:
-                run_part(m, call, run, Piece(row, call.width - rest, rest, min(call.rows - row, 2)), m.arrays)
-        return
-    for row in range(call.rows):
-        first = <Py_ssize_t>(-<uintptr_t>(out.data + row * out.pitch) & 63) // size if aligns else 0
-        rest = call.width - first & 2 * half - 1
-        if first:
-            run_part(m, call, run, Piece(row, 0, first, 1), m.arrays)
-        if call.width - first > rest:
+cdef inline void aim_at_memory(Machine* m, const KernelCall* call, Piece piece) noexcept nogil:
+    cdef Py_ssize_t part_bytes
+    cdef int k
+    for k in range(m.arrays):
+        if call.arg[k].stride:
+            part_bytes = PART * m.stretch.lanes * m.stretch.size[k]
+            start = start_of(&call.arg[k], piece, m.stretch.size[k])
+            if piece.rows > 1:
+                m.operand[k] = Operand(start, call.arg[k].pitch, part_bytes, parts() * call.arg[k].pitch)
+            else:
+                m.operand[k] = Operand(start, part_bytes, parts() * part_bytes, 2 * parts() * part_bytes)
+
+
+cdef inline void run_on_copies(Machine* m, const KernelCall* call, Run run, Piece piece) noexcept nogil:
+    # One block that the piece does not fill.
+    cdef Py_ssize_t nbytes
+    cdef char* start
+    cdef int k, inputs = m.stretch.inputs
+    for k in range(m.arrays):
+        if call.arg[k].stride or k >= inputs:
+            m.operand[k] = Operand(<char*>m.copies[k], PART * m.stretch.lanes * m.stretch.size[k], 0, 0)
+        if call.arg[k].stride and k < inputs:
+            start, nbytes = start_of(&call.arg[k], piece, m.stretch.size[k]), piece.count * m.stretch.size[k]
+            copy_rows(m.operand[k].at, m.operand[k].pitch, start, call.arg[k].pitch, piece.rows, nbytes)
+    run(m, 1)
+    for k in range(inputs, m.arrays):
+        start, nbytes = start_of(&call.arg[k], piece, m.stretch.size[k]), piece.count * m.stretch.size[k]
+        copy_rows(start, call.arg[k].pitch, m.operand[k].at, m.operand[k].pitch, piece.rows, nbytes)
+
+
+cdef inline Py_ssize_t run_rest(Machine* m, const KernelCall* call, Run run, Piece piece, Py_ssize_t unit) noexcept nogil:
+    # A piece at a row's start or end. If it can, its block takes in the neighbours. Returns how many come before it.
+    cdef Py_ssize_t earlier = unit - piece.count if piece.first else 0
+    if not m.repeats or call.width < unit:
+        run_on_copies(m, call, run, piece)
+        return 0
+    piece.first -= earlier
+    aim_at_memory(m, call, piece)
+    run(m, 1)
+    return earlier
+
+
+cdef inline void map_rows(Machine* m, const KernelCall* call, Run run, Py_ssize_t row, int rows) noexcept nogil:
+    cdef const Plane* out = &call.arg[m.stretch.inputs]
+    cdef Py_ssize_t unit = PART * m.stretch.lanes * (parts() if rows == 1 else 1), size = m.stretch.size[m.stretch.inputs]
+    cdef bint aligns = rows == 1 and call.width >= LONG_ROW * unit and size * m.stretch.lanes == sizeof(vec)
+    cdef Piece piece = Piece(row, 0, 0, rows)
+    if aligns:
+        piece.count = (-<uintptr_t>(out.data + row * out.pitch) & 63) >> trailing_zeros(size)
+    repeat_values(m, call, piece)
+    while piece.first < call.width:
+        if piece.count:
+            run_rest(m, call, run, piece, unit)
+        piece.first += piece.count
+        piece.count = call.width - piece.first & -unit
+        if piece.count:
             m.streams = aligns and call.stream
-            aim(m, call, Piece(row, first, call.width - first, 1))
-            run(m, (call.width - first) // (2 * half))
+            aim_at_memory(m, call, piece)
+            run(m, piece.count >> trailing_zeros(unit))
             m.streams = False
-        if rest:
-            run_part(m, call, run, Piece(row, call.width - rest, rest, 1), m.arrays)
+        piece.first += piece.count
+        piece.count = call.width - piece.first
 
 
-cdef inline void add_rest(Sum* total, const vec* terms, Py_ssize_t count, bint is_max) noexcept nogil:
+cdef inline void add_rest(Sum* total, const real* terms, Py_ssize_t count, bint is_max) noexcept nogil:
+    cdef vec[PART] part
     cdef vec term, neutral = splat(-INFINITY if is_max else 0)
-    if count >= HALF * LANES:
-        total.block, terms, count = add_four(total.block, terms, is_max), terms + HALF, count - HALF * LANES
-    while count > 0:
-        term = select(first_lanes(min(count, <Py_ssize_t>LANES)), terms[0], neutral)
-        total.block, terms, count = combine(total.block, term, is_max), terms + 1, count - LANES
+    cdef Py_ssize_t lanes
+    while count >= PART * LANES:
+        part[0], part[1], part[2], part[3] = load(terms), load(terms + LANES), load(terms + 2 * LANES), load(terms + 3 * LANES)
+        total.block, terms, count = add_four(total.block, part, is_max), terms + PART * LANES, count - PART * LANES
+    while count:
+        lanes = min(count, <Py_ssize_t>LANES)
+        term = select(first_lanes(lanes), load_some(REAL, <const char*>terms, lanes), neutral)
+        total.block, terms, count = combine(total.block, term, is_max), terms + lanes, count - lanes
 
 
-cdef inline void reduce_row(Machine* m, const KernelCall* call, Run run, Py_ssize_t row) noexcept nogil:
+cdef inline void reduce_rows(Machine* m, const KernelCall* call, Run run, Py_ssize_t row, int rows) noexcept nogil:
     # The terms are added in the order of `reduce_lines`, so the totals have its bits.
     cdef const Stretch* stretch = m.stretch
-    cdef Py_ssize_t blocks, left = call.width
-    cdef int k, first_term = stretch.inputs + stretch.outputs
+    cdef Py_ssize_t count, unit = PART * LANES * (parts() if rows == 1 else 1), most = BLOCK * PART * LANES
+    cdef Piece piece = Piece(row, 0, call.width, rows)
+    cdef int k, r
     for k in range(stretch.totals):
-        m.sums[k] = Sum(splat(-INFINITY if stretch.is_max[k] else 0), splat(0), splat(0))
-    m.adds, m.arrays = True, first_term
-    if left >= BLOCK_VECTORS * LANES:
-        aim(m, call, Piece(row, 0, left, 1))
-    while left >= BLOCK_VECTORS * LANES:
-        blocks = min(left // (BLOCK_VECTORS * LANES), <Py_ssize_t>(BLOCK // 2))
-        run(m, blocks)
-        left -= blocks * BLOCK_VECTORS * LANES
-        for k in range(stretch.totals):
-            if blocks == BLOCK // 2 and left >= HALF * LANES and not stretch.is_max[k]:
-                close_block(&m.sums[k])
-    if left:
-        m.adds = False
-        run_part(m, call, run, Piece(row, call.width - left, left, 1), first_term)
+        for r in range(rows):
+            m.sums[k][r] = Sum(splat(-INFINITY if stretch.is_max[k] else 0), splat(0), splat(0))
+    repeat_values(m, call, piece)
+    aim_at_memory(m, call, piece)
+    m.summed_rows = rows
+    while piece.count >= unit:
+        count = min(piece.count & -unit, most)
+        run(m, count >> trailing_zeros(unit))
+        piece.first, piece.count = piece.first + count, piece.count - count
+        if count == most and piece.count >= PART * LANES:
+            for k in range(stretch.totals):
+                for r in range(0 if stretch.is_max[k] else rows):
+                    close_block(&m.sums[k][r])
+    m.summed_rows = 0
+    cdef Py_ssize_t earlier = run_rest(m, call, run, piece, unit) if piece.count else 0
     for k in range(stretch.totals):
-        add_rest(&m.sums[k], m.copies[first_term + k], left, stretch.is_max[k])
-        (<real*>call.arg[first_term + stretch.totals + k].data)[row] = total_of_row(&m.sums[k], stretch.is_max[k])
+        totals = <real*>call.arg[m.arrays + stretch.totals + k].data + row
+        for r in range(rows):
+            add_rest(&m.sums[k][r], <real*>(m.copies[m.arrays + k] + r * PART) + earlier, piece.count, stretch.is_max[k])
+            totals[r] = total_of_row(&m.sums[k][r], stretch.is_max[k])
 
 
 cdef inline int run_stretch(const KernelCall* call, Run run) noexcept nogil:
     cdef Machine m
     cdef const Stretch* stretch = call.stretch
-    cdef Py_ssize_t row
-    cdef int k, first_term = stretch.inputs + stretch.outputs
-    m.stretch, m.arrays, m.adds, m.streams = stretch, first_term + stretch.totals, False, False
-    m.next_stride, m.fetched = call.next_stride, 0
+    cdef Py_ssize_t row = 0, block = parts() * PART * stretch.lanes
+    cdef bint makes_totals = stretch.totals and not call.columns
+    cdef bint are_short = call.width < LONG_ROW * block and call.width & block - 1
+    cdef int k, v, rows, first_term = stretch.inputs + stretch.outputs
+    m.stretch, m.summed_rows, m.streams, m.next_stride, m.fetched = stretch, 0, False, call.next_stride, 0
+    m.steps, m.repeats = &stretch.with_prefetches[0] if call.is_uncached else &stretch.steps[0], True
+    for k in range(stretch.inputs):
+        for v in range(stretch.inputs, first_term):
+            m.repeats &= call.arg[k].data != call.arg[v].data
+    m.arrays = first_term if makes_totals else first_term + stretch.totals
     for k in range(STREAMS):
         m.next[k] = call.next[k]
-    for k in range(m.arrays, stretch.operands):
+    for k in range(m.arrays, first_term + stretch.totals):
+        m.operand[k] = Operand(<char*>m.copies[k], PART * sizeof(vec), 0, 0)
+    for k in range(first_term + stretch.totals, stretch.operands):
         m.operand[k].at = call.arg[k].data
     for k in range(MOST_TEMPORARIES):
-        m.operand[MOST_OPERANDS + k] = Operand(<char*>m.temporaries[k], HALF * sizeof(vec), 0)
-    if call.columns or not stretch.totals:
-        map_tile(&m, call, run)
-        return 0
-    for k in range(first_term, m.arrays):
-        m.operand[k] = Operand(<char*>m.copies[k], HALF * sizeof(vec), 0)
-    if call.width % (HALF * LANES):
-        clear_copies(&m)
-    for row in range(call.rows):
-        reduce_row(&m, call, run, row)
+        m.operand[MOST_OPERANDS + k] = Operand(<char*>m.temporaries[k], PART * sizeof(vec), 0, 0)
+    if call.width < block or not m.repeats:  # in the copies, lanes that stay empty could hold slow subnormals
+        for k in range(stretch.inputs):
+            for v in range(parts() * PART):
+                m.copies[k][v] = splat(0)
+    while row < call.rows:
+        rows = parts() if are_short and call.rows - row >= parts() else 1
+        if makes_totals:
+            reduce_rows(&m, call, run, row, rows)
+        else:
+            map_rows(&m, call, run, row, rows)
+        row += rows
     return 0

@@ -1,16 +1,19 @@
 # A *stretch* is a run of cheap instructions, which the register machine does as one kernel. Its *steps* work on an
-# accumulator of BLOCK_VECTORS vectors; all of them run for one such block of elements, and then for the next.
+# accumulator of 8 or 16 vectors; all of them run for one such block of elements, and then for the next.
 from libc.stdint cimport uint8_t, uint16_t
 
 
 cdef enum:
-    BLOCK_VECTORS = 8
     STEP_OPERANDS = 6
     MOST_STEPS = 96
-    MOST_ARRAYS = 14    # with the next two, these bound the machine's share of a small stack
-    MOST_TEMPORARIES = 6
+    MOST_ARRAYS = 12    # with the next two, these bound the machine's share of a small stack
+    MOST_TEMPORARIES = 5
     MOST_TOTALS = 4
     MOST_OPERANDS = 32  # a kernel's arguments; the temporaries are numbered after these
+
+
+cdef enum:
+    END, PREFETCH  # the first two codes of every machine
 
 
 cdef struct Step:
@@ -26,3 +29,4 @@ cdef struct Stretch:
     uint8_t size[MOST_ARRAYS]   # of each input's, output's and term's items
     uint8_t is_max[MOST_TOTALS]
     Step steps[MOST_STEPS]
+    Step with_prefetches[MOST_STEPS + MOST_ARRAYS]  # the same, for arrays that are not in the cache

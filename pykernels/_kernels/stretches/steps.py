@@ -35,7 +35,7 @@ def _forms(row: Any) -> Iterator[str]:
 
 def steps_of(rows: Iterable[Any], is_integer: bool) -> list[Step]:
     """`rows` are one module's. A step's code is its index."""
-    steps = [Step("end", ""), Step("load", "m"), Step("store", "m")]
+    steps = [Step("end", ""), Step("prefetch", "m"), Step("load", "m"), Step("store", "m")]  # call.pxd has the first two
     if not is_integer:
         steps += [Step("load", "s"), Step("store_result", "m"), Step("sum", "m"), Step("max", "m")]
         steps += [Step(f"{name}_product", form) for name in ("add", "subtract") for form in ("amm", "ams")]
