@@ -36,7 +36,7 @@ cdef Py_ssize_t last_cache_bytes = last_cache_size()
 
 
 cdef void add_prefetches(Stretch* stretch, int count) noexcept:
-    # One for each array, spread among the steps, since a burst would stall. The CPU follows one or two arrays by itself.
+    # One for each array, spread among the steps, since a burst would stall. The CPU follows one or two by itself.
     cdef Step* step = stretch.with_prefetches
     cdef int i, k = 0, arrays = stretch.inputs + stretch.outputs
     for i in range(count):

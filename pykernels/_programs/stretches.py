@@ -48,48 +48,48 @@ def _with_products(members: list[Instruction], reads: Counter[Value]) -> list[In
     return joined
 
 
-def _steps_for(inst: Instruction, held: Value | None, module: str) -> Iterator[Encoded]:
-    """Those that leave its result in the accumulator, which now holds `held`."""
-    codes, first = _codes(module), inst.args[0]
+def _steps_for(inst: Instruction, held: Value | None, module: str) -> Iterator[tuple[Encoded, Value | None]]:
+    """Those that do it while the accumulator holds `held`, each with what that holds afterwards."""
+    first = inst.args[0]
     dtype = first.dtype if module == "scalar" else ""
 
-    def fitting(held: Value | None) -> Encoded | None:
+    def fitting(held: Value | None) -> tuple[Encoded, Value | None] | None:
         for args in (inst.args, inst.args[::-1]) if inst.name in COMMUTING else (inst.args,):
             at = next((k for k, arg in enumerate(args) if arg.memory is held), -1)
             form = "".join("a" if k == at else "m" if arg.level else "s" for k, arg in enumerate(args))
-            if (step := Step(inst.name, form, dtype)) in codes:
-                return step, [arg for k, arg in enumerate(args) if k != at]
+            if (step := Step(inst.name, form, dtype, inst.reduces)) in _codes(module):
+                others = [arg for k, arg in enumerate(args) if k != at]
+                return ((step, [*inst.writes, *others]), held) if inst.reduces else ((step, others), inst.out)
         return None
 
-    is_narrow = module != "scalar" and first.dtype != module
+    is_narrow = module not in ("scalar", first.dtype)
     if not is_narrow and (found := fitting(held)):
         yield found
         return
     if is_narrow or first.memory is not held:
-        yield Step("load", "m", first.dtype * is_narrow) if first.level else Step("load", "s", dtype), [first]
-    if inst.name != "identity":
-        found = fitting(first.memory)
-        assert found, inst
+        load = Step("load", "m", first.dtype * is_narrow) if first.level else Step("load", "s", dtype)
+        yield (load, [first]), first.memory
+    if found := fitting(first.memory):  # a copy needs no step
         yield found
 
 
 def _encoded(members: list[Instruction], outputs: Sequence[Value], module: str) -> list[Encoded]:
     """The steps. A value is stored if it is an output, or if a step reads it from memory."""
-    computing, held = [], None
+    computing: list[list[Encoded]] = []
+    held = None
     for inst in members:
-        computing.append(list(_steps_for(inst, held, module)))
-        is_narrow = inst.out and module not in ("scalar", inst.out.dtype)
-        held = inst.args[0].memory if inst.reduces and inst.name == "identity" else None if is_narrow else inst.out
+        assert inst.out
+        found = list(_steps_for(inst, held, module))
+        computing.append([encoded for encoded, _ in found])
+        held = found[-1][1] if inst.reduces else inst.out if module in ("scalar", inst.out.dtype) else None
     read = {arg.memory for steps in computing for _, args in steps for arg in args}
     encoded: list[Encoded] = []
     for inst, steps in zip(members, computing, strict=True):
         assert inst.out
         encoded += steps
-        if inst.reduces:
-            encoded.append((Step(inst.reduces, "m"), [inst.out]))
-        elif module not in ("scalar", inst.out.dtype):
+        if module not in ("scalar", inst.out.dtype):
             encoded.append((Step("store", "m", inst.out.dtype), [inst.out]))
-        elif inst.out in read or inst.out in outputs:
+        elif not inst.reduces and (inst.out in read or inst.out in outputs):
             may_stream = module != "scalar" and [inst.out] == outputs and inst.out not in read
             encoded.append((Step("store_result" if may_stream else "store", "m"), [inst.out]))
     return encoded
@@ -140,10 +140,8 @@ def _joined(members: list[Instruction], reads: Counter[Value]) -> list[Instructi
         return [inst for part in (members[: len(members) // 2], members[len(members) // 2 :]) for inst in _joined(part, reads)]
 
     numbers = arguments | {value: LIMITS.operands + number for value, number in temporaries.items()}
-    steps = [
-        (_codes(module)[step], *(numbers[_key(arg)] for arg in args), *(terms.index(arg) for arg in args if arg in terms))
-        for step, args in encoded
-    ]
+    numbers |= {total: k for k, total in enumerate(totals)}
+    steps = [(_codes(module)[step], *(numbers[_key(arg)] for arg in args)) for step, args in encoded]
     stretch = Stretch(
         module, size, steps, len(inputs), (*outputs, *terms), tuple(inst.reduces for inst in reductions),
         sum(max(kernels.choose(inst)[0].cost - size / kernels.vector_bytes(), 0) for inst in members) + size / kernels.vector_bytes(),

@@ -42,6 +42,9 @@ cdef struct Machine:
     int summed_rows  # whose terms go to `sums`; with none, the terms are stored
     const Step* steps
     bint repeats    # no output is an input, so an element may be done twice
+    unsigned periodic  # the inputs, as bits, that repeat a row of `period` elements
+    Py_ssize_t period
+    const char* period_end[MOST_ARRAYS]
     bint streams    # the output is written past the caches
     const char* next[STREAMS]
     Py_ssize_t next_stride, fetched
@@ -50,6 +53,7 @@ cdef struct Machine:
     vec temporaries[MOST_TEMPORARIES][MOST_PARTS * PART]
 
 ctypedef void (*Run)(Machine* machine, Py_ssize_t blocks) noexcept nogil
+ctypedef vec (*Term)(int v, const vec* block, Operand x) noexcept nogil
 
 
 # What the steps are made of. `p`, `v`, `kind` and `is_max` are constants.
@@ -67,17 +71,37 @@ cdef inline void store_block(const vec* block, Operand to, Kind kind, bint strea
     for_each(parts(), store_part, block, to, kind, streams)
 
 
-cdef inline void add_part(int p, const vec* block, Sum* sums, int stride, bint is_max) noexcept nogil:
-    sums[p * stride].block = add_four(sums[p * stride].block, block + p * PART, is_max)
+cdef inline void make_term(int v, vec* terms, int first, const vec* block, Operand x, Term term) noexcept nogil:
+    terms[v] = term(first + v, block, x)
 
 
-cdef inline void add_block(Machine* m, const vec* block, int term, int total, bint is_max) noexcept nogil:
+cdef inline void add_part(
+    int p, const vec* block, Operand x, Term term, Sum* sums, int stride, bint is_max
+) noexcept nogil:
+    cdef vec[PART] terms
+    for_each(PART, make_term, &terms[0], p * PART, block, x, term)
+    sums[p * stride].block = add_four(sums[p * stride].block, terms, is_max)
+
+
+cdef inline void store_terms(int p, const vec* block, Operand x, Term term, Operand to) noexcept nogil:
+    cdef vec[PART] terms
+    for_each(PART, make_term, &terms[0], p * PART, block, x, term)
+    store_four(to.at + p * to.pitch, terms[0], terms[1], terms[2], terms[3], REAL, False)
+
+
+cdef inline void add_block(Machine* m, const vec* block, const Step* step, Term term, bint is_max) noexcept nogil:
+    # The step's operands are where its terms would be stored, the total's number, and what `term` reads.
+    cdef Operand x = m.operand[step.operand[2]], to = m.operand[step.operand[0]]
+    cdef Sum* sums = m.sums[step.operand[1]]
+    cdef Sum in_register
     if m.summed_rows > 1:
-        for_each(parts(), add_part, block, &m.sums[total][0], 1, is_max)
+        for_each(parts(), add_part, block, x, term, sums, 1, is_max)
     elif m.summed_rows:
-        for_each(parts(), add_part, block, &m.sums[total][0], 0, is_max)
+        in_register.block = sums.block
+        for_each(parts(), add_part, block, x, term, &in_register, 0, is_max)
+        sums.block = in_register.block
     else:
-        store_block(block, m.operand[term], REAL, False)
+        for_each(parts(), store_terms, block, x, term, to)
 
 
 cdef inline void prefetch_line(int line, const char* p) noexcept nogil:
@@ -100,6 +124,10 @@ cdef inline void end_block(Machine* m) noexcept nogil:
     cdef int k
     for k in range(m.arrays):
         m.operand[k].at += m.operand[k].advance
+    if m.periodic:
+        for k in range(m.arrays):
+            if m.periodic >> k & 1 and m.operand[k].at >= m.period_end[k]:
+                m.operand[k].at -= m.period * m.stretch.size[k]
     if m.next_stride:
         for_each(parts(), prefetch_share, m)
         m.fetched += parts() * m.next_stride
@@ -113,8 +141,9 @@ cdef struct Piece:
     int rows
 
 
-cdef inline char* start_of(const Plane* plane, Piece piece, int size) noexcept nogil:
-    return plane.data + piece.row * plane.pitch + piece.first * size * plane.stride
+cdef inline char* start_of(const Machine* m, const KernelCall* call, int k, Piece piece) noexcept nogil:
+    cdef Py_ssize_t first = piece.first % m.period if m.periodic >> k & 1 else piece.first
+    return call.arg[k].data + piece.row * call.arg[k].pitch + first * m.stretch.size[k] * call.arg[k].stride
 
 
 cdef inline void copy_rows(
@@ -153,11 +182,13 @@ cdef inline void aim_at_memory(Machine* m, const KernelCall* call, Piece piece) 
     for k in range(m.arrays):
         if call.arg[k].stride:
             part_bytes = PART * m.stretch.lanes * m.stretch.size[k]
-            start = start_of(&call.arg[k], piece, m.stretch.size[k])
+            start = start_of(m, call, k, piece)
             if piece.rows > 1:
                 m.operand[k] = Operand(start, call.arg[k].pitch, part_bytes, parts() * call.arg[k].pitch)
             else:
                 m.operand[k] = Operand(start, part_bytes, parts() * part_bytes, 2 * parts() * part_bytes)
+            if m.periodic >> k & 1:
+                m.operand[k].advance %= m.period * m.stretch.size[k]
 
 
 cdef inline void run_on_copies(Machine* m, const KernelCall* call, Run run, Piece piece) noexcept nogil:
@@ -169,11 +200,11 @@ cdef inline void run_on_copies(Machine* m, const KernelCall* call, Run run, Piec
         if call.arg[k].stride or k >= inputs:
             m.operand[k] = Operand(<char*>m.copies[k], PART * m.stretch.lanes * m.stretch.size[k], 0, 0)
         if call.arg[k].stride and k < inputs:
-            start, nbytes = start_of(&call.arg[k], piece, m.stretch.size[k]), piece.count * m.stretch.size[k]
+            start, nbytes = start_of(m, call, k, piece), piece.count * m.stretch.size[k]
             copy_rows(m.operand[k].at, m.operand[k].pitch, start, call.arg[k].pitch, piece.rows, nbytes)
     run(m, 1)
     for k in range(inputs, m.arrays):
-        start, nbytes = start_of(&call.arg[k], piece, m.stretch.size[k]), piece.count * m.stretch.size[k]
+        start, nbytes = start_of(m, call, k, piece), piece.count * m.stretch.size[k]
         copy_rows(start, call.arg[k].pitch, m.operand[k].at, m.operand[k].pitch, piece.rows, nbytes)
 
 
@@ -253,8 +284,31 @@ cdef inline void reduce_rows(Machine* m, const KernelCall* call, Run run, Py_ssi
             totals[r] = total_of_row(&m.sums[k][r], stretch.is_max[k])
 
 
+cdef inline bint as_one_row(Machine* m, const KernelCall* call, KernelCall* joined) noexcept nogil:
+    # Short rows with no gaps are one long row, if each input that they share is repeated, in copies that are spare.
+    cdef const Stretch* stretch = m.stretch
+    cdef Py_ssize_t nbytes, block = parts() * PART * stretch.lanes, rows = 2 + (block - 1) // call.width
+    cdef char* free = <char*>m.copies[0] + m.arrays * sizeof(m.copies[0])
+    cdef unsigned periodic = 0
+    cdef int k
+    free += <uintptr_t>call.arg[stretch.inputs].data & 56  # so that aligning the output aligns these too
+    joined.rows, joined.width, joined.stream = 1, call.rows * call.width, call.stream
+    for k in range(m.arrays):
+        joined.arg[k], nbytes = call.arg[k], call.width * stretch.size[k]
+        if call.arg[k].pitch == nbytes * call.arg[k].stride:
+            continue
+        if call.arg[k].pitch or free + rows * nbytes > <char*>m.copies[0] + sizeof(m.copies):
+            return False
+        copy_rows(free, nbytes, call.arg[k].data, 0, rows, nbytes)
+        joined.arg[k].data, m.period_end[k], periodic = free, free + nbytes, periodic | 1 << k
+        free += rows * nbytes
+    m.periodic, m.period = periodic, call.width
+    return True
+
+
 cdef inline int run_stretch(const KernelCall* call, Run run) noexcept nogil:
     cdef Machine m
+    cdef KernelCall joined
     cdef const Stretch* stretch = call.stretch
     cdef Py_ssize_t row = 0, block = parts() * PART * stretch.lanes
     cdef bint makes_totals = stretch.totals and not call.columns
@@ -278,6 +332,9 @@ cdef inline int run_stretch(const KernelCall* call, Run run) noexcept nogil:
         for k in range(stretch.inputs):
             for v in range(parts() * PART):
                 m.copies[k][v] = splat(0)
+    m.periodic = 0
+    if are_short and not makes_totals and call.rows >= 4 * parts() and as_one_row(&m, call, &joined):
+        call = &joined
     while row < call.rows:
         rows = parts() if are_short and call.rows - row >= parts() else 1
         if makes_totals:
