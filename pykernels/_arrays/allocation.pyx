@@ -1,4 +1,4 @@
-"""The memory of large results. A few freed blocks are kept, since the page faults of a new one cost as much as a kernel.
+"""The memory of large results. A few freed blocks are kept, since a new one's page faults cost as much as a kernel.
 
 docs/performance.md gives the limits. NumPy calls these functions with the GIL.
 """

@@ -1,5 +1,5 @@
 cimport cython
-from libc.stdint cimport uint64_t
+from libc.stdint cimport uint8_t, uint64_t
 
 
 cdef enum Fit:  # in the order of arguments.Fits
@@ -17,6 +17,9 @@ cdef struct Role:
     bint is_strong  # a Python number counts as an array
     bint is_like_result
     bint is_weights
+    # The last Python float that it got, which is mostly its default, and what resolving made of that.
+    double last_float
+    uint8_t last_code, last_special
     int specials
     double special[MAX_SPECIAL]
 

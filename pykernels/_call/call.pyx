@@ -4,6 +4,7 @@ cimport numpy as cnp
 from cpython.float cimport PyFloat_CheckExact
 from cpython.long cimport PyLong_CheckExact
 from cpython.mem cimport PyMem_Calloc, PyMem_Free
+from libc.math cimport NAN
 
 from pykernels._weights.panels cimport Packed
 
@@ -68,6 +69,7 @@ cdef class Operation:
             self.has_fits |= role.fit != BROADCAST
             if role.fit == COMPUTED:
                 self.accumulator = k
+            role.last_float = NAN
             set_special(role, argument.special)
 
     def __dealloc__(self):

@@ -47,3 +47,10 @@ cdef inline int read_array(Resolved* resolved, int k, value, Call call) except -
         code = ABSENT if value is None else view_other(resolved, k, value, call)
     resolved.key.traits[k] = Traits(code, 0, 0, 0, 0, 0, 0, 0)
     return 0
+
+
+cdef inline void read_known_float(Resolved* resolved, int k, double number, const Role* role) noexcept:
+    resolved.array[k] = resolved.scales[k] = NULL
+    resolved.work.view[k] = View(<char*>resolved.number[k], 0, NULL, NULL, 0, True, True)
+    resolved.key.traits[k] = Traits(role.last_code, role.last_special, 0, 0, 0, 0, 0, 0)
+    (<double*>resolved.number[k])[0] = number

@@ -11,7 +11,7 @@ from pykernels._arrays.scales cimport Scales
 from pykernels._call.cache cimport recall, remember
 from pykernels._call.call cimport ALONG, MADE, PER_LINE, SAME, WITHIN, Operation, Role
 from pykernels._call.operands cimport (
-    ABSENT, ZERO_D, dtype_code, read_array, read_quantization, read_weights, special_class, type_of,
+    ABSENT, ZERO_D, dtype_code, read_array, read_known_float, read_quantization, read_weights, special_class, type_of,
 )
 from pykernels._call.resolved cimport Key, Traits
 from pykernels._call.shapes cimport (
@@ -40,7 +40,7 @@ def _forget_programs():
 
 cdef inline int read_operands(Call call, Resolved* resolved, list changes) except -1:
     # `changes`, if given, receives what `line_up` returns for each operand.
-    cdef const Role* role
+    cdef Role* role
     cdef int k, code
     resolved.operands, resolved.results = call.operation.count, call.operation.results
     for k in range(resolved.operands):
@@ -50,10 +50,15 @@ cdef inline int read_operands(Call call, Resolved* resolved, list changes) excep
             continue
         if role.is_strong and (PyFloat_CheckExact(operand) or PyLong_CheckExact(operand)):
             operand = call.hold(np.asarray(operand))
+        if PyFloat_CheckExact(operand) and <double>operand == role.last_float:
+            read_known_float(resolved, k, <double>operand, role)
+            continue
         read_array(resolved, k, operand, call)
         code = resolved.key.traits[k].code
         if role.specials and ZERO_D <= code != ABSENT and resolved.work.view[k].data and not resolved.scales[k]:
             resolved.key.traits[k].special = special_class(operand, code, role)
+        if PyFloat_CheckExact(operand):
+            role.last_float, role.last_code, role.last_special = <double>operand, code, resolved.key.traits[k].special
     return fit_operands(call, resolved, changes) if call.operation.has_fits else 0
 
 

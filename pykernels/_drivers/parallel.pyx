@@ -11,6 +11,11 @@ from pykernels._runtime.watch cimport Watch
 
 
 cdef extern from * nogil:
+    """
+    /* Cython makes a prange's index both firstprivate and lastprivate, which takes a second barrier. Nothing reads the
+       index after the loop, and OpenMP's directives expand macros. */
+    #define lastprivate(variable)
+    """
     Py_ssize_t fetch_add "__atomic_fetch_add"(Py_ssize_t* count, Py_ssize_t more, int order)
     Py_ssize_t atomic_load "__atomic_load_n"(void* count, int order)
     int RELAXED "__ATOMIC_RELAXED"

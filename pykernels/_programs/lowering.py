@@ -13,7 +13,9 @@ from .stretches import with_stretches
 
 # Of all a tile's operands and temporaries. A cheap program wants them in the L1 cache, until the calls of its
 # instructions cost more than the misses; a costly one hides the misses.
-TILE_BYTES, CHEAP_TILE_BYTES, BYTES_A_KERNEL = 64 << 10, 8 << 10, 8 << 10
+TILE_BYTES, CHEAP_TILE_BYTES, BYTES_A_KERNEL, MOST_TILE_BYTES = 64 << 10, 8 << 10, 8 << 10, 256 << 10
+# A change of the floating-point mode drains the CPU's pipeline, which only long tiles repay.
+FEWEST_ITEMS, FEWEST_COSTLY_ITEMS, FEWEST_SWITCHING_ITEMS = 512, 2048, 8192
 STREAM_BELOW = 0.11  # vector operations for each byte moved; streaming stores slow costlier programs down
 NANOSECONDS_AN_OPERATION, NANOSECONDS_A_BYTE = 0.2, 0.015
 
@@ -234,9 +236,12 @@ def lower(graph: Graph, build: Callable[[Graph], list[Value]]) -> Listing:
     cheap = cost < STREAM_BELOW * moved
     tile_bytes = min(CHEAP_TILE_BYTES + BYTES_A_KERNEL * max(len(bodies[0]), 2), TILE_BYTES) if cheap else TILE_BYTES
     if along_axis and len(on_tiles) == 1:  # nothing passes from one kernel to another
-        tile_bytes = 4 * TILE_BYTES if graph.spreads else TILE_BYTES
+        tile_bytes = MOST_TILE_BYTES if graph.spreads else TILE_BYTES
     elif along_axis and graph.spreads:  # more lines in a tile share the cost of the instructions on totals
-        tile_bytes = min(max(BYTES_A_KERNEL * len(bodies[0]), tile_bytes), 4 * TILE_BYTES)
+        tile_bytes = min(max(BYTES_A_KERNEL * len(bodies[0]), tile_bytes), MOST_TILE_BYTES)
+    switches = len({inst.flush for inst in bodies[0] if inst.level == TILE}) > 1
+    fewest = FEWEST_SWITCHING_ITEMS if switches else FEWEST_ITEMS if cheap else FEWEST_COSTLY_ITEMS
+    fewest = min(fewest, MOST_TILE_BYTES // sum(sizes.values()) // 512 * 512 or FEWEST_ITEMS)
     return Listing(
         instructions=prologue + [inst for instructions in bodies for inst in instructions],
         slots=slots.table,
@@ -246,7 +251,7 @@ def lower(graph: Graph, build: Callable[[Graph], list[Value]]) -> Listing:
         split_path=split_path,
         early=early,
         length=-1 if graph.length.constant else slots.of.get(graph.length, -1),
-        tile_items=max(tile_bytes // sum(sizes.values()) // 512 * 512, 512),
+        tile_items=max(tile_bytes // sum(sizes.values()) // 512 * 512, fewest),
         line_parts=graph.line_parts,
         vector_bytes=kernels.vector_bytes(),
         lanes=kernels.vector_bytes() // max(4, *sizes.values()),

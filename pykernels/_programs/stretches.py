@@ -1,11 +1,10 @@
-"""Joins each run of cheap instructions into a *stretch*, which the register machine runs. No bit of a result changes."""
+"""Joins each run of cheap instructions into a *stretch*, for the register machine. No bit of a result changes."""
 
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from functools import cache
-from itertools import pairwise
 
-from .._arrays.types import SIZES, unsigned
+from .._arrays.types import SIZES
 from .._drivers.engine import STRETCH_LIMITS as LIMITS
 from .._kernels.chunks.table import MODULES
 from .._kernels.stretches.steps import COMMUTING, Step, steps_of
@@ -39,7 +38,8 @@ def _with_products(members: list[Instruction], reads: Counter[Value]) -> list[In
     for inst in members:
         if len(joined) > 1 and inst.name in ("add", "subtract") and inst.args[0].dtype in ("float32", "float64"):
             before, product = joined[-2:]
-            is_pair = inst.args == (before.out, product.out) or inst.name == "add" and inst.args == (product.out, before.out)
+            pair = before.out, product.out
+            is_pair = inst.args == pair or inst.name == "add" and inst.args == pair[::-1]
             if is_pair and product.name == "multiply" and product.out and reads[product.out] == 1 and before.out:
                 factors = sorted(product.args, key=lambda value: value.level == SCALAR)
                 joined[-1] = inst._replace(name=f"{inst.name}_product", args=(before.out, *factors))
@@ -137,26 +137,30 @@ def _joined(members: list[Instruction], reads: Counter[Value]) -> list[Instructi
     temporaries = _temporaries(encoded, arguments)
     counts = len(encoded) + 1, len(arrays), len(set(temporaries.values())), len(totals), len(arguments)
     if any(count > limit for count, limit in zip(counts, LIMITS, strict=True)):
-        return [inst for part in (members[: len(members) // 2], members[len(members) // 2 :]) for inst in _joined(part, reads)]
+        half = len(members) // 2
+        return _joined(members[:half], reads) + _joined(members[half:], reads)
 
     numbers = arguments | {value: LIMITS.operands + number for value, number in temporaries.items()}
     numbers |= {total: k for k, total in enumerate(totals)}
     steps = [(_codes(module)[step], *(numbers[_key(arg)] for arg in args)) for step, args in encoded]
-    stretch = Stretch(
-        module, size, steps, len(inputs), (*outputs, *terms), tuple(inst.reduces for inst in reductions),
-        sum(max(kernels.choose(inst)[0].cost - size / kernels.vector_bytes(), 0) for inst in members) + size / kernels.vector_bytes(),
-    )  # fmt: skip
-    name = ">".join(inst.name if not inst.reduces else inst.reduces for inst in members)
+    access = size / kernels.vector_bytes()  # the cost of a kernel's loads and stores, which a step saves
+    cost = sum(max(kernels.choose(inst)[0].cost - access, 0) for inst in members) + access
+    kinds = tuple(inst.reduces for inst in reductions)
+    stretch = Stretch(module, size, steps, len(inputs), (*outputs, *terms), kinds, cost)
+    name = ">".join(inst.reduces or inst.name for inst in members)
     return [
         Instruction(name, (*inputs, *scalars), stretch.outs[-1], flush, totals=tuple(totals), stretch=stretch),
-        *(Instruction("identity", (term,), None, flush, inst.reduces, inst.totals, in_stretch=True) for inst, term in zip(reductions, terms, strict=True)),
+        *(
+            Instruction("identity", (term,), None, flush, inst.reduces, inst.totals, in_stretch=True)
+            for inst, term in zip(reductions, terms, strict=True)
+        ),
     ]
 
 
 def _stretches(instructions: list[Instruction]) -> Iterator[list[Instruction]]:
     """Those that may share a stretch, and the others one by one.
 
-    A stretch that has reductions ends with one, since a long line runs it in several passes, which must write no result.
+    A stretch that has reductions ends with one: a long line runs it in several passes, which must write no result.
     """
     summing: list[Instruction] = []  # up to the last reduction
     on_lines: list[Instruction] = []  # they follow that stretch, since they may need its totals

@@ -1,5 +1,5 @@
 # The kernel that looks each element up in a table.
-from libc.stdint cimport uint8_t, uint16_t, uint32_t, uint64_t
+from libc.stdint cimport uint8_t, uint16_t, uint32_t, uint64_t, uintptr_t
 
 from pykernels._kernels.chunks.call cimport KernelCall
 from pykernels._kernels.simd.simd cimport lookup_bytes
@@ -25,7 +25,10 @@ cdef inline int look_up(const KernelCall* call, const index* x, entry* out) noex
         out = <entry*>(call.out.data + row * call.out.pitch)
         done = 0
         if index is uint8_t and entry is uint8_t:
-            done = lookup_bytes(out, x, width * stride, table)
+            done = -<uintptr_t>out & 63 if width * stride > 4096 else 0  # so that no store spans two cache lines
+            for i in range(done):
+                out[i] = table[x[i]]
+            done += lookup_bytes(out + done, x + done, width * stride - done, table)
         while stride and done + 8 <= width:
             for i in range(8):
                 found[i] = table[x[done + i]]

@@ -1,7 +1,7 @@
 # The register machine's walk over a tile, which is the same for every type. `Run` does the steps for some blocks.
 #
-# A block is made of *parts* of four vectors. They follow each other in a row, or else lie in as many rows, so that short
-# rows fill blocks too. What is left at a row's end goes through copies, and the steps know only whole vectors.
+# A block is made of *parts* of four vectors. They follow each other in a row, or else lie in as many rows, so that
+# short rows fill blocks too. The steps know only whole blocks: at a row's end they repeat some elements, or use copies.
 from libc.math cimport INFINITY
 from libc.stdint cimport uintptr_t
 
@@ -208,7 +208,9 @@ cdef inline void run_on_copies(Machine* m, const KernelCall* call, Run run, Piec
         copy_rows(start, call.arg[k].pitch, m.operand[k].at, m.operand[k].pitch, piece.rows, nbytes)
 
 
-cdef inline Py_ssize_t run_rest(Machine* m, const KernelCall* call, Run run, Piece piece, Py_ssize_t unit) noexcept nogil:
+cdef inline Py_ssize_t run_rest(
+    Machine* m, const KernelCall* call, Run run, Piece piece, Py_ssize_t unit
+) noexcept nogil:
     # A piece at a row's start or end. If it can, its block takes in the neighbours. Returns how many come before it.
     cdef Py_ssize_t earlier = unit - piece.count if piece.first else 0
     if not m.repeats or call.width < unit:
@@ -222,7 +224,8 @@ cdef inline Py_ssize_t run_rest(Machine* m, const KernelCall* call, Run run, Pie
 
 cdef inline void map_rows(Machine* m, const KernelCall* call, Run run, Py_ssize_t row, int rows) noexcept nogil:
     cdef const Plane* out = &call.arg[m.stretch.inputs]
-    cdef Py_ssize_t unit = PART * m.stretch.lanes * (parts() if rows == 1 else 1), size = m.stretch.size[m.stretch.inputs]
+    cdef Py_ssize_t unit = PART * m.stretch.lanes * (parts() if rows == 1 else 1)
+    cdef Py_ssize_t size = m.stretch.size[m.stretch.inputs]
     cdef bint aligns = rows == 1 and call.width >= LONG_ROW * unit and size * m.stretch.lanes == sizeof(vec)
     cdef Piece piece = Piece(row, 0, 0, rows)
     if aligns:
@@ -245,9 +248,10 @@ cdef inline void map_rows(Machine* m, const KernelCall* call, Run run, Py_ssize_
 cdef inline void add_rest(Sum* total, const real* terms, Py_ssize_t count, bint is_max) noexcept nogil:
     cdef vec[PART] part
     cdef vec term, neutral = splat(-INFINITY if is_max else 0)
-    cdef Py_ssize_t lanes
+    cdef Py_ssize_t v, lanes
     while count >= PART * LANES:
-        part[0], part[1], part[2], part[3] = load(terms), load(terms + LANES), load(terms + 2 * LANES), load(terms + 3 * LANES)
+        for v in range(PART):
+            part[v] = load(terms + v * LANES)
         total.block, terms, count = add_four(total.block, part, is_max), terms + PART * LANES, count - PART * LANES
     while count:
         lanes = min(count, <Py_ssize_t>LANES)
@@ -280,7 +284,8 @@ cdef inline void reduce_rows(Machine* m, const KernelCall* call, Run run, Py_ssi
     for k in range(stretch.totals):
         totals = <real*>call.arg[m.arrays + stretch.totals + k].data + row
         for r in range(rows):
-            add_rest(&m.sums[k][r], <real*>(m.copies[m.arrays + k] + r * PART) + earlier, piece.count, stretch.is_max[k])
+            terms = <real*>(m.copies[m.arrays + k] + r * PART) + earlier
+            add_rest(&m.sums[k][r], terms, piece.count, stretch.is_max[k])
             totals[r] = total_of_row(&m.sums[k][r], stretch.is_max[k])
 
 

@@ -48,5 +48,6 @@ def steps_of(rows: Iterable[Any], is_integer: bool) -> list[Step]:
             continue
         steps += [Step("load", "m", first)] if first != "v" else []
         steps += [Step("store", "m", row.result)] if row.result not in ("v", "") else []
-        steps += [Step(row.name, form, "", row.reduces) for form in _forms(row) if row.name != "identity" or row.reduces]
+        if row.name != "identity" or row.reduces:
+            steps += [Step(row.name, form, "", row.reduces) for form in _forms(row)]
     return list(dict.fromkeys(steps))
