@@ -66,6 +66,7 @@ cdef class Program:
 
     cdef int build_routine(self, operation, list types, list results) except -1:
         graph = Graph(types, [argument.has_one_value_a_line for argument in operation.operands])
+        graph.accumulator = graph.inputs[self.accumulator] if self.accumulator >= 0 else None
         listing = _lowered(operation, graph, results)
         per_line = tuple([slot[0] == LINE for slot in listing.slots[listing.operands :][: len(results)]])
         reduces = any([instruction.reduction for instruction in listing.instructions])

@@ -46,6 +46,14 @@ cdef struct Slot:
     int size
 
 
+cdef struct StageSlots:
+    # An epilogue that is clamp(accumulator + before[0] + before[1]) + after. The missing ones are -1.
+    int before[2]
+    bint clamps
+    int low, high  # if missing, 0 and infinity
+    int after
+
+
 cdef struct Code:
     # The slots are the operands, the results, and then constants and temporaries. The instructions are the prologue,
     # which works on scalars, and then the paths: the fast one, and its fallbacks. A tile that fails a check on one path
@@ -71,6 +79,8 @@ cdef struct Code:
     int line_parts      # 0, or the runs of lines that each have their own sums across
     bint single         # one instruction, so nothing needs to stay in the cache
     bint single_line    # one instruction, which makes the result of each whole line
+    bint has_stage
+    StageSlots stage
     bint spreads
     bint bound_by_memory
     int lanes

@@ -119,6 +119,8 @@ cdef class Routine:
         code.line_parts, code.rows_only = listing.line_parts, code.rows_only or listing.line_parts
         passes = sum([bool(listed.reduction) and not listed.shares_pass for listed in listing.instructions])
         code.needs_one_pass = passes == 1 and not (code.writes_tiles or code.rows_only)
+        if listing.stage:
+            code.stage, code.has_stage = listing.stage._asdict(), True
         code.bound_by_memory = listing.bound_by_memory
         code.single = len(listing.instructions) == code.path_start[0] + 1 and not code.along_axis
         code.single_line = code.split_path == 1 and code.path_start[1] == code.path_start[0] + 1

@@ -1,16 +1,19 @@
 """The GEMM driver. A task makes the sums of some rows and a strip of outputs; of a lone row, several strips."""
 cimport cython
+from libc.math cimport INFINITY
 from libc.stdint cimport int32_t, uint8_t, uintptr_t
 
 from pykernels._arrays.axes cimport MAX_DIMS
-from pykernels._drivers.code cimport Code
+from pykernels._drivers.code cimport Code, StageSlots
 from pykernels._drivers.layer cimport Driver, LayerCall, estimate_nanoseconds, run_epilogue, set_tiles
 from pykernels._drivers.layout cimport Layout, append_axes, fill_box
 from pykernels._drivers.parallel cimport run_tasks
-from pykernels._drivers.tile cimport Worker, advance, fetch_tile, seek, start_worker
+from pykernels._drivers.tile cimport Worker, advance, fetch_tile, put_tile, seek, start_worker
 from pykernels._drivers.work cimport Work
+from pykernels._kernels.chunks.call cimport Plane
 from pykernels._kernels.gemm.call cimport (
-    FLOAT_BLOCK, INPUTS, INT8_BLOCK, OUTPUTS, ROWS, STRIP, Gemm, GemmKernel, Lanes, Tile, Widen,
+    FLOAT_BLOCK, INPUTS, INT8_BLOCK, LONGEST_RUN, OUTPUTS, ROWS, STRIP, Gemm, GemmKernel, Lanes, OutputStage, Tile,
+    Widen,
 )
 from pykernels._kernels.input cimport Row, take
 from pykernels._kernels.panels cimport GROUP_MULTIPLE, PANEL
@@ -64,6 +67,7 @@ cdef char* share_out(const GemmJob* job, Tile* tile, char* free) noexcept nogil:
     tile.lhs = take(&free, (rows + STRIP * is_transposed) * job.segment * job.gemm.lhs_bytes)
     tile.totals, tile.partial = <double*>take(&free, sums_bytes), take(&free, sums_bytes)
     if job.gemm.lhs_bytes > 2:
+        tile.sources = <const char**>take(&free, rows * sizeof(char*))
         tile.widened = take(&free, STRIP * FLOAT_BLOCK * (job.gemm.lhs_bytes + 1))
         tile.transposed = take(&free, sums_bytes * is_transposed)
     else:
@@ -84,10 +88,10 @@ cdef inline Lanes lanes_for(const Gemm* gemm, Py_ssize_t rows) noexcept:
 
 cdef inline Py_ssize_t long_sum_for(Py_ssize_t inputs) noexcept:
     # Where all terms have one sign, r runs in each of b long sums give a squared error in proportion to r / b + b.
-    cdef Py_ssize_t runs = (inputs + FLOAT_BLOCK - 1) // FLOAT_BLOCK, long_sums = 1
+    cdef Py_ssize_t runs = (inputs + LONGEST_RUN - 1) // LONGEST_RUN, long_sums = 1
     while long_sums * long_sums * long_sums < runs:
         long_sums += 1
-    return FLOAT_BLOCK * max((runs + long_sums - 1) // long_sums, FEWEST_RUNS)
+    return LONGEST_RUN * max((runs + long_sums - 1) // long_sums, FEWEST_RUNS)
 
 
 cdef Py_ssize_t lone_row_outputs(Py_ssize_t outputs, double nanoseconds) except -1:
@@ -125,7 +129,7 @@ cdef int plan_gemm(GemmJob* job) except -1:
         job.rows = layout.box[0] = min((all_rows + 12 * blocks - 1) // (12 * blocks) * 12, all_rows)
     job.segment = min(MOST_X_BYTES // gemm.lhs_bytes // job.rows, MOST_SEGMENT, inputs + INT8_BLOCK - 1) & -INT8_BLOCK
     if gemm.lanes == ROWS:  # more than four inputs are transposed in whole squares
-        job.segment = inputs + 1 if inputs <= 4 else min(inputs + PANEL & -PANEL, TRANSPOSED_SEGMENT)
+        job.segment = inputs if inputs <= 4 else min(inputs + PANEL - 1 & -PANEL, TRANSPOSED_SEGMENT)
     elif gemm.lanes == INPUTS:
         job.segment = min(inputs, DOT_SEGMENT)
     cdef double weight_bytes = <double>gemm.weights.panel_bytes * outputs / PANEL
@@ -137,11 +141,36 @@ cdef int plan_gemm(GemmJob* job) except -1:
     return 0
 
 
+cdef inline bint take_plane(Plane* plane, const Worker* w, int slot) noexcept nogil:
+    # False if it has one value a row, which the kernel cannot read.
+    plane[0] = w.plane[slot] if slot >= 0 else Plane(NULL, 0, 1)
+    return plane.stride
+
+
+cdef inline double bound_at(const Worker* w, int slot, double otherwise) noexcept nogil:
+    if slot < 0:
+        return otherwise
+    return (<float*>w.plane[slot].data)[0] if w.code.slots[slot].size == 4 else (<double*>w.plane[slot].data)[0]
+
+
+cdef inline bint open_stage(OutputStage* stage, const Worker* w) noexcept nogil:
+    # Whether the kernel can stand for the epilogue of this tile.
+    cdef const StageSlots* slots = &w.code.stage
+    if not w.code.has_stage or w.width > STRIP:
+        return False
+    stage.clamps, stage.low, stage.high = slots.clamps, bound_at(w, slots.low, 0), bound_at(w, slots.high, INFINITY)
+    return (
+        take_plane(&stage.out, w, w.code.operands) and take_plane(&stage.after, w, slots.after)
+        and take_plane(&stage.before[0], w, slots.before[0]) and take_plane(&stage.before[1], w, slots.before[1])
+    )
+
+
 cdef int run_strips(void* given, Py_ssize_t first, Py_ssize_t stop, uint8_t[::1] scratch) noexcept nogil:
     cdef const GemmJob* job = <const GemmJob*>given
     cdef const Layout* layout = &job.layer.layout
     cdef Worker w
     cdef Tile tile
+    cdef OutputStage stage
     cdef Py_ssize_t done
     cdef int d, status = 0
     cdef PackedPart* packed = <PackedPart*>&scratch[0]
@@ -157,12 +186,16 @@ cdef int run_strips(void* given, Py_ssize_t first, Py_ssize_t stop, uint8_t[::1]
         for d in range(layout.cut):
             tile.first_row = tile.first_row * layout.shape[d] + w.index[d]
         want_mode(&w.mode, False)
+        tile.stage = &stage if open_stage(&stage, &w) else NULL
         while done < w.width:
             tile.first_output, tile.outputs = w.index[layout.cut] + done, min(w.width - done, <Py_ssize_t>STRIP)
             tile.sums = sums + done * job.gemm.sum_bytes
             job.kernel(&tile)
             done += STRIP
-        status |= run_epilogue(&w, job.layer, sums)
+        if tile.stage:
+            put_tile(&w, True)
+        else:
+            status |= run_epilogue(&w, job.layer, sums)
         advance(&w, layout.kept)
     packed[0] = PackedPart(tile.packed_row + 1, tile.packed_input)
     return status

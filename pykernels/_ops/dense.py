@@ -19,7 +19,7 @@ from .layer import ACCUMULATOR, Layer, decoders
 from .registry import function
 
 ADD = Add(saturate=False)
-OWN_OPERANDS = 5  # x, the weights, the bias, the residual and the accumulator; the activation's follow
+OWN_OPERANDS = 6  # x, the weights, the bias, the addend, the residual and the accumulator; the activation's follow
 
 
 def _has_8_bit_operands(x: Type, weights: Type) -> bool:
@@ -40,7 +40,7 @@ def _is_finer_than_float32(operand: Type | None) -> bool:
 
 @function("dense", binds=False)
 class Dense(Layer):
-    """activation(x @ weights.T + bias) + residual, over x's last axis, rounded once.
+    """activation(x @ weights.T + bias + addend) + residual, over x's last axis, rounded once.
 
     8-bit x with integer weights gives exact sums, and then a plain integer bias counts in steps of both scales.
 
@@ -58,6 +58,7 @@ class Dense(Layer):
         Argument("bias", "one value an output", None),
     )  # fmt: skip
     keywords = (
+        Argument("addend", "an array that broadcasts to the result, and is added before the activation", None),
         Argument("activation", "an elementwise function of one array, as `fuse` takes it", None, "activation"),
         Argument("residual", "an array that broadcasts to the result", None),
         Argument(
@@ -91,7 +92,7 @@ class Dense(Layer):
         own = operands[OWN_OPERANDS:]
         return [value if k in self.activation.first_argument else each for k, each in enumerate(own)]
 
-    def result_shape(self, x: Shape, weights: Shape, bias: Shape | None, residual: Shape | None) -> Shape:
+    def result_shape(self, x: Shape, weights: Shape, bias: Shape | None, *broadcasting: Shape | None) -> Shape:
         outputs, inputs = weights
         if x[-1:] != (inputs,):
             hint = ", and look transposed: pass weight.T" if x[-1:] == (outputs,) else ""
@@ -105,20 +106,20 @@ class Dense(Layer):
 
     def natural_type(self, types: Types) -> Type:
         integers = Type("int32")
-        if all(each is None or each.is_integer for each in types[:4]):
+        if all(each is None or each.is_integer for each in types[: OWN_OPERANDS - 1]):
             if not self.activation or self.activation.natural_type(self._for_activation(integers, types)) == integers:
                 return integers
         return super().natural_type([types[0], *[None] * (len(types) - 1)])
 
     def result_types(self, call: Call, types: Types, asked: Types, explicit: Sequence[bool]) -> list[Type]:
-        natural, residual = self.natural_type(types), types[3]
+        natural, residual = self.natural_type(types), types[4]
         if asked[0] and self.activation and not residual:  # the flags of a comparison may go to integers or to bool
             last = self.activation.natural_type(self._for_activation(Type("float32"), types))
             natural = last if last.is_integer else natural
         return [allowed_type(self.name, natural, asked[0], explicit[0])]
 
     def driver(self, types: Types, results: Sequence[Type]) -> Driver:
-        x, weights, bias, residual, *_ = types
+        x, weights, bias, addend, residual, *_ = types
         assert x and weights
         is_exact, quantizes = _has_exact_sums(x, weights), self.quantize_input and x.dtype in FLOATS
         quantizes = quantizes and weights.dtype not in FLOATS
@@ -138,7 +139,7 @@ class Dense(Layer):
         real = accumulator_type(results)
         if weights.quant and weights.quant.along_last_axis:  # the kernel adds the groups up in float32
             real = "float32"
-        elif is_exact and any(map(_is_finer_than_float32, (residual, None if step_bias else bias))):
+        elif is_exact and any(map(_is_finer_than_float32, (addend, residual, None if step_bias else bias))):
             real = "float64"  # exact sums must stay so until what could cancel them has been added
         feature = next(iter(features()), "")
         inputs = [*decoders([x, None], "float32"), *decoders([step_bias], "float64")]
@@ -146,14 +147,14 @@ class Dense(Layer):
         return GemmDriver(f"matmul({feature or 'bytes'})", inputs, real, kernel, widen, True, quantizes)
 
     def build(self, graph: Graph, results: Sequence[Type]) -> list[Value]:
-        _, _, bias, residual, value, *_ = operands = graph.operands()
+        _, _, bias, addend, residual, value, *_ = operands = graph.operands()
         assert value
-        typed = [each for each in (value, bias, residual) if each]
+        typed = [each for each in (value, bias, addend, residual) if each]
         if self.activation:
             typed += self.activation.typed(self._for_activation(value, operands))
         real = Type(fused_compute_type(typed, results))
-        if bias:
-            value = ADD.as_step(graph, [value, bias], real)
+        for term in filter(None, (bias, addend)):
+            value = ADD.as_step(graph, [value, term], real)
         if self.activation:
             value = self.activation.as_step(graph, self._for_activation(value, operands), real)
         if residual:

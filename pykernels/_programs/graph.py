@@ -103,6 +103,7 @@ class Graph:
         self.has_whole_lines = True  # false while the paths for lines that are split are built
         self.used_whole_lines = False
         self.spreads = False  # whether all the instructions share the prefetching, and not only the costly ones do it
+        self.accumulator: Value | None = None  # the input that a layer's driver computes
         self.joins = True  # whether cheap instructions may become stretches
         self.has_new_results = False  # then none is an operand's memory
         self.line_parts = 0  # if not 0, the lines are cut into as many runs, which each have their own sums across

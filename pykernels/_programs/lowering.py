@@ -8,6 +8,7 @@ from .._drivers.engine import LIMITS
 from .._errors import UnsupportedError
 from . import kernels
 from .graph import LINE, SCALAR, TILE, Graph, Instruction, Stretch, Value
+from .output_stage import StageSlots, output_stage
 from .simplify import simplified
 from .stretches import with_stretches
 
@@ -57,6 +58,7 @@ class Listing(NamedTuple):
     nanoseconds: float
     bound_by_memory: bool
     cost: float  # vector operations an element
+    stage: StageSlots | None
 
 
 class Path(NamedTuple):
@@ -258,4 +260,5 @@ def lower(graph: Graph, build: Callable[[Graph], list[Value]]) -> Listing:
         nanoseconds=NANOSECONDS_AN_OPERATION * cost + NANOSECONDS_A_BYTE * moved,
         bound_by_memory=cheap,
         cost=cost,
+        stage=output_stage(graph, paths[0].results[0], slots.find) if len(paths) == 1 else None,
     )

@@ -1,13 +1,15 @@
 # What the GEMM driver hands to a kernel: some rows of x, and a *strip* of the outputs.
 from libc.stdint cimport int32_t
 
+from pykernels._kernels.chunks.call cimport Plane
 from pykernels._kernels.input cimport Input, Row
 from pykernels._kernels.panels cimport Panels
 
 
 cdef enum:
     STRIP = 64        # outputs: four panels
-    FLOAT_BLOCK = 64  # inputs whose weights stay in the L1 cache while all the rows pass
+    LONGEST_RUN = 64  # inputs whose float products are added up in registers
+    FLOAT_BLOCK = 256  # inputs whose weights stay in the cache while all the rows pass
     INT8_BLOCK = 256
 
 
@@ -32,6 +34,15 @@ cdef struct Gemm:
     Widen widen
 
 
+cdef struct OutputStage:
+    # The common epilogues, which a float kernel can apply to its sums before it stores them. A missing plane is NULL.
+    Plane out
+    Plane before[2]  # added before the clamp: a bias and an addend
+    Plane after      # a residual
+    bint clamps
+    double low, high
+
+
 cdef struct Tile:
     const Gemm* gemm
     Py_ssize_t first_row
@@ -42,9 +53,11 @@ cdef struct Tile:
     Py_ssize_t packed_row     # where in x the contents of `lhs` start
     Py_ssize_t packed_input
     Py_ssize_t next_long_sum  # the input at which it starts
+    const OutputStage* stage  # or NULL; the kernel clears it if it has left its sums to the epilogue
     # Scratch.
     Row* row
-    char* lhs                 # x, packed: [block][row][input]
+    const char** sources      # where the float kernels find each row's segment: in x itself, or in `lhs`
+    char* lhs                 # x, decoded or packed
     float* row_scales         # of a float x that is quantized a row at a time
     double* row_totals        # the sum of each row's int8 values
     float* x_scales           # [run][row]

@@ -3,14 +3,13 @@ from libc.stdint cimport uintptr_t
 from libc.string cimport memcpy, memset
 
 from pykernels._arrays.codes cimport BF16, F32, F64
-from pykernels._kernels.chunks.access cimport copy_whole_vectors, for_each, real_code
-from pykernels._kernels.gemm.call cimport FLOAT_BLOCK, INPUTS, OUTPUTS, ROWS, STRIP, Tile
+from pykernels._kernels.chunks.access cimport for_each, real_code
+from pykernels._kernels.chunks.call cimport Plane
+from pykernels._kernels.gemm.call cimport FLOAT_BLOCK, INPUTS, LONGEST_RUN, OUTPUTS, ROWS, STRIP, Tile
 from pykernels._kernels.gemm.dots cimport multiply_dots
-from pykernels._kernels.gemm.microkernel cimport (
-    ADDED, MOST_ROWS, SCALED_AND_ADDED, STORED, Run, microkernel, multiply_few, vectors_at_once, weights_at,
-)
+from pykernels._kernels.gemm.microkernel cimport MOST_ROWS, Block, microkernel, multiply_few, vectors_at_once, weights_at
 from pykernels._kernels.gemm.strips cimport (
-    PANELS, Strip, aim_ahead, decode_rows, find_rows, is_narrow, next_block, open_strip, strip_panel, take_run,
+    PANELS, Strip, aim_ahead, decode_rows, find_rows, is_narrow, open_strip, strip_panel, take_run,
     tile_rows,
 )
 from pykernels._kernels.gemm.transposed cimport multiply_transposed, pack_transposed, row_groups, untranspose
@@ -26,6 +25,8 @@ from pykernels._kernels.storages cimport STORAGES, storage_at
 
 
 cdef enum:
+    FEW_ROWS = 16       # with which the weights' way from memory takes the time, so that blocks are best short
+    MOST_RUNS = 8       # in a block
     HEADROOM = 1 << 16  # more than a run's integer weights can add up to
 
 
@@ -33,25 +34,25 @@ cdef inline Storage native() noexcept nogil:
     return storage_at(DOUBLE)  # the table starts with float32 and float64
 
 
-cdef void multiply_many(Run* run, Py_ssize_t rows) noexcept nogil:
-    if is_narrow(run.outputs):
-        microkernel(run, 0, rows, MOST_ROWS, native(), PANEL)
+cdef void multiply_many(Block* block, Py_ssize_t rows) noexcept nogil:
+    if is_narrow(block.outputs):
+        microkernel(block, 0, rows, MOST_ROWS, native(), PANEL)
     else:
-        microkernel(run, 0, rows, MOST_ROWS, native(), STRIP)
+        microkernel(block, 0, rows, MOST_ROWS, native(), STRIP)
 
 
-cdef void multiply_groups(const Run* run, const Tile* tile) noexcept nogil:
-    multiply_transposed(run, tile)
+cdef void multiply_groups(const Block* block, const Tile* tile) noexcept nogil:
+    multiply_transposed(block, tile)
 
 
-cdef inline void multiply_if_stored_as(int index, int code, Run* run, Py_ssize_t row, int rows) noexcept nogil:
+cdef inline void multiply_if_stored_as(int index, int code, Block* block, Py_ssize_t row, int rows) noexcept nogil:
     cdef Storage storage = storage_at(index)
     if (storage.code == F64) == DOUBLE and storage.code == code:
-        multiply_few(run, row, rows, storage)
+        multiply_few(block, row, rows, storage)
 
 
-cdef void multiply_rows(Run* run, Py_ssize_t row, int rows, int code) noexcept nogil:
-    for_each(STORAGES, multiply_if_stored_as, code, run, row, rows)
+cdef void multiply_rows(Block* block, Py_ssize_t row, int rows, int code) noexcept nogil:
+    for_each(STORAGES, multiply_if_stored_as, code, block, row, rows)
 
 
 cdef inline void widen_input(int k, const char* lanes, float* to, vec zero, Storage storage) noexcept nogil:
@@ -117,81 +118,107 @@ cdef void move_sums(const Tile* tile, real* to, real* sums, bint adds) noexcept 
         store(sums + i, splat(0))
 
 
-cdef void multiply_segment(Tile* tile, Py_ssize_t first, Py_ssize_t stop, real* scales) noexcept nogil:
+cdef inline int run_length_for(const Panels* weights) noexcept nogil:
+    # Short runs keep the rounding error of a sum near that of a pairwise one.
+    if weights.inputs > 192 and weights.group % LONGEST_RUN == 0:
+        return LONGEST_RUN
+    return GROUP_MULTIPLE if weights.inputs > 56 else 16
+
+
+cdef inline bint widens(const Tile* tile) noexcept nogil:
+    # Whether each block of weights is converted once for all the rows.
     cdef const Panels* weights = tile.gemm.weights
-    # Short blocks keep the rounding error of a long sum near that of a pairwise one.
-    cdef int run_length = FLOAT_BLOCK if weights.inputs > 192 and weights.group % FLOAT_BLOCK == 0 else GROUP_MULTIPLE
-    run_length = run_length if weights.inputs > 56 else 16
-    cdef bint widens = weights.storage.code != real_code() and (
+    return weights.storage.code != real_code() and (
         DOUBLE or tile.gemm.lanes == ROWS or weights.has_zero_points or tile.rows >= weights.storage.widen_from
     )
-    cdef Storage storage = native() if widens else weights.storage
-    cdef int p, rows, done, count
-    cdef Py_ssize_t row, block = first, input_bytes = bytes_of(storage, 1)
+
+
+cdef inline void read_scales(const Tile* tile, Strip* strip, const Block* block, real* to) noexcept nogil:
+    cdef const Panels* weights = tile.gemm.weights
+    cdef Py_ssize_t output
+    cdef int p, lane, start
+    for start from 0 <= start < block.inputs by block.run_length:
+        if weights.group and weights.storage.scale_code == BF16:
+            read_group_scales(strip, take_run(strip, weights, block.run_length), to, BF16)
+        elif weights.group:
+            read_group_scales(strip, take_run(strip, weights, block.run_length), to, F32)
+        else:
+            for p in range(PANELS):
+                output = strip_panel(weights, tile.first_output, p) * PANEL
+                for lane in range(PANEL):
+                    to[p * PANEL + lane] = weights.scale[output + lane]
+        to += STRIP
+
+
+cdef inline void multiply_block(Block* block, Py_ssize_t rows, Py_ssize_t many, int code) noexcept nogil:
+    cdef int count
+    if many:
+        multiply_many(block, many)
+    while many < rows:
+        count = tile_rows(rows - many, 4)
+        multiply_rows(block, many, count, code)
+        many += count
+
+
+cdef void multiply_segment(Tile* tile, Py_ssize_t first, Py_ssize_t stop) noexcept nogil:
+    cdef const Panels* weights = tile.gemm.weights
+    cdef Storage storage = native() if widens(tile) else weights.storage
+    cdef int p, count, length = FLOAT_BLOCK if tile.rows > FEW_ROWS or tile.rows == 1 else LONGEST_RUN
+    cdef Py_ssize_t start = first
     # Two tiles of 4 rows are quicker than one of 6 and one of 2.
     cdef Py_ssize_t many = (tile.rows - 3 * (tile.rows % MOST_ROWS != 0)) // MOST_ROWS * MOST_ROWS
     many *= storage.code == real_code()
+    cdef real[MOST_RUNS * STRIP] scales
     cdef Strip strip
-    cdef Run run
-    open_strip(&strip, weights, tile.first_output, first, FLOAT_BLOCK)
-    run.outputs, run.sums, run.scales, run.to_fetch = tile.outputs, <real*>tile.sums, scales, strip.block_bytes
+    cdef Block block
+    open_strip(&strip, weights, tile.first_output, first, LONGEST_RUN if tile.rows <= FEW_ROWS else length)
+    block.outputs, block.sums, block.run_length = tile.outputs, <real*>tile.sums, run_length_for(weights)
+    block.sources, block.scales = tile.sources, &scales[0] if weights.storage.zero else NULL
+    block.totals = Plane(<char*>tile.totals, STRIP * sizeof(real), 1)
+    if weights.inputs <= tile.gemm.long_sum:
+        block.totals.data = NULL
     cdef int passes = many // MOST_ROWS + (tile.rows - many + 3) // 4
     passes *= STRIP // (LANES * vectors_at_once(tile.rows, STRIP))
-    run.fetch_bytes = (<int>strip.block_bytes - 1) // (passes * FLOAT_BLOCK // INPUT_MULTIPLE) + 1
-    while block < stop:
-        count, run.fetched, done = padded(min(stop - block, <Py_ssize_t>FLOAT_BLOCK)), 0, 0
-        if block == tile.next_long_sum:
-            move_sums(tile, <real*>tile.totals, <real*>tile.sums, block > tile.gemm.long_sum)
+    block.fetch_bytes = (<int>bytes_of(weights.storage, INPUT_MULTIPLE) - 1) // passes + 1
+    while start < stop:
+        if start == tile.next_long_sum:
+            move_sums(tile, <real*>tile.totals, <real*>tile.sums, start > tile.gemm.long_sum)
             tile.next_long_sum += tile.gemm.long_sum
-        aim_ahead(&run.ahead, &strip, weights, block)
-        if widens:
-            widen_block(tile, block, count)
-        while done < count:
-            run.inputs = min(count - done, run_length)
-            run.x = <const real*>tile.lhs + (block - first) * tile.rows + done
-            run.update = SCALED_AND_ADDED if weights.storage.zero else ADDED if block + done else STORED
-            row = many
-            if weights.group and weights.storage.scale_code == BF16:
-                read_group_scales(&strip, take_run(&strip, weights, run_length), scales, BF16)
-            elif weights.group:
-                read_group_scales(&strip, take_run(&strip, weights, run_length), scales, F32)
-            for p in range(PANELS):
-                run.panel[p] = strip.panel[p] + done * input_bytes
-                if widens:
-                    run.panel[p] = tile.widened + (p * FLOAT_BLOCK + done) * input_bytes
-            if tile.gemm.lanes == ROWS:
-                run.x = <const real*>tile.lhs + (block - first + done) * STRIP
-                run.inputs, row = min(run.inputs, weights.inputs + 1 - block - done), tile.rows
-                multiply_groups(&run, tile)
-            elif many:
-                multiply_many(&run, many)
-            while row < tile.rows:
-                rows = tile_rows(tile.rows - row, 4)
-                multiply_rows(&run, row, rows, storage.code)
-                row += rows
-            done += run_length
-        next_block(&strip)
-        block += FLOAT_BLOCK
+        count = min(min(stop, tile.next_long_sum) - start, <Py_ssize_t>length)
+        block.inputs = count if storage.code == real_code() else padded(count)
+        block.first, block.is_first = start - first, not start
+        block.fetched, block.to_fetch = 0, bytes_of(weights.storage, count)
+        block.stage = tile.stage if start + count == weights.inputs else NULL
+        aim_ahead(&block.ahead, &strip, weights, start)
+        if weights.storage.zero:
+            read_scales(tile, &strip, &block, scales)
+        if storage.code != weights.storage.code:
+            widen_block(tile, start, padded(count))
+        for p in range(PANELS):
+            block.panel[p] = strip.panel[p]
+            if storage.code != weights.storage.code:
+                block.panel[p] = tile.widened + p * bytes_of(storage, FLOAT_BLOCK)
+            strip.panel[p] += block.to_fetch
+        if tile.gemm.lanes == ROWS:
+            multiply_groups(&block, tile)
+        else:
+            multiply_block(&block, tile.rows, many, storage.code)
+        start += count
 
 
-cdef void pack_lhs(Tile* tile, Py_ssize_t first, Py_ssize_t stop) noexcept nogil:
-    # The last block is padded with zeros, as the weights are.
-    cdef const Input* x = &tile.gemm.x
-    cdef Py_ssize_t r, block, count, whole = (stop - first) & -FLOAT_BLOCK
-    cdef real* lhs = <real*>tile.lhs
-    if stop - first > whole:
-        memset(lhs + whole * tile.rows, 0, tile.rows * FLOAT_BLOCK * sizeof(real))
-    if x.is_real:
-        for r in range(tile.rows):
-            for block from 0 <= block < whole by FLOAT_BLOCK:
-                source = tile.row[r].data + (first + block) * sizeof(real)
-                memcpy(lhs + block * tile.rows + r * FLOAT_BLOCK, source, FLOAT_BLOCK * sizeof(real))
-            source = tile.row[r].data + (first + whole) * sizeof(real)
-            copy_whole_vectors(lhs + whole * tile.rows + r * FLOAT_BLOCK, source, stop - first - whole)
-        return
-    for block from 0 <= block < stop - first by FLOAT_BLOCK:
-        count = min(stop - first - block, <Py_ssize_t>FLOAT_BLOCK)
-        decode_rows(tile, 0, tile.rows, first + block, count, lhs + block * tile.rows, FLOAT_BLOCK * sizeof(real))
+cdef void pack_lhs(Tile* tile, Py_ssize_t first, Py_ssize_t stop, bint copies) noexcept nogil:
+    # A copy is padded with zeros, as the weights are.
+    cdef const Panels* weights = tile.gemm.weights
+    cdef Py_ssize_t r, count = stop - first, pitch = tile.segment * sizeof(real)
+    cdef bint has_tail = count % INPUT_MULTIPLE != 0
+    if not tile.gemm.x.is_real or has_tail and weights.storage.code != real_code() and not widens(tile):
+        copies = True
+    for r in range(tile.rows):
+        tile.sources[r] = tile.lhs + r * pitch if copies else tile.row[r].data + first * sizeof(real)
+        if copies and has_tail:
+            memset(tile.lhs + r * pitch + (count & -INPUT_MULTIPLE) * sizeof(real), 0, INPUT_MULTIPLE * sizeof(real))
+    if copies:
+        decode_rows(tile, 0, tile.rows, first, count, tile.lhs, pitch)
 
 
 cdef void shrink_lhs(Tile* tile) noexcept nogil:
@@ -203,13 +230,7 @@ cdef void shrink_lhs(Tile* tile) noexcept nogil:
 
 cdef void sum_products(Tile* tile, bint shrinks) noexcept nogil:
     cdef const Panels* weights = tile.gemm.weights
-    cdef real[STRIP] scales
-    cdef Py_ssize_t first = 0, stop, output
-    cdef int p, lane
-    for p in range(PANELS):
-        output = strip_panel(weights, tile.first_output, p) * PANEL
-        for lane in range(PANEL):
-            scales[p * PANEL + lane] = weights.scale[output + lane] if weights.storage.zero else 1
+    cdef Py_ssize_t first = 0, stop
     if weights.storage.zero or not weights.inputs or tile.outputs < STRIP and tile.gemm.lanes == OUTPUTS:
         memset(tile.sums, 0, count_sums(tile) * sizeof(real))
     tile.next_long_sum = tile.gemm.long_sum
@@ -219,13 +240,13 @@ cdef void sum_products(Tile* tile, bint shrinks) noexcept nogil:
             if tile.gemm.lanes == ROWS:
                 pack_transposed(tile, first, stop)
             else:
-                pack_lhs(tile, first, stop)
+                pack_lhs(tile, first, stop, shrinks)
             tile.packed_row, tile.packed_input = tile.first_row, -1 if shrinks else first
         if shrinks:
             shrink_lhs(tile)
-        multiply_segment(tile, first, stop, scales)
+        multiply_segment(tile, first, stop)
         first = stop
-    if weights.inputs > tile.gemm.long_sum:
+    if weights.inputs > tile.gemm.long_sum and not tile.stage:
         move_sums(tile, <real*>tile.sums, <real*>tile.totals, True)
 
 
@@ -248,6 +269,8 @@ cdef inline void mend_overflow(Tile* tile) noexcept nogil:
 
 cdef void gemm(Tile* tile) noexcept nogil:
     cdef char* result = tile.sums
+    if tile.gemm.lanes != OUTPUTS or tile.outputs < STRIP or tile.gemm.weights.storage.zero or not tile.gemm.weights.inputs:
+        tile.stage = NULL
     if tile.gemm.lanes == INPUTS:
         multiply_dots(tile)
         return

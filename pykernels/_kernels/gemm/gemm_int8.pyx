@@ -117,6 +117,7 @@ cdef void gemm(Tile* tile) noexcept nogil:
     cdef Py_ssize_t i, first = 0, stop, count = tile.rows * STRIP
     cdef bint is_long = weights.inputs > tile.segment and not weights.group  # 32 bits hold a segment's sums
     memset(sums, 0, count * 4)
+    tile.stage = NULL
     if tile.packed_row != tile.first_row:
         find_rows(tile, 0, tile.rows)
         if tile.gemm.quantizes and not weights.group:

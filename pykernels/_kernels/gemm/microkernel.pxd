@@ -1,11 +1,13 @@
-# The float GEMM's microkernel: a few rows of x by a few vectors of outputs, over one run of inputs.
-from pykernels._kernels.chunks.access cimport for_each
-from pykernels._kernels.gemm.call cimport FLOAT_BLOCK, STRIP
+# The float GEMM's microkernel: a few rows of x by a few vectors of outputs, over one block of inputs.
+from pykernels._kernels.chunks.access cimport for_each, real_code
+from pykernels._kernels.chunks.call cimport Plane
+from pykernels._kernels.gemm.call cimport STRIP, OutputStage
+from pykernels._kernels.gemm.output cimport add_plane, finish, prefetch_row, store_row
 from pykernels._kernels.gemm.strips cimport PANELS, Ahead, offset_ahead, point_at
 from pykernels._kernels.outer cimport add_row, clear_row
 from pykernels._kernels.panels cimport INPUT_MULTIPLE, Storage, bytes_of
 from pykernels._kernels.simd.dot cimport REGISTERS
-from pykernels._kernels.simd.simd cimport LANES, fma, load, prefetch, real, store, vec
+from pykernels._kernels.simd.simd cimport LANES, fma, load, prefetch, real, vec
 
 
 cdef enum:
@@ -22,51 +24,52 @@ cdef inline void take_weights(int v, vec* w, const char** at, Py_ssize_t offset,
     w[v] = weights_at(at[v] + offset, k, storage)
 
 
+cdef inline void add_row_at(int r, vec* sums, const vec* w, const real** x, Py_ssize_t input, int vectors) noexcept nogil:
+    add_row(0, sums + r * vectors, w, x[r] + input, 0, vectors)
+
+
 cdef inline void add_input(
-    int k, vec* sums, const char** at, Py_ssize_t offset, const real* x, int rows, int vectors, Storage storage
+    int k, vec* sums, const char** at, Py_ssize_t offset, const real** x, Py_ssize_t input, int rows, int vectors,
+    Storage storage,
 ) noexcept nogil:
     cdef vec[MOST_VECTORS] w
     for_each(vectors, take_weights, &w[0], at, offset, k, storage)
-    for_each(rows, add_row, sums, &w[0], x + k, FLOAT_BLOCK, vectors)
+    for_each(rows, add_row_at, sums, &w[0], x, input + k, vectors)
 
 
-cdef enum Update:
-    # What becomes of a run's sums.
-    STORED, ADDED, SCALED_AND_ADDED
+cdef inline void take_row(int r, const real** x, const char** sources, Py_ssize_t first) noexcept nogil:
+    x[r] = <const real*>sources[r] + first
 
 
-cdef inline void put_sum(int v, const vec* sums, real* to, const real* scales, Update update) noexcept nogil:
-    to += v * LANES
-    if update == SCALED_AND_ADDED:
-        store(to, fma(sums[v], load(scales + v * LANES), load(to)))
-    else:
-        store(to, sums[v] + load(to) if update == ADDED else sums[v])
+cdef inline void scale_vector(int v, vec* sums, const real* before, const real* scales) noexcept nogil:
+    sums[v] = fma(sums[v], load(scales + v * LANES), load(before + v * LANES))
 
 
-cdef inline void put_row(
-    int r, const vec* sums, real* to, const real* scales, int vectors, Update update
-) noexcept nogil:
-    for_each(vectors, put_sum, sums + r * vectors, to + r * STRIP, scales, update)
+cdef inline void scale_row(int r, vec* sums, const real* before, const real* scales, int vectors) noexcept nogil:
+    for_each(vectors, scale_vector, sums + r * vectors, before + r * STRIP, scales)
 
 
-cdef struct Run:
-    # Inputs that are added up in registers, for all the rows of a tile.
+cdef struct Block:
+    # Inputs for all the rows of a tile. Each run of them is added up in registers, and then to the row's sums.
     const char* panel[PANELS]
     Ahead ahead
     # The passes over a block share the prefetching of the next, as evenly as they can: a burst would stall.
     Py_ssize_t fetched, to_fetch  # bytes of each panel
     int fetch_bytes               # with each INPUT_MULTIPLE inputs
-    int inputs, outputs
-    Update update
-    const real* scales
-    const real* x
+    int inputs, outputs, run_length
+    bint is_first                 # the sums hold nothing yet
+    const real* scales            # [run][output] for integer weights, whose sums start as zeros; else NULL
+    const char** sources          # a pointer for each row
+    Py_ssize_t first              # the block's first input in those
     real* sums
+    const OutputStage* stage      # NULL, unless the block is the last and the kernel writes the result
+    Plane totals
 
 
-cdef inline void prefetch_panels(const Run* run, Py_ssize_t offset) noexcept nogil:
+cdef inline void prefetch_panels(const Block* block, Py_ssize_t offset) noexcept nogil:
     cdef int p
     for p in range(PANELS):
-        prefetch(run.ahead.panel[p] + offset)
+        prefetch(block.ahead.panel[p] + offset)
 
 
 cdef inline int vectors_at_once(int rows, int outputs) noexcept nogil:
@@ -74,51 +77,61 @@ cdef inline int vectors_at_once(int rows, int outputs) noexcept nogil:
 
 
 cdef inline void microkernel(
-    Run* run, Py_ssize_t row, Py_ssize_t stop, int rows, Storage storage, int outputs
+    Block* block, Py_ssize_t row, Py_ssize_t stop, int rows, Storage storage, int outputs
 ) noexcept nogil:
     # `rows`, `storage` and `outputs`, the most at a time, are constants.
     cdef int first, vectors = vectors_at_once(rows, outputs)
+    cdef bint is_native = storage.code == real_code()
     cdef vec[MOST_ROWS * 4] sums
     cdef const char* at[MOST_VECTORS]
-    cdef Py_ssize_t offset, until, fetched = run.fetched
-    cdef const real* x
-    cdef const real* x_stop
-    cdef real* to
+    cdef const real* x[MOST_ROWS]
+    cdef const real* scales
+    cdef Py_ssize_t k, start, end, offset, until, fetched = block.fetched
+    cdef Plane to
     while row < stop:
+        for_each(rows, take_row, &x[0], block.sources + row, block.first)
         first = 0
-        while first < run.outputs:
-            for_each(vectors, point_at, at, run.panel, first, storage.lane_bytes)
-            for_each(rows, clear_row, &sums[0], vectors)
-            x, offset, until = run.x + row * FLOAT_BLOCK, 0, fetched
-            x_stop = x + run.inputs
+        while first < block.outputs:
+            for_each(vectors, point_at, at, block.panel, first, storage.lane_bytes)
+            to = Plane(<char*>(block.sums + row * STRIP + first), STRIP * sizeof(real), 1)
+            k, offset, until, scales = 0, 0, fetched, block.scales + first
             while True:
-                until = min(until + run.fetch_bytes, run.to_fetch)
-                while fetched < until:
-                    prefetch_panels(run, offset_ahead(&run.ahead, fetched))
-                    fetched += 64
-                for_each(INPUT_MULTIPLE, add_input, &sums[0], at, offset, x, rows, vectors, storage)
-                x += INPUT_MULTIPLE
-                offset += bytes_of(storage, INPUT_MULTIPLE)
-                if x == x_stop:
+                for_each(rows, clear_row, &sums[0], vectors)
+                start, end = k, min(k + block.run_length, <Py_ssize_t>block.inputs)
+                while k + INPUT_MULTIPLE <= end:
+                    until = min(until + block.fetch_bytes, block.to_fetch)
+                    while fetched < until:
+                        prefetch_panels(block, offset_ahead(&block.ahead, fetched))
+                        fetched += 64
+                    if rows == MOST_ROWS and block.stage and k < rows * INPUT_MULTIPLE:
+                        prefetch_row(block.stage, row + <size_t>k // INPUT_MULTIPLE, first, vectors)
+                    for_each(INPUT_MULTIPLE, add_input, &sums[0], at, offset, &x[0], k, rows, vectors, storage)
+                    k, offset = k + INPUT_MULTIPLE, offset + bytes_of(storage, INPUT_MULTIPLE)
+                while is_native and k < end:  # other storages get an x that is padded with zeros
+                    add_input(0, sums, at, offset, x, k, rows, vectors, storage)
+                    k, offset = k + 1, offset + bytes_of(storage, 1)
+                if (is_native or storage.zero != 0) and block.scales != NULL:
+                    for_each(rows, scale_row, &sums[0], <const real*>to.data, scales, vectors)
+                    scales += STRIP
+                elif start or not block.is_first:
+                    for_each(rows, add_plane, &sums[0], to, vectors)
+                if not storage.zero and k == block.inputs and block.stage:
+                    finish(sums, block.stage, block.totals, row, first, rows, vectors)
                     break
-            to = run.sums + row * STRIP + first
-            if rows == MOST_ROWS and run.update == ADDED:
-                for_each(rows, put_row, &sums[0], to, run.scales, vectors, ADDED)
-            elif run.update == STORED:
-                for_each(rows, put_row, &sums[0], to, run.scales, vectors, STORED)
-            else:
-                for_each(rows, put_row, &sums[0], to, run.scales + first, vectors, SCALED_AND_ADDED)
+                for_each(rows, store_row, &sums[0], to, vectors)
+                if k == block.inputs:
+                    break
             first += vectors * LANES
         row += rows
-    run.fetched = fetched
+    block.fetched = fetched
 
 
-cdef inline void multiply_few(Run* run, Py_ssize_t row, int rows, Storage storage) noexcept nogil:
+cdef inline void multiply_few(Block* block, Py_ssize_t row, int rows, Storage storage) noexcept nogil:
     if rows == 1:
-        microkernel(run, row, row + 1, 1, storage, STRIP)
+        microkernel(block, row, row + 1, 1, storage, STRIP)
     elif rows == 2:
-        microkernel(run, row, row + 1, 2, storage, STRIP)
+        microkernel(block, row, row + 1, 2, storage, STRIP)
     elif rows == 3:
-        microkernel(run, row, row + 1, 3, storage, STRIP)
+        microkernel(block, row, row + 1, 3, storage, STRIP)
     else:
-        microkernel(run, row, row + 1, 4, storage, STRIP)
+        microkernel(block, row, row + 1, 4, storage, STRIP)

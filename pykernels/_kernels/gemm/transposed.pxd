@@ -3,7 +3,7 @@
 # terms in the same order as in the other form, and so the same bits.
 from pykernels._kernels.chunks.access cimport REAL, for_each, load_some
 from pykernels._kernels.gemm.call cimport STRIP, Tile
-from pykernels._kernels.gemm.microkernel cimport STORED, Run
+from pykernels._kernels.gemm.microkernel cimport Block
 from pykernels._kernels.gemm.strips cimport decode_rows, find_rows, row_at, rows_along_axis
 from pykernels._kernels.input cimport Input
 from pykernels._kernels.outer cimport add_row, clear_row
@@ -81,7 +81,6 @@ cdef inline void pack_any_rows(Tile* tile, Py_ssize_t top, Py_ssize_t first, Py_
 
 
 cdef inline void pack_transposed(Tile* tile, Py_ssize_t first, Py_ssize_t stop) noexcept nogil:
-    # One input of zeros follows the others, as the weights' padding does.
     cdef const Input* x = &tile.gemm.x
     cdef Py_ssize_t i, k, top, count = stop - first, stride = x.strides[x.ndim - 1]
     cdef bint is_whole, has_no_gaps = x.is_real and x.strides[tile.gemm.row_axis] == count * sizeof(real)
@@ -100,9 +99,6 @@ cdef inline void pack_transposed(Tile* tile, Py_ssize_t first, Py_ssize_t stop) 
                     prefetch(source + k * stride + (i + 2 * STRIP) * sizeof(real))
         else:
             pack_any_rows(tile, top, first, count, to)
-        if count < tile.segment:
-            for i from 0 <= i < STRIP by LANES:
-                store(to + count * STRIP + i, splat(0))
         to += STRIP * tile.segment
 
 
@@ -120,30 +116,37 @@ cdef inline void put_output(
     for_each(vectors, put_scaled, sums + j * vectors, to + j * STRIP, splat(scales[j]), stores)
 
 
-cdef inline void multiply_outputs(const Run* run, const real* x, real* to, int first, int outputs) noexcept nogil:
+cdef inline void multiply_outputs(const Block* block, const real* x, real* to, int first, int outputs) noexcept nogil:
     # `outputs` is a constant.
-    cdef const real* weights = <const real*>run.panel[first // PANEL] + first % PANEL
-    cdef int row, k, vectors = 4 if REGISTERS == 32 or outputs == 1 else 2
-    cdef bint stores = run.update == STORED
+    cdef const real* weights = <const real*>block.panel[first // PANEL] + first % PANEL
+    cdef const real* scales
+    cdef int row, start, k, vectors = 4 if REGISTERS == 32 or outputs == 1 else 2
+    cdef real[4] ones = [1, 1, 1, 1]
     cdef vec[4 * 4] sums
     cdef vec[4] rows
     for row from 0 <= row < STRIP by vectors * LANES:
-        for_each(outputs, clear_row, &sums[0], vectors)
-        for k in range(run.inputs):
-            for_each(vectors, take_rows, &rows[0], x + k * STRIP + row)
-            for_each(outputs, add_row, &sums[0], &rows[0], weights + k * PANEL, 1, vectors)
-        for_each(outputs, put_output, &sums[0], to + first * STRIP + row, run.scales + first, vectors, stores)
+        for start from 0 <= start < block.inputs by block.run_length:
+            for_each(outputs, clear_row, &sums[0], vectors)
+            for k in range(start, min(start + block.run_length, block.inputs)):
+                for_each(vectors, take_rows, &rows[0], x + k * STRIP + row)
+                for_each(outputs, add_row, &sums[0], &rows[0], weights + k * PANEL, 1, vectors)
+            scales = block.scales + start // block.run_length * STRIP + first if block.scales else &ones[0]
+            for_each(
+                outputs, put_output, &sums[0], to + first * STRIP + row, scales, vectors,
+                block.is_first and not start and not block.scales,
+            )
 
 
-cdef inline void multiply_transposed(const Run* run, const Tile* tile) noexcept nogil:
+cdef inline void multiply_transposed(const Block* block, const Tile* tile) noexcept nogil:
     cdef Py_ssize_t group
     cdef int first
     for group in range(row_groups(tile)):
-        x, to = run.x + group * STRIP * tile.segment, run.sums + group * run.outputs * STRIP
-        for first in range(0, run.outputs - 3, 4):
-            multiply_outputs(run, x, to, first, 4)
-        for first in range(run.outputs & ~3, run.outputs):
-            multiply_outputs(run, x, to, first, 1)
+        x = <const real*>tile.lhs + (group * tile.segment + block.first) * STRIP
+        to = block.sums + group * block.outputs * STRIP
+        for first in range(0, block.outputs - 3, 4):
+            multiply_outputs(block, x, to, first, 4)
+        for first in range(block.outputs & ~3, block.outputs):
+            multiply_outputs(block, x, to, first, 1)
 
 
 cdef inline void untranspose(const Tile* tile, const real* sums, real* to) noexcept nogil:
