@@ -4,12 +4,12 @@ from libc.string cimport memcpy, memset
 
 from pykernels._arrays.codes cimport BF16, F32, F64
 from pykernels._kernels.chunks.access cimport for_each, real_code
-from pykernels._kernels.chunks.call cimport Plane
 from pykernels._kernels.gemm.call cimport FLOAT_BLOCK, INPUTS, LONGEST_RUN, OUTPUTS, ROWS, STRIP, Tile
 from pykernels._kernels.gemm.dots cimport multiply_dots
 from pykernels._kernels.gemm.microkernel cimport MOST_ROWS, Block, microkernel, multiply_few, vectors_at_once, weights_at
+from pykernels._kernels.gemm.output cimport finish_rows
 from pykernels._kernels.gemm.strips cimport (
-    PANELS, Strip, aim_ahead, decode_rows, find_rows, is_narrow, open_strip, strip_panel, take_run,
+    PANELS, Strip, aim_ahead, decode_rows, find_rows, open_strip, strip_panel, take_run,
     tile_rows,
 )
 from pykernels._kernels.gemm.transposed cimport multiply_transposed, pack_transposed, row_groups, untranspose
@@ -34,9 +34,19 @@ cdef inline Storage native() noexcept nogil:
     return storage_at(DOUBLE)  # the table starts with float32 and float64
 
 
+cdef inline int kernel_width(int outputs) noexcept nogil:
+    # The outputs that a tile of MOST_ROWS computes at a time. Where that would be a whole strip, it takes no idle panel.
+    return outputs + PANEL - 1 & -PANEL if LANES == PANEL else vectors_at_once(MOST_ROWS, STRIP) * LANES
+
+
+cdef inline void multiply_if_as_wide(int panels, Block* block, Py_ssize_t rows) noexcept nogil:
+    if kernel_width(block.outputs) == (panels + 1) * PANEL:
+        microkernel(block, 0, rows, MOST_ROWS, native(), (panels + 1) * PANEL)
+
+
 cdef void multiply_many(Block* block, Py_ssize_t rows) noexcept nogil:
-    if is_narrow(block.outputs):
-        microkernel(block, 0, rows, MOST_ROWS, native(), PANEL)
+    if LANES == PANEL:
+        for_each(PANELS, multiply_if_as_wide, block, rows)
     else:
         microkernel(block, 0, rows, MOST_ROWS, native(), STRIP)
 
@@ -111,9 +121,9 @@ cdef inline Py_ssize_t count_sums(const Tile* tile) noexcept nogil:
     return (row_groups(tile) * tile.outputs if tile.gemm.lanes == ROWS else tile.rows) * STRIP
 
 
-cdef void move_sums(const Tile* tile, real* to, real* sums, bint adds) noexcept nogil:
+cdef void move_sums(const Tile* tile, real* to, real* sums, bint adds, Py_ssize_t row) noexcept nogil:
     cdef Py_ssize_t i
-    for i from 0 <= i < count_sums(tile) by LANES:
+    for i from row * STRIP <= i < count_sums(tile) by LANES:
         store(to + i, load(to + i) + load(sums + i) if adds else load(sums + i))
         store(sums + i, splat(0))
 
@@ -131,6 +141,20 @@ cdef inline bint widens(const Tile* tile) noexcept nogil:
     return weights.storage.code != real_code() and (
         DOUBLE or tile.gemm.lanes == ROWS or weights.has_zero_points or tile.rows >= weights.storage.widen_from
     )
+
+
+cdef inline Py_ssize_t rows_in_whole_tiles(const Tile* tile) noexcept nogil:
+    # Those for the kernel of MOST_ROWS. Two tiles of 4 rows are quicker than one of 6 and one of 2.
+    if tile.gemm.weights.storage.code != real_code() and not widens(tile):
+        return 0
+    return (tile.rows - 3 * (tile.rows % MOST_ROWS != 0)) // MOST_ROWS * MOST_ROWS
+
+
+cdef inline Py_ssize_t rows_finished_in_registers(const Tile* tile) noexcept nogil:
+    cdef const Panels* weights = tile.gemm.weights
+    if tile.stage == NULL or weights.storage.zero or not weights.inputs or tile.outputs % kernel_width(tile.outputs):
+        return 0
+    return rows_in_whole_tiles(tile)
 
 
 cdef inline void read_scales(const Tile* tile, Strip* strip, const Block* block, real* to) noexcept nogil:
@@ -155,7 +179,7 @@ cdef inline void multiply_block(Block* block, Py_ssize_t rows, Py_ssize_t many, 
     if many:
         multiply_many(block, many)
     while many < rows:
-        count = tile_rows(rows - many, 4)
+        count = 5 if rows - many == 5 and code == real_code() else tile_rows(rows - many, 4)
         multiply_rows(block, many, count, code)
         many += count
 
@@ -165,30 +189,28 @@ cdef void multiply_segment(Tile* tile, Py_ssize_t first, Py_ssize_t stop) noexce
     cdef Storage storage = native() if widens(tile) else weights.storage
     cdef int p, count, length = FLOAT_BLOCK if tile.rows > FEW_ROWS or tile.rows == 1 else LONGEST_RUN
     cdef Py_ssize_t start = first
-    # Two tiles of 4 rows are quicker than one of 6 and one of 2.
-    cdef Py_ssize_t many = (tile.rows - 3 * (tile.rows % MOST_ROWS != 0)) // MOST_ROWS * MOST_ROWS
-    many *= storage.code == real_code()
+    cdef Py_ssize_t many = rows_in_whole_tiles(tile)
     cdef real[MOST_RUNS * STRIP] scales
     cdef Strip strip
     cdef Block block
     open_strip(&strip, weights, tile.first_output, first, LONGEST_RUN if tile.rows <= FEW_ROWS else length)
     block.outputs, block.sums, block.run_length = tile.outputs, <real*>tile.sums, run_length_for(weights)
     block.sources, block.scales = tile.sources, &scales[0] if weights.storage.zero else NULL
-    block.totals = Plane(<char*>tile.totals, STRIP * sizeof(real), 1)
+    block.totals = <const real*>tile.totals
     if weights.inputs <= tile.gemm.long_sum:
-        block.totals.data = NULL
+        block.totals = NULL
     cdef int passes = many // MOST_ROWS + (tile.rows - many + 3) // 4
     passes *= STRIP // (LANES * vectors_at_once(tile.rows, STRIP))
     block.fetch_bytes = (<int>bytes_of(weights.storage, INPUT_MULTIPLE) - 1) // passes + 1
     while start < stop:
         if start == tile.next_long_sum:
-            move_sums(tile, <real*>tile.totals, <real*>tile.sums, start > tile.gemm.long_sum)
+            move_sums(tile, <real*>tile.totals, <real*>tile.sums, start > tile.gemm.long_sum, 0)
             tile.next_long_sum += tile.gemm.long_sum
         count = min(min(stop, tile.next_long_sum) - start, <Py_ssize_t>length)
         block.inputs = count if storage.code == real_code() else padded(count)
         block.first, block.is_first = start - first, not start
         block.fetched, block.to_fetch = 0, bytes_of(weights.storage, count)
-        block.stage = tile.stage if start + count == weights.inputs else NULL
+        block.stage = tile.stage if start + count == weights.inputs and rows_finished_in_registers(tile) else NULL
         aim_ahead(&block.ahead, &strip, weights, start)
         if weights.storage.zero:
             read_scales(tile, &strip, &block, scales)
@@ -199,6 +221,8 @@ cdef void multiply_segment(Tile* tile, Py_ssize_t first, Py_ssize_t stop) noexce
             if storage.code != weights.storage.code:
                 block.panel[p] = tile.widened + p * bytes_of(storage, FLOAT_BLOCK)
             strip.panel[p] += block.to_fetch
+        if tile.rows == 1 and storage.code == real_code():  # the CPU's own prefetching keeps up with so few steps
+            block.to_fetch = 0
         if tile.gemm.lanes == ROWS:
             multiply_groups(&block, tile)
         else:
@@ -231,7 +255,8 @@ cdef void shrink_lhs(Tile* tile) noexcept nogil:
 cdef void sum_products(Tile* tile, bint shrinks) noexcept nogil:
     cdef const Panels* weights = tile.gemm.weights
     cdef Py_ssize_t first = 0, stop
-    if weights.storage.zero or not weights.inputs or tile.outputs < STRIP and tile.gemm.lanes == OUTPUTS:
+    # Sums of outputs that no kernel computes could hold slow subnormals.
+    if weights.storage.zero or not weights.inputs or tile.outputs < STRIP and weights.inputs > tile.gemm.long_sum:
         memset(tile.sums, 0, count_sums(tile) * sizeof(real))
     tile.next_long_sum = tile.gemm.long_sum
     while first < weights.inputs:
@@ -246,8 +271,8 @@ cdef void sum_products(Tile* tile, bint shrinks) noexcept nogil:
             shrink_lhs(tile)
         multiply_segment(tile, first, stop)
         first = stop
-    if weights.inputs > tile.gemm.long_sum and not tile.stage:
-        move_sums(tile, <real*>tile.sums, <real*>tile.totals, True)
+    if weights.inputs > tile.gemm.long_sum:
+        move_sums(tile, <real*>tile.sums, <real*>tile.totals, True, rows_finished_in_registers(tile))
 
 
 cdef inline void mend_overflow(Tile* tile) noexcept nogil:
@@ -269,7 +294,7 @@ cdef inline void mend_overflow(Tile* tile) noexcept nogil:
 
 cdef void gemm(Tile* tile) noexcept nogil:
     cdef char* result = tile.sums
-    if tile.gemm.lanes != OUTPUTS or tile.outputs < STRIP or tile.gemm.weights.storage.zero or not tile.gemm.weights.inputs:
+    if tile.gemm.lanes != OUTPUTS:
         tile.stage = NULL
     if tile.gemm.lanes == INPUTS:
         multiply_dots(tile)
@@ -283,6 +308,8 @@ cdef void gemm(Tile* tile) noexcept nogil:
         mend_overflow(tile)
     if tile.gemm.lanes == ROWS:
         untranspose(tile, <real*>tile.sums, <real*>result)
+    elif tile.stage:
+        finish_rows(<real*>tile.sums, tile.stage, rows_finished_in_registers(tile), tile.rows, tile.outputs)
 
 
 KERNEL, WIDEN = <uintptr_t>gemm, <uintptr_t>widen

@@ -24,7 +24,9 @@ cdef inline void take_weights(int v, vec* w, const char** at, Py_ssize_t offset,
     w[v] = weights_at(at[v] + offset, k, storage)
 
 
-cdef inline void add_row_at(int r, vec* sums, const vec* w, const real** x, Py_ssize_t input, int vectors) noexcept nogil:
+cdef inline void add_row_at(
+    int r, vec* sums, const vec* w, const real** x, Py_ssize_t input, int vectors
+) noexcept nogil:
     add_row(0, sums + r * vectors, w, x[r] + input, 0, vectors)
 
 
@@ -62,8 +64,8 @@ cdef struct Block:
     const char** sources          # a pointer for each row
     Py_ssize_t first              # the block's first input in those
     real* sums
-    const OutputStage* stage      # NULL, unless the block is the last and the kernel writes the result
-    Plane totals
+    const OutputStage* stage      # NULL, unless the block is the last and tiles of MOST_ROWS write their results
+    const real* totals            # of the earlier long sums, or NULL
 
 
 cdef inline void prefetch_panels(const Block* block, Py_ssize_t offset) noexcept nogil:
@@ -114,11 +116,14 @@ cdef inline void microkernel(
                     for_each(rows, scale_row, &sums[0], <const real*>to.data, scales, vectors)
                     scales += STRIP
                 elif start or not block.is_first:
-                    for_each(rows, add_plane, &sums[0], to, vectors)
-                if not storage.zero and k == block.inputs and block.stage:
-                    finish(sums, block.stage, block.totals, row, first, rows, vectors)
+                    for_each(rows, add_plane, &sums[0], to, vectors, LANES)
+                if rows == MOST_ROWS and k == block.inputs and block.stage != NULL:
+                    if block.totals:
+                        to.data = <char*>(block.totals + row * STRIP + first)
+                        for_each(rows, add_plane, &sums[0], to, vectors, LANES)
+                    finish(sums, block.stage, row, first, rows, vectors, LANES)
                     break
-                for_each(rows, store_row, &sums[0], to, vectors)
+                for_each(rows, store_row, &sums[0], to, vectors, LANES)
                 if k == block.inputs:
                     break
             first += vectors * LANES
@@ -133,5 +138,7 @@ cdef inline void multiply_few(Block* block, Py_ssize_t row, int rows, Storage st
         microkernel(block, row, row + 1, 2, storage, STRIP)
     elif rows == 3:
         microkernel(block, row, row + 1, 3, storage, STRIP)
-    else:
+    elif rows == 4 or storage.code != real_code():
         microkernel(block, row, row + 1, 4, storage, STRIP)
+    else:
+        microkernel(block, row, row + 1, 5, storage, STRIP)
