@@ -1,5 +1,6 @@
 """Dense layers, against float64 NumPy and exact integers."""
 
+import itertools
 import pickle
 from contextlib import nullcontext
 from functools import partial
@@ -368,6 +369,45 @@ def test_residual_broadcasts(shape):
         assert_layer(pk.dense(x, w, residual=residual), x, w, residual=residual)
 
 
+STAGES = {
+    "plain": (None, lambda h: h),
+    "relu": (pk.relu, lambda h: np.maximum(h, 0)),
+    "clip": (lambda h: pk.clip(h, -0.5, 2), lambda h: np.clip(h, -0.5, 2)),
+    "tanh": (np.tanh, pk.tanh),
+}
+
+
+@pytest.mark.parametrize("stage", STAGES)
+@pytest.mark.parametrize("path", ["float32", "float64", "int4", "int8, rounded x"])
+@pytest.mark.parametrize(
+    ("rows", "outputs", "inputs"), pick([(1, 70, 9), (5, 64, 64), (20, 96, 600), (31, 115, 35)], [(14, 80, 523)])
+)
+def test_each_output_stage_has_the_bits_of_its_separate_steps(stage, path, rows, outputs, inputs):
+    (dense, x), (activation, formula) = layer(path, rows, outputs, inputs), STAGES[stage]
+    x[-1, 0], sums = np.nan, dense(x)
+    sums[-1] = np.nan
+    shapes = {"bias": [outputs], "addend": [(rows, outputs), (rows, 1)], "residual": [(rows, outputs), outputs]}
+    for chosen in itertools.product(*([None, *each] for each in shapes.values())):
+        given = {k: normal(shape, x.dtype, i) for i, (k, shape) in enumerate(zip(shapes, chosen, strict=True)) if shape}
+        expected = formula(sums + given.get("bias", 0) + given.get("addend", 0)) + given.get("residual", 0)
+        ref.assert_equal(dense(x, activation=activation, **given), expected)
+        ref.assert_equal(dense(x, activation=activation, **given, out=np.asfortranarray(sums.copy())), expected)
+        for own in (each for each in given.values() if each.shape == sums.shape):
+            ref.assert_equal(dense(x, activation=activation, **given, out=own), expected)
+            break
+
+
+def test_an_addend_of_any_type():
+    x, weight = random((5, INPUTS), "uint8"), random((OUTPUTS, INPUTS), "int8", 1)
+    addend = random((5, OUTPUTS), "int16", 2)
+    exact = np.maximum(integer_sums(x, weight) + addend, 0)
+    ref.assert_equal(pk.dense(x, weight, addend=addend, activation=pk.relu), exact.astype(np.int32))
+    x, w, addend = normal((5, INPUTS)), packed("float32"), random((5, 1), QUANTIZED)
+    assert_layer(pk.dense(x, w, addend=addend, activation=np.tanh), x, w, addend, np.tanh)
+    with pytest.raises(ValueError, match="addend has shape"):
+        pk.dense(x, w, addend=np.ones((2, 5, OUTPUTS)))
+
+
 def test_a_captured_array_is_read_at_each_call():
     x, w, gain = normal((5, INPUTS)), packed("float32"), GAIN.copy()
     activation = pk.fuse(lambda y: y * gain)
@@ -461,6 +501,25 @@ def test_long_sums_with_zero_points_at_the_ends(x_type, weight_type):
         for dtype, zero_point in ((x_type, np.iinfo(x_type).min), (weight_type, np.iinfo(weight_type).max))
     )
     ref.assert_equal(pk.dense(x, pk.pack(weight), dtype=np.float64), ref.real(x) @ ref.real(weight).T)
+
+
+@both_ways
+@pytest.mark.parametrize("x_type", BYTES)
+@pytest.mark.parametrize("inputs", [1, 33, 300])
+@pytest.mark.parametrize("excess", [0, 1])
+def test_pairs_of_weights_at_the_edge_of_saturation(x_type, inputs, excess):
+    """Where no pair has |a| + |b| over 128, a shorter sequence of instructions is used."""
+    first = np.arange(-128, 128)[:, None]
+    second = np.where(first < 0, -1, 1) * np.minimum(128 - abs(first), 127)
+    weight = np.tile(np.hstack([first, second]), inputs)[:, :inputs].astype(np.int8)
+    weight[200, -2:] += excess
+    ends = np.iinfo(x_type)
+    x = np.vstack([np.full((2, inputs), [[ends.min], [ends.max]]), random((7, inputs), x_type)]).astype(x_type)
+    ref.assert_equal(pk.dense(x, pickle.loads(pickle.dumps(pk.pack(weight)))), integer_sums(x, weight).astype(np.int32))
+    shifted = pk.QuantizedArray(weight, pk.QuantType(np.int8, 1, 5))
+    ref.assert_equal(pk.dense(x, shifted, dtype=np.float64), ref.convert(x) @ (weight.T - 5.0))
+    rounded = pk.dense(np.full(inputs, 127, np.float32), weight, quantize_input=True)
+    ref.assert_equal(rounded, (127 * weight.sum(1)).astype(np.float32))
 
 
 def test_exact_sums_meet_a_wide_residual_or_bias_unrounded():

@@ -53,6 +53,7 @@ cdef struct Panels:
     const uint8_t* zero       # the usual one, unless the weights came with zero points
     const double* total       # the sum of (stored - zero) over the true inputs; missing where there are group scales
     bint has_zero_points      # some `zero` is not the usual one
+    bint has_small_pairs      # int8 without groups, in which the weights of inputs 2i and 2i + 1 have |a| + |b| <= 128
 
 
 cdef inline Py_ssize_t padded(Py_ssize_t inputs) noexcept nogil:

@@ -5,7 +5,9 @@ from libc.stdint cimport uint32_t
 from pykernels._arrays.codes cimport BF16, F16, F32, F64, INT4, INT8
 from pykernels._kernels.chunks.access cimport bfloat16_bits, for_each
 from pykernels._kernels.panels cimport Load, Storage, Store, bit_offset
-from pykernels._kernels.simd.simd cimport bits, from_bits, isplat, ivec, load, load_half, splat, store, store_half, vec
+from pykernels._kernels.simd.simd cimport (
+    HAS_LOOKUP, bits, from_bits, isplat, ivec, load, load_half, signed_nibble, splat, store, store_half, vec,
+)
 
 
 cdef enum:
@@ -69,7 +71,7 @@ cdef inline void store_int8(char* lanes, const vec* weights) noexcept nogil:
 
 
 cdef inline vec load_int4(const char* lanes, int k) noexcept nogil:
-    return load_integer(lanes, k, 8)
+    return signed_nibble(bits(load(lanes)) >> bit_offset(k)) if HAS_LOOKUP else load_integer(lanes, k, 8)
 
 
 cdef inline void store_int4(char* lanes, const vec* weights) noexcept nogil:

@@ -19,11 +19,12 @@ class StageSlots(NamedTuple):
 def output_stage(graph: Graph, result: Value, slot_of: Callable[[Value | None], int]) -> StageSlots | None:
     """None unless the graph's instructions on tiles are of that form."""
     held, added, bounds = graph.accumulator, list[list[Value | None]]([[], []]), None
+    arrays = [each for each in graph.inputs if each and each.level == TILE and each is not held]
     for inst in (inst for inst in graph.instructions if inst.level != SCALAR):
         first, *others = inst.args
         if not (held and inst.out and first is held and inst.out.dtype == held.dtype and not inst.flush):
             return None
-        if inst.name == "add" and others[0] in graph.inputs and others[0].level == TILE and others[0] is not graph.accumulator:
+        if inst.name == "add" and others[0] in arrays:
             added[bounds is not None].append(others[0])
         elif inst.name in ("relu", "clamp") and bounds is None:
             bounds = [*others, None, None][:2]
@@ -34,4 +35,4 @@ def output_stage(graph: Graph, result: Value, slot_of: Callable[[Value | None], 
     if held is not result or len(before) > 2 or len(after) > 1:
         return None
     low, high = map(slot_of, bounds or (None, None))
-    return StageSlots([*map(slot_of, before), -1, -1][:2], bool(bounds), low, high, slot_of(after[0] if after else None))
+    return StageSlots([*map(slot_of, before), -1, -1][:2], bool(bounds), low, high, [*map(slot_of, after), -1][0])

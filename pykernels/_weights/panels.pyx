@@ -81,6 +81,7 @@ cdef class Packed:
         panels.scale = <const float*>(panels.group_scales + <Py_ssize_t>sizes[1])
         panels.zero = <const uint8_t*>panels.scale + <Py_ssize_t>sizes[2]
         panels.total = <const double*>(panels.zero + <Py_ssize_t>sizes[3])
+        panels.has_small_pairs = False
         panels.lone_row[0] = panels.lone_row[1] = NULL
         if self.panels.data:
             raise AttributeError("PackedWeights cannot be changed; pack new ones")

@@ -1,7 +1,9 @@
 # What an integer panel needs once its weights and scales are in place.
-from libc.stdint cimport int32_t, uint32_t
+from libc.stdint cimport int32_t, uint8_t, uint32_t
+from libc.stdlib cimport abs
 from libc.string cimport memset
 
+from pykernels._arrays.codes cimport INT8
 from pykernels._kernels.panels cimport GROUP_MULTIPLE, PANEL, Panels, bit_offset, padded
 from pykernels._kernels.simd.simd cimport LANES, bits, from_bits, isplat, ivec, load, store
 from pykernels._weights.panels cimport lane_at
@@ -54,3 +56,21 @@ cdef inline bint has_zero_points(const Panels* panels) noexcept nogil:
             if panels.zero[output] != panels.storage.zero:
                 return True
     return False
+
+
+cdef inline bint has_small_pairs(const Panels* panels) noexcept nogil:
+    # Weights that use their whole range fail within the first few inputs.
+    cdef Py_ssize_t top, input, lane
+    cdef const uint8_t* stored
+    cdef int size, largest = 0
+    if panels.storage.code != INT8 or panels.group:
+        return False
+    for top from 0 <= top < panels.outputs by PANEL:
+        for input from 0 <= input < panels.inputs - 1 by 2:
+            stored = <const uint8_t*>lane_at(panels, top, input) + input % 4
+            for lane in range(min(panels.outputs - top, <Py_ssize_t>PANEL)):
+                size = abs(stored[4 * lane] - 128) + abs(stored[4 * lane + 1] - 128)
+                largest = max(largest, size)
+            if largest > 128:
+                return False
+    return True

@@ -11,6 +11,7 @@ cdef enum:
     LONGEST_RUN = 64  # inputs whose float products are added up in registers
     FLOAT_BLOCK = 256  # inputs whose weights stay in the cache while all the rows pass
     INT8_BLOCK = 256
+    MOST_RUNS = 8     # in a block
 
 
 ctypedef void (*Widen)(const Panels* weights, Py_ssize_t panel, Py_ssize_t first, int count, float* to) noexcept nogil

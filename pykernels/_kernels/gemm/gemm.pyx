@@ -3,17 +3,18 @@ from libc.stdint cimport uintptr_t
 from libc.string cimport memcpy, memset
 
 from pykernels._arrays.codes cimport BF16, F32, F64
-from pykernels._kernels.chunks.access cimport for_each, real_code
-from pykernels._kernels.gemm.call cimport FLOAT_BLOCK, INPUTS, LONGEST_RUN, OUTPUTS, ROWS, STRIP, Tile
+from pykernels._kernels.chunks.access cimport REAL, for_each, load_as, real_code, size_of
+from pykernels._kernels.gemm.call cimport FLOAT_BLOCK, INPUTS, LONGEST_RUN, MOST_RUNS, OUTPUTS, ROWS, STRIP, Tile
 from pykernels._kernels.gemm.dots cimport multiply_dots
-from pykernels._kernels.gemm.microkernel cimport MOST_ROWS, Block, microkernel, multiply_few, vectors_at_once, weights_at
+from pykernels._kernels.gemm.microkernel cimport (
+    MOST_ROWS, Block, microkernel, multiply_few, vectors_at_once, weights_at,
+)
 from pykernels._kernels.gemm.output cimport finish_rows
 from pykernels._kernels.gemm.strips cimport (
-    PANELS, Strip, aim_ahead, decode_rows, find_rows, open_strip, strip_panel, take_run,
+    PANELS, Strip, aim_ahead, decode_rows, find_rows, open_strip, set_pace, strip_panel, take_run,
     tile_rows,
 )
 from pykernels._kernels.gemm.transposed cimport multiply_transposed, pack_transposed, row_groups, untranspose
-from pykernels._kernels.input cimport Input
 from pykernels._kernels.math.axis cimport is_not_finite
 from pykernels._kernels.panels cimport (
     GROUP_MULTIPLE, INPUT_MULTIPLE, PANEL, Panels, Storage, bytes_of, group_scale, padded,
@@ -26,7 +27,6 @@ from pykernels._kernels.storages cimport STORAGES, storage_at
 
 cdef enum:
     FEW_ROWS = 16       # with which the weights' way from memory takes the time, so that blocks are best short
-    MOST_RUNS = 8       # in a block
     HEADROOM = 1 << 16  # more than a run's integer weights can add up to
 
 
@@ -35,7 +35,7 @@ cdef inline Storage native() noexcept nogil:
 
 
 cdef inline int kernel_width(int outputs) noexcept nogil:
-    # The outputs that a tile of MOST_ROWS computes at a time. Where that would be a whole strip, it takes no idle panel.
+    # The outputs that a tile of MOST_ROWS computes at a time. Where a vector is a panel, it takes no idle one.
     return outputs + PANEL - 1 & -PANEL if LANES == PANEL else vectors_at_once(MOST_ROWS, STRIP) * LANES
 
 
@@ -111,10 +111,14 @@ cdef void widen_block(Tile* tile, Py_ssize_t first, int count) noexcept nogil:
 
 
 cdef inline void read_group_scales(const Strip* strip, Py_ssize_t group, real* to, int scale_code) noexcept nogil:
-    cdef int p, lane
+    cdef int p, lane, kind = BF16 if scale_code == BF16 else REAL
     for p in range(PANELS):
-        for lane in range(PANEL):
-            to[p * PANEL + lane] = group_scale(scale_code, strip.scales[p], group * PANEL + lane)
+        if DOUBLE:
+            for lane in range(PANEL):
+                to[p * PANEL + lane] = group_scale(scale_code, strip.scales[p], group * PANEL + lane)
+            continue
+        for lane from 0 <= lane < PANEL by LANES:
+            store(to + p * PANEL + lane, load_as(kind, strip.scales[p] + (group * PANEL + lane) * size_of(kind)))
 
 
 cdef inline Py_ssize_t count_sums(const Tile* tile) noexcept nogil:
@@ -159,18 +163,19 @@ cdef inline Py_ssize_t rows_finished_in_registers(const Tile* tile) noexcept nog
 
 cdef inline void read_scales(const Tile* tile, Strip* strip, const Block* block, real* to) noexcept nogil:
     cdef const Panels* weights = tile.gemm.weights
-    cdef Py_ssize_t output
     cdef int p, lane, start
     for start from 0 <= start < block.inputs by block.run_length:
         if weights.group and weights.storage.scale_code == BF16:
             read_group_scales(strip, take_run(strip, weights, block.run_length), to, BF16)
         elif weights.group:
             read_group_scales(strip, take_run(strip, weights, block.run_length), to, F32)
+        elif start:
+            memcpy(to, to - STRIP, STRIP * sizeof(real))
         else:
             for p in range(PANELS):
-                output = strip_panel(weights, tile.first_output, p) * PANEL
+                own = weights.scale + strip_panel(weights, tile.first_output, p) * PANEL
                 for lane in range(PANEL):
-                    to[p * PANEL + lane] = weights.scale[output + lane]
+                    to[p * PANEL + lane] = own[lane]
         to += STRIP
 
 
@@ -201,7 +206,7 @@ cdef void multiply_segment(Tile* tile, Py_ssize_t first, Py_ssize_t stop) noexce
         block.totals = NULL
     cdef int passes = many // MOST_ROWS + (tile.rows - many + 3) // 4
     passes *= STRIP // (LANES * vectors_at_once(tile.rows, STRIP))
-    block.fetch_bytes = (<int>bytes_of(weights.storage, INPUT_MULTIPLE) - 1) // passes + 1
+    set_pace(&block.ahead, weights, passes)
     while start < stop:
         if start == tile.next_long_sum:
             move_sums(tile, <real*>tile.totals, <real*>tile.sums, start > tile.gemm.long_sum, 0)
@@ -209,9 +214,8 @@ cdef void multiply_segment(Tile* tile, Py_ssize_t first, Py_ssize_t stop) noexce
         count = min(min(stop, tile.next_long_sum) - start, <Py_ssize_t>length)
         block.inputs = count if storage.code == real_code() else padded(count)
         block.first, block.is_first = start - first, not start
-        block.fetched, block.to_fetch = 0, bytes_of(weights.storage, count)
         block.stage = tile.stage if start + count == weights.inputs and rows_finished_in_registers(tile) else NULL
-        aim_ahead(&block.ahead, &strip, weights, start)
+        aim_ahead(&block.ahead, &strip, weights, start, count)
         if weights.storage.zero:
             read_scales(tile, &strip, &block, scales)
         if storage.code != weights.storage.code:
@@ -220,9 +224,9 @@ cdef void multiply_segment(Tile* tile, Py_ssize_t first, Py_ssize_t stop) noexce
             block.panel[p] = strip.panel[p]
             if storage.code != weights.storage.code:
                 block.panel[p] = tile.widened + p * bytes_of(storage, FLOAT_BLOCK)
-            strip.panel[p] += block.to_fetch
+            strip.panel[p] += bytes_of(weights.storage, count)
         if tile.rows == 1 and storage.code == real_code():  # the CPU's own prefetching keeps up with so few steps
-            block.to_fetch = 0
+            block.ahead.to_fetch = 0
         if tile.gemm.lanes == ROWS:
             multiply_groups(&block, tile)
         else:

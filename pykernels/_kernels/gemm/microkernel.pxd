@@ -3,11 +3,11 @@ from pykernels._kernels.chunks.access cimport for_each, real_code
 from pykernels._kernels.chunks.call cimport Plane
 from pykernels._kernels.gemm.call cimport STRIP, OutputStage
 from pykernels._kernels.gemm.output cimport add_plane, finish, prefetch_row, store_row
-from pykernels._kernels.gemm.strips cimport PANELS, Ahead, offset_ahead, point_at
+from pykernels._kernels.gemm.strips cimport PANELS, Ahead, fetch_in_step, fetch_until, point_at
 from pykernels._kernels.outer cimport add_row, clear_row
 from pykernels._kernels.panels cimport INPUT_MULTIPLE, Storage, bytes_of
 from pykernels._kernels.simd.dot cimport REGISTERS
-from pykernels._kernels.simd.simd cimport LANES, fma, load, prefetch, real, vec
+from pykernels._kernels.simd.simd cimport LANES, fma, load, real, vec
 
 
 cdef enum:
@@ -55,9 +55,6 @@ cdef struct Block:
     # Inputs for all the rows of a tile. Each run of them is added up in registers, and then to the row's sums.
     const char* panel[PANELS]
     Ahead ahead
-    # The passes over a block share the prefetching of the next, as evenly as they can: a burst would stall.
-    Py_ssize_t fetched, to_fetch  # bytes of each panel
-    int fetch_bytes               # with each INPUT_MULTIPLE inputs
     int inputs, outputs, run_length
     bint is_first                 # the sums hold nothing yet
     const real* scales            # [run][output] for integer weights, whose sums start as zeros; else NULL
@@ -66,12 +63,6 @@ cdef struct Block:
     real* sums
     const OutputStage* stage      # NULL, unless the block is the last and tiles of MOST_ROWS write their results
     const real* totals            # of the earlier long sums, or NULL
-
-
-cdef inline void prefetch_panels(const Block* block, Py_ssize_t offset) noexcept nogil:
-    cdef int p
-    for p in range(PANELS):
-        prefetch(block.ahead.panel[p] + offset)
 
 
 cdef inline int vectors_at_once(int rows, int outputs) noexcept nogil:
@@ -88,7 +79,7 @@ cdef inline void microkernel(
     cdef const char* at[MOST_VECTORS]
     cdef const real* x[MOST_ROWS]
     cdef const real* scales
-    cdef Py_ssize_t k, start, end, offset, until, fetched = block.fetched
+    cdef Py_ssize_t k, start, end, offset, until, fetched = block.ahead.fetched
     cdef Plane to
     while row < stop:
         for_each(rows, take_row, &x[0], block.sources + row, block.first)
@@ -101,10 +92,11 @@ cdef inline void microkernel(
                 for_each(rows, clear_row, &sums[0], vectors)
                 start, end = k, min(k + block.run_length, <Py_ssize_t>block.inputs)
                 while k + INPUT_MULTIPLE <= end:
-                    until = min(until + block.fetch_bytes, block.to_fetch)
-                    while fetched < until:
-                        prefetch_panels(block, offset_ahead(&block.ahead, fetched))
-                        fetched += 64
+                    if rows == 1 and vectors * LANES == STRIP:
+                        fetch_in_step(&block.ahead, offset, bytes_of(storage, INPUT_MULTIPLE))
+                    else:
+                        until += block.ahead.pace
+                        fetched = fetch_until(&block.ahead, fetched, until)
                     if rows == MOST_ROWS and block.stage and k < rows * INPUT_MULTIPLE:
                         prefetch_row(block.stage, row + <size_t>k // INPUT_MULTIPLE, first, vectors)
                     for_each(INPUT_MULTIPLE, add_input, &sums[0], at, offset, &x[0], k, rows, vectors, storage)
@@ -128,7 +120,7 @@ cdef inline void microkernel(
                     break
             first += vectors * LANES
         row += rows
-    block.fetched = fetched
+    block.ahead.fetched = fetched
 
 
 cdef inline void multiply_few(Block* block, Py_ssize_t row, int rows, Storage storage) noexcept nogil:

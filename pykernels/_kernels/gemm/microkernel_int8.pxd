@@ -3,10 +3,12 @@ from libc.stdint cimport int32_t
 
 from pykernels._arrays.codes cimport BF16
 from pykernels._kernels.chunks.access cimport for_each, load_as
-from pykernels._kernels.gemm.call cimport INT8_BLOCK, STRIP
-from pykernels._kernels.gemm.strips cimport Ahead, Strip, offset_ahead, point_at, prefetch_panel
+from pykernels._kernels.gemm.call cimport INT8_BLOCK, MOST_RUNS, STRIP
+from pykernels._kernels.gemm.strips cimport Ahead, Strip, fetch_in_step, fetch_until, point_at
 from pykernels._kernels.panels cimport INPUT_MULTIPLE, PANEL
-from pykernels._kernels.simd.dot cimport REGISTERS, Quads, dot, input_bytes, pin, quad_inputs, quad_weights, settle
+from pykernels._kernels.simd.dot cimport (
+    HAS_DOT, OF_INT4, REGISTERS, Products, Quads, dot, input_bytes, pin, quad_inputs, quad_weights, settle,
+)
 from pykernels._kernels.simd.simd cimport (
     LANES, bits, fma, from_bits, isplat, ivec, load, real, splat, store, to_real, vec,
 )
@@ -23,117 +25,131 @@ cdef struct Block:
     int outputs
     int run_length
     bint has_groups           # then the sums are scaled floats, else 32-bit integers
-    Ahead next
-    Py_ssize_t ahead          # how far into that the prefetching has come
-    Py_ssize_t ahead_stride
-    Py_ssize_t group[8]       # of each run
+    bint is_first             # the integer sums hold nothing yet
+    Ahead ahead
+    Py_ssize_t group[MOST_RUNS]       # of each run
 
 
-cdef inline void clear_total(int v, ivec* totals) noexcept nogil:
-    totals[v] = isplat(0)
+cdef inline void start_total(int v, ivec* totals, ivec offset) noexcept nogil:
+    totals[v] = offset
 
 
-cdef inline void clear_totals(int r, ivec* totals, int vectors) noexcept nogil:
-    for_each(vectors, clear_total, totals + r * vectors)
+cdef inline void start_totals(int r, ivec* totals, const int32_t* x_totals, int vectors) noexcept nogil:
+    # Without HAS_DOT, a sum may be in 16 bits until it is settled.
+    for_each(vectors, start_total, totals + r * vectors, isplat(x_totals[r] if HAS_DOT else 0))
 
 
-cdef inline void take_quads(int v, Quads* w, const char** at, Py_ssize_t offset, int half, bint int4) noexcept nogil:
-    cdef ivec word = bits(load(at[v] + offset + (0 if int4 else 64 * half)))
-    w[v] = quad_weights((word >> 4 * half) & isplat(0x0f0f0f0f) if int4 else word, int4)
+cdef inline void take_quads(
+    int v, Quads* w, const char** at, Py_ssize_t offset, int half, Products kind
+) noexcept nogil:
+    cdef ivec word = bits(load(at[v] + offset + (0 if kind == OF_INT4 else 64 * half)))
+    w[v] = quad_weights((word >> 4 * half) & isplat(0x0f0f0f0f) if kind == OF_INT4 else word, kind)
 
 
-cdef inline void add_quad(int v, ivec* totals, const Quads* w, Quads x, bint int4) noexcept nogil:
-    cdef ivec total = dot(totals[v], w[v], x, int4)
+cdef inline void add_quad(int v, ivec* totals, const Quads* w, Quads x, Products kind) noexcept nogil:
+    cdef ivec total = dot(totals[v], w[v], x, kind)
     pin(total)
     totals[v] = total
 
 
 cdef inline void add_quads(
-    int r, ivec* totals, const Quads* w, const char* x, int vectors, bint int4
+    int r, ivec* totals, const Quads* w, const char* x, int vectors, Products kind
 ) noexcept nogil:
-    cdef Quads inputs = quad_inputs(x + r * INT8_BLOCK * input_bytes(int4), int4)
-    for_each(vectors, add_quad, totals + r * vectors, w, inputs, int4)
+    cdef Quads inputs = quad_inputs(x + r * INT8_BLOCK * input_bytes(kind), kind)
+    for_each(vectors, add_quad, totals + r * vectors, w, inputs, kind)
 
 
 cdef inline void add_four_inputs(
-    int half, ivec* totals, const char** at, Py_ssize_t offset, const char* x, int rows, int vectors, bint int4
+    int half, ivec* totals, const char** at, Py_ssize_t offset, const char* x, int rows, int vectors, Products kind
 ) noexcept nogil:
     cdef Quads[4] w
-    for_each(vectors, take_quads, &w[0], at, offset, half, int4)
-    for_each(rows, add_quads, totals, &w[0], x + 4 * half * input_bytes(int4), vectors, int4)
+    for_each(vectors, take_quads, &w[0], at, offset, half, kind)
+    for_each(rows, add_quads, totals, &w[0], x + 4 * half * input_bytes(kind), vectors, kind)
+
+
+cdef enum Update:  # what becomes of a run's sums
+    STORED, ADDED, SCALED_AND_ADDED
 
 
 cdef inline void put_total(
-    int v, const ivec* totals, real* to, ivec offset, const vec* scales, vec x_scale, bint scaled, bint int4
+    int v, const ivec* totals, real* to, ivec offset, const vec* scales, vec x_scale, Update update, Products kind
 ) noexcept nogil:
-    cdef ivec total = settle(totals[v], int4) + offset
-    cdef vec before = load(to + v * LANES)
-    store(
-        to + v * LANES, fma(to_real(total), scales[v] * x_scale, before) if scaled else from_bits(bits(before) + total)
-    )
+    cdef ivec total = settle(totals[v], kind) + offset
+    to += v * LANES
+    if update == SCALED_AND_ADDED:
+        store(to, fma(to_real(total), scales[v] * x_scale, load(to)))
+    else:
+        store(to, from_bits(total + bits(load(to)) if update == ADDED else total))
 
 
 cdef inline void put_totals(
     int r, const ivec* totals, real* to, const float* x_scales, const int32_t* x_totals, const vec* scales, int vectors,
-    bint scaled, bint int4,
+    Update update, Products kind,
 ) noexcept nogil:
-    cdef vec x_scale = splat(x_scales[r] if scaled else 0)
-    for_each(
-        vectors, put_total, totals + r * vectors, to + r * STRIP, isplat(x_totals[r]), scales, x_scale, scaled, int4
-    )
+    cdef vec x_scale = splat(x_scales[r] if update == SCALED_AND_ADDED else 0)
+    cdef ivec offset = isplat(0 if HAS_DOT else x_totals[r])
+    for_each(vectors, put_total, totals + r * vectors, to + r * STRIP, offset, scales, x_scale, update, kind)
 
 
-cdef inline void take_scales(int v, vec* scales, const char** at, Py_ssize_t group, bint int4) noexcept nogil:
-    scales[v] = load_as(BF16, at[v] + group * PANEL * 2) if int4 else load(at[v] + group * PANEL * 4)
+cdef inline void take_scales(int v, vec* scales, const char** at, Py_ssize_t group, Products kind) noexcept nogil:
+    scales[v] = load_as(BF16, at[v] + group * PANEL * 2) if kind == OF_INT4 else load(at[v] + group * PANEL * 4)
 
 
-cdef inline void microkernel(const Block* block, int rows, bint int4, int outputs) noexcept nogil:
-    # `rows`, `int4` and `outputs`, the most at a time, are constants.
-    cdef int first = 0, done, stop, run, vectors = min(4 if REGISTERS == 32 or rows == 1 else 2, outputs // LANES)
+cdef inline int vectors_at_once(int rows, int outputs) noexcept nogil:
+    return min(4 if REGISTERS == 32 or rows == 1 else 2, outputs // LANES)
+
+
+cdef inline void microkernel(Block* block, int rows, Products kind, int outputs) noexcept nogil:
+    # `rows`, `kind` and `outputs`, the most at a time, are constants.
+    cdef int first = 0, run, vectors = vectors_at_once(rows, outputs)
     cdef ivec[6 * 4] totals
     cdef vec[4] scales
     cdef const char* at[4]
-    cdef const char* ahead[4]
     cdef const char* scales_at[4]
-    cdef Py_ssize_t ahead_offset, index
+    cdef const int32_t* x_totals
+    cdef const float* x_scales
+    cdef Py_ssize_t done, stop, fetched = block.ahead.fetched, until = fetched
+    cdef Ahead ahead = block.ahead
     cdef real* sums
     while first < block.outputs:
         for_each(vectors, point_at, at, block.strip.panel, first, 4)
-        for_each(vectors, point_at, ahead, block.next.panel, first, 0)
-        done, run, ahead_offset, sums = 0, 0, block.ahead, <real*>block.sums + first
+        done, run, sums = 0, 0, <real*>block.sums + first
         while done < block.inputs:
-            for_each(rows, clear_totals, &totals[0], vectors)
-            stop = min(done + block.run_length, block.inputs)
+            x_totals, x_scales = block.x_totals + run * block.pitch, block.x_scales + run * block.pitch
+            for_each(rows, start_totals, &totals[0], x_totals, vectors)
+            stop = min(done + block.run_length, <Py_ssize_t>block.inputs)
             while done < stop:
-                for_each(vectors, prefetch_panel, ahead, offset_ahead(&block.next, ahead_offset), 1 if int4 else 2)
+                if rows == 1 and vectors * LANES == STRIP:
+                    fetch_in_step(&ahead, done * (8 if kind == OF_INT4 else 16), 64 if kind == OF_INT4 else 128)
+                else:
+                    until += block.ahead.pace
+                    fetched = fetch_until(&block.ahead, fetched, until)
                 for_each(
-                    2, add_four_inputs, &totals[0], at, <Py_ssize_t>done * (8 if int4 else 16),
-                    block.x + done * input_bytes(int4), rows, vectors, int4,
+                    2, add_four_inputs, &totals[0], at, done * (8 if kind == OF_INT4 else 16),
+                    block.x + done * input_bytes(kind), rows, vectors, kind,
                 )
-                done, ahead_offset = done + INPUT_MULTIPLE, ahead_offset + block.ahead_stride
-            index = run * block.pitch
+                done += INPUT_MULTIPLE
             if block.has_groups:
-                for_each(vectors, point_at, scales_at, block.strip.scales, first, 2 if int4 else 4)
-                for_each(vectors, take_scales, &scales[0], scales_at, block.group[run], int4)
+                for_each(vectors, point_at, scales_at, block.strip.scales, first, 2 if kind == OF_INT4 else 4)
+                for_each(vectors, take_scales, &scales[0], scales_at, block.group[run], kind)
                 for_each(
-                    rows, put_totals, &totals[0], sums, block.x_scales + index, block.x_totals + index,
-                    &scales[0], vectors, True, int4,
+                    rows, put_totals, &totals[0], sums, x_scales, x_totals, scales, vectors, SCALED_AND_ADDED, kind
                 )
+            elif block.is_first and not run:
+                for_each(rows, put_totals, &totals[0], sums, x_scales, x_totals, scales, vectors, STORED, kind)
             else:
-                for_each(
-                    rows, put_totals, &totals[0], sums, block.x_scales, block.x_totals + index,
-                    &scales[0], vectors, False, int4,
-                )
+                for_each(rows, put_totals, &totals[0], sums, x_scales, x_totals, scales, vectors, ADDED, kind)
             run += 1
         first += vectors * LANES
+    block.ahead.fetched = fetched
 
 
-cdef inline void dot_few(const Block* block, int rows, bint int4) noexcept nogil:
+cdef inline void dot_few(Block* block, int rows, Products kind) noexcept nogil:
     if rows == 1:
-        microkernel(block, 1, int4, STRIP)
+        microkernel(block, 1, kind, STRIP)
     elif rows == 2:
-        microkernel(block, 2, int4, STRIP)
+        microkernel(block, 2, kind, STRIP)
     elif rows == 3:
-        microkernel(block, 3, int4, STRIP)
+        microkernel(block, 3, kind, STRIP)
     else:
-        microkernel(block, 4, int4, STRIP)
+        microkernel(block, 4, kind, STRIP)

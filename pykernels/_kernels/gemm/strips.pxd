@@ -1,14 +1,14 @@
 # The walk along a strip's four panels, which the float and the int8 GEMM share. It goes a *block* of inputs at a time.
 # A block is made of *runs*: inputs whose products are added up in registers, and which share a group scale.
-from pykernels._kernels.chunks.access cimport for_each
 from pykernels._kernels.gemm.call cimport Tile
 from pykernels._kernels.input cimport Input, Row, first_row, moved
-from pykernels._kernels.panels cimport PANEL, Panels, bytes_of, scale_bytes
+from pykernels._kernels.panels cimport INPUT_MULTIPLE, PANEL, Panels, bytes_of, scale_bytes
 from pykernels._kernels.simd.simd cimport LANES, prefetch
 
 
 cdef enum:
     PANELS = 4             # in a strip
+    CACHED_BYTES = 1 << 20  # of weights for which the CPU's own prefetching is enough
     PREFETCH_BYTES = 2048  # ahead in each panel, at least
 
 
@@ -87,19 +87,47 @@ cdef struct Ahead:
     # What is prefetched during a block. From the end of a panel it goes on in that of the next strip.
     const char* panel[PANELS]
     Py_ssize_t end, jump
+    # The passes over a block share its prefetching, as evenly as they can: a burst would stall.
+    Py_ssize_t fetched, to_fetch  # bytes of each panel
+    int pace                      # bytes with each INPUT_MULTIPLE inputs
 
 
-cdef inline void aim_ahead(Ahead* ahead, const Strip* strip, const Panels* weights, Py_ssize_t first) noexcept nogil:
+cdef inline void aim_ahead(
+    Ahead* ahead, const Strip* strip, const Panels* weights, Py_ssize_t first, int count
+) noexcept nogil:
     cdef Py_ssize_t distance = max(strip.block_bytes, min(weights.panel_bytes, <Py_ssize_t>PREFETCH_BYTES))
     cdef int p
     for p in range(PANELS):
         ahead.panel[p] = strip.panel[p] + distance
     ahead.end = weights.panel_bytes - bytes_of(weights.storage, first) - distance
     ahead.jump = (PANELS - 1) * weights.panel_bytes
+    ahead.fetched, ahead.to_fetch = 0, bytes_of(weights.storage, count)
+    if weights.panel_bytes * weights.outputs <= PANEL * CACHED_BYTES:
+        ahead.to_fetch = 0
 
 
-cdef inline Py_ssize_t offset_ahead(const Ahead* ahead, Py_ssize_t offset) noexcept nogil:
-    return offset + ahead.jump if offset >= ahead.end else offset
+cdef inline void set_pace(Ahead* ahead, const Panels* weights, int passes) noexcept nogil:
+    ahead.pace = (<int>bytes_of(weights.storage, INPUT_MULTIPLE) - 1) // passes + 1
+
+
+cdef inline Py_ssize_t fetch_until(const Ahead* ahead, Py_ssize_t fetched, Py_ssize_t until) noexcept nogil:
+    # Returns how far it has come.
+    cdef int p
+    while fetched < min(until, ahead.to_fetch):
+        for p in range(PANELS):
+            prefetch(ahead.panel[p] + (fetched + ahead.jump if fetched >= ahead.end else fetched))
+        fetched += 64
+    return fetched
+
+
+cdef inline void fetch_in_step(const Ahead* ahead, Py_ssize_t offset, int nbytes) noexcept nogil:
+    # For a block that gets a single pass, whose few steps leave no time for bookkeeping. `nbytes` is a constant.
+    cdef int p, line
+    if ahead.to_fetch:
+        offset += ahead.jump if offset >= ahead.end else 0
+        for p in range(PANELS):
+            for line in range(nbytes // 64):
+                prefetch(ahead.panel[p] + offset + 64 * line)
 
 
 cdef inline void next_block(Strip* strip) noexcept nogil:
@@ -122,15 +150,6 @@ cdef inline Py_ssize_t take_run(Strip* strip, const Panels* weights, int inputs)
 cdef inline void point_at(int v, const char** to, const char* const* panels, int first, int lane) noexcept nogil:
     # Vector v of a tile that starts at output `first` of the strip. A tile starts a panel, or lies within one.
     to[v] = panels[<unsigned>first // PANEL + v * LANES // PANEL] + (<unsigned>first % PANEL + v * LANES % PANEL) * lane
-
-
-cdef inline void prefetch_line(int line, const char* p) noexcept nogil:
-    prefetch(p + 64 * line)
-
-
-cdef inline void prefetch_panel(int v, const char** ahead, Py_ssize_t offset, int lines) noexcept nogil:
-    if v * LANES % PANEL == 0:
-        for_each(lines, prefetch_line, ahead[v] + offset)
 
 
 cdef inline bint is_narrow(int outputs) noexcept nogil:

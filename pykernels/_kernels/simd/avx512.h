@@ -72,6 +72,10 @@ PK_INLINE pk_ivec pk_widen_u8(const void *p) { return (pk_ivec)_mm512_cvtepu8_ep
 PK_INLINE pk_ivec pk_widen_i8(const void *p) { return (pk_ivec)_mm512_cvtepi8_epi32(_mm_loadu_si128(p)); }
 PK_INLINE pk_ivec pk_widen_u16(const void *p) { return (pk_ivec)_mm512_cvtepu16_epi32(_mm256_loadu_si256(p)); }
 PK_INLINE pk_ivec pk_widen_i16(const void *p) { return (pk_ivec)_mm512_cvtepi16_epi32(_mm256_loadu_si256(p)); }
+#define PK_HAS_LOOKUP 1
+PK_INLINE pk_vec pk_signed_nibble(pk_ivec i) {
+    return _mm512_permutexvar_ps((__m512i)i, _mm512_setr_ps(-8, -7, -6, -5, -4, -3, -2, -1, 0, 1, 2, 3, 4, 5, 6, 7));
+}
 PK_INLINE pk_vec pk_to_real(pk_ivec i) { return _mm512_cvtepi32_ps((__m512i)i); }
 PK_INLINE void pk_narrow16(void *p, pk_ivec i) { _mm256_storeu_si256(p, _mm512_cvtepi32_epi16((__m512i)i)); }
 PK_INLINE pk_vec pk_load_half(const void *p) { return _mm512_cvtph_ps(_mm256_loadu_si256(p)); }

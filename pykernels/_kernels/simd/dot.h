@@ -8,6 +8,7 @@
 #define PK_REGISTERS 16
 #endif
 
+enum { PK_INT8, PK_INT4, PK_SMALL_PAIRS };
 typedef struct { pk_ivec even, odd; } pk_quads;
 
 PK_INLINE pk_ivec pk_repeat_word(const void *p) { uint32_t word; memcpy(&word, p, 4); return pk_isplat(word); }
@@ -27,19 +28,20 @@ PK_INLINE pk_ivec pk_repeat_word(const void *p) { uint32_t word; memcpy(&word, p
 #endif
 
 #ifdef PK_SIGNED_DOT
-#define pk_weight_shift(int4) ((int4) ? 0 : 128)
+#define pk_weight_shift(kind) ((kind) == PK_INT4 ? 0 : 128)
 #else
-#define pk_weight_shift(int4) 0
+#define pk_weight_shift(kind) ((kind) == PK_SMALL_PAIRS ? 128 : 0)
 #endif
 
 #ifdef PK_DOT
 #define PK_HAS_DOT 1
-#define pk_input_bytes(int4) 1
-PK_INLINE pk_quads pk_quad_weights(pk_ivec w, int int4) {
-    return (pk_quads){w ^ pk_isplat(0x01010101u * pk_weight_shift(int4)), w};
+#define PK_GAINS_BY_SMALL_PAIRS 0
+#define pk_input_bytes(kind) 1
+PK_INLINE pk_quads pk_quad_weights(pk_ivec w, int kind) {
+    return (pk_quads){w ^ pk_isplat(0x01010101u * pk_weight_shift(kind)), w};
 }
-PK_INLINE pk_ivec pk_dot(pk_ivec sum, pk_quads w, pk_quads x, int int4) { return (pk_ivec)PK_DOT(sum, w.even, x.even); }
-PK_INLINE pk_ivec pk_settle(pk_ivec sum, int int4) { return sum; }
+PK_INLINE pk_ivec pk_dot(pk_ivec sum, pk_quads w, pk_quads x, int kind) { return (pk_ivec)PK_DOT(sum, w.even, x.even); }
+PK_INLINE pk_ivec pk_settle(pk_ivec sum, int kind) { return sum; }
 
 #else /* pairs of 16-bit products, which cannot saturate */
 #define PK_HAS_DOT 0
@@ -53,11 +55,13 @@ typedef int32_t pk_ints __attribute__((vector_size(sizeof(pk_ivec))));
 #else
 #define PK_X86(name, a, b) ((pk_ivec)_mm256_##name##_epi16((__m256i)(a), (__m256i)(b)))
 #endif
-#define pk_input_bytes(int4) ((int4) ? 1 : 2)
+#define pk_input_bytes(kind) ((kind) == PK_INT8 ? 2 : 1)
+#define PK_GAINS_BY_SMALL_PAIRS 1
 #define pk_byte_pairs(w, x) PK_X86(maddubs, w, x)
 #define pk_short_pairs(w, x) PK_X86(madd, w, x)
 #else
-#define pk_input_bytes(int4) 2
+#define pk_input_bytes(kind) 2
+#define PK_GAINS_BY_SMALL_PAIRS 0
 #define pk_byte_pairs(w, x) (w) /* not reached */
 #ifdef __SSE2__
 #define pk_short_pairs(w, x) ((pk_ivec)_mm_madd_epi16((__m128i)(w), (__m128i)(x)))
@@ -69,21 +73,23 @@ PK_INLINE pk_ivec pk_short_pairs(pk_ivec w, pk_ivec x) {
 #endif
 #endif
 
-PK_INLINE pk_quads pk_quad_weights(pk_ivec w, int int4) {
-    if (pk_input_bytes(int4) == 1) return (pk_quads){w, w};
+#define PK_ONES ((pk_ivec)((pk_shorts){0} + 1))
+PK_INLINE pk_quads pk_quad_weights(pk_ivec w, int kind) {
+    if (pk_input_bytes(kind) == 1) return (pk_quads){w ^ pk_isplat(0x01010101u * pk_weight_shift(kind)), w};
     return (pk_quads){(pk_ivec)((pk_unsigned_shorts)w & 255), (pk_ivec)((pk_unsigned_shorts)w >> 8)};
 }
-PK_INLINE pk_ivec pk_dot(pk_ivec sum, pk_quads w, pk_quads x, int int4) {
-    if (pk_input_bytes(int4) == 1) return (pk_ivec)((pk_shorts)sum + (pk_shorts)pk_byte_pairs(w.even, x.even));
+PK_INLINE pk_ivec pk_dot(pk_ivec sum, pk_quads w, pk_quads x, int kind) {
+    if (kind == PK_SMALL_PAIRS) return sum + pk_short_pairs(pk_byte_pairs(x.even, w.even), PK_ONES);
+    if (pk_input_bytes(kind) == 1) return (pk_ivec)((pk_shorts)sum + (pk_shorts)pk_byte_pairs(w.even, x.even));
     return sum + pk_short_pairs(w.even, x.even) + pk_short_pairs(w.odd, x.odd);
 }
-PK_INLINE pk_ivec pk_settle(pk_ivec sum, int int4) {
-    return pk_input_bytes(int4) == 1 ? pk_short_pairs(sum, (pk_ivec)((pk_shorts){0} + 1)) : sum;
+PK_INLINE pk_ivec pk_settle(pk_ivec sum, int kind) {
+    return kind == PK_INT4 && pk_input_bytes(kind) == 1 ? pk_short_pairs(sum, PK_ONES) : sum;
 }
 #endif
 
-PK_INLINE pk_quads pk_quad_inputs(const char *p, int int4) {
-    return (pk_quads){pk_repeat_word(p), pk_repeat_word(p + 4 * (pk_input_bytes(int4) - 1))};
+PK_INLINE pk_quads pk_quad_inputs(const char *p, int kind) {
+    return (pk_quads){pk_repeat_word(p), pk_repeat_word(p + 4 * (pk_input_bytes(kind) - 1))};
 }
 
 /* Keeps a sum in its register, and GCC from reordering a tile's additions into more registers than there are. */

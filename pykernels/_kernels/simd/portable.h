@@ -28,6 +28,11 @@ PK_INLINE pk_vec pk_off_whole(pk_vec x) { return x - ((x + PK_ROUNDER) - PK_ROUN
 PK_INLINE pk_vec pk_by_two_to(pk_vec x, pk_vec y) { return x * pk_from_bits(pk_bits(y + PK_ROUNDER) << PK_FRACTION_BITS); }
 #endif
 
+#ifndef PK_HAS_LOOKUP
+#define PK_HAS_LOOKUP 0
+#define pk_signed_nibble(i) (__builtin_trap(), pk_splat(0))
+#endif
+
 #ifndef PK_OWN_CAP
 #define pk_cap pk_smaller
 #endif

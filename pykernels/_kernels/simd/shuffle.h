@@ -37,14 +37,18 @@ PK_INLINE void pk_transpose(pk_vec *x) {
     }
 }
 
-PK_INLINE pk_vec pk_sum_each(const pk_vec *x) {
-    pk_vec sums[PK_LANES];
+PK_INLINE pk_vec pk_fold_each(const pk_vec *x, int is_max) {
+    pk_vec folded[PK_LANES];
 #pragma GCC unroll 16
-    for (int i = 0; i < PK_LANES; i++) sums[i] = x[i];
+    for (int i = 0; i < PK_LANES; i++) folded[i] = x[i];
 #pragma GCC unroll 4
     for (int round = 1; round <= __builtin_ctz(PK_LANES); round++)
 #pragma GCC unroll 8
-        for (int i = 0; i < PK_LANES >> round; i++)
-            sums[i] = pk_evens(sums[2 * i], sums[2 * i + 1]) + pk_odds(sums[2 * i], sums[2 * i + 1]);
-    return sums[0];
+        for (int i = 0; i < PK_LANES >> round; i++) {
+            pk_vec evens = pk_evens(folded[2 * i], folded[2 * i + 1]), odds = pk_odds(folded[2 * i], folded[2 * i + 1]);
+            folded[i] = is_max ? pk_larger(evens, odds) : evens + odds;
+        }
+    return folded[0];
 }
+#define pk_sum_each(x) pk_fold_each(x, 0)
+#define pk_max_each(x) pk_fold_each(x, 1)

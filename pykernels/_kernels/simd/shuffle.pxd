@@ -15,3 +15,4 @@ cdef extern from "shuffle.h" nogil:
     # Of LANES vectors.
     void transpose "pk_transpose"(vec* x)
     vec sum_each "pk_sum_each"(const vec* x)  # lane i is the pairwise sum of the lanes of x[i]
+    vec max_each "pk_max_each"(const vec* x)  # likewise, of numbers that are not NaN

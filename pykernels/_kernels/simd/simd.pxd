@@ -12,6 +12,7 @@ cdef extern from "lanes.h" nogil:
     enum:
         DOUBLE "PK_DOUBLE"
         FUSED "PK_FUSED"                # whether `fma` is `fma_exact`
+        HAS_LOOKUP "PK_HAS_LOOKUP"      # whether there is `signed_nibble`
         LANES "PK_LANES"
         FRACTION_BITS "PK_FRACTION_BITS"
         BIAS "PK_BIAS"
@@ -71,6 +72,7 @@ cdef extern from "lanes.h" nogil:
     ivec widen_u16 "pk_widen_u16"(const void* p)
     ivec widen_i16 "pk_widen_i16"(const void* p)
     vec to_real "pk_to_real"(ivec i)                                 # of signed lanes
+    vec signed_nibble "pk_signed_nibble"(ivec i)                     # the low four bits, less 8
     vec load_half "pk_load_half"(const void* p)
     void store_half "pk_store_half"(void* p, vec x)                  # ties to even
 
