@@ -235,6 +235,15 @@ def test_layouts(sizes):
         ref.assert_equal(out.astype(np.float32), expected, name)
 
 
+@pytest.mark.parametrize("dtype", ["float32", "float16", pk.QuantType(np.int8, [0.01, 0.02, 0.04], axis=1)], ids=str)
+def test_views_of_a_projection_under_many_queries(dtype):
+    q, k, v = (normal((pick(300, 260), 3, 20), each, i) for i, each in enumerate(("float32", dtype, dtype)))
+    q, k, v = (x.transpose(1, 0, 2) for x in (q, k, v))
+    late = np.arange(q.shape[1]) >= 130
+    for options in pick([{}, {"causal": True}], []) + [{"mask": late[:, None] != late}]:
+        check(q, k, v, **options)
+
+
 def test_the_result_has_the_order_of_q():
     q, k, v = normal((2, 9, 3, 4, 8)).transpose(2, 0, 3, 1, 4)
     assert check(q, k, v).swapaxes(1, 2).flags.c_contiguous

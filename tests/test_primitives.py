@@ -67,6 +67,7 @@ STATEMENTS = {
     "saturate8x4": "pk_saturate8x4(out, pk_bits(A), pk_bits(B), pk_bits(C), pk_bits(A), n)",
     "narrow16": "pk_narrow16(out, pk_bits(A))",
     "to_real": "GIVE(pk_to_real(pk_bits(A)))",
+    "signed_nibble": "if (PK_HAS_LOOKUP) GIVE(pk_signed_nibble(pk_bits(A)))",
     "load_half": "GIVE(pk_load_half(a))",
     "store_half": "pk_store_half(out, A)",
     "lookup_bytes": "*(ptrdiff_t *)c = pk_lookup_bytes((uint8_t *)out, (uint8_t *)a, n, (uint8_t *)b)",
@@ -284,6 +285,13 @@ def test_integer_conversions(single):
     for name, narrow in WIDENED.items():
         x = words.astype(narrow)
         assert_array_equal(single.run(name, x, dtype=np.int32), x, name)
+
+
+def test_signed_nibble(single, target):
+    if target != "avx512":
+        pytest.skip("this target has no table in a register")
+    words = single.rows(WORDS, np.int32)
+    assert_array_equal(single.run("signed_nibble", words), (words & 15) - 8)
 
 
 def test_halves(single):

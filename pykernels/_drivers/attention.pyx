@@ -15,7 +15,7 @@ from pykernels._drivers.layout cimport Layout, Span, count_tiles
 from pykernels._drivers.parallel cimport Parallel
 from pykernels._drivers.tile cimport Worker, fetch_tile, seek, start_worker
 from pykernels._drivers.work cimport Work
-from pykernels._kernels.attention.call cimport KEYS, QUERIES, Attention, AttentionKernels, Needs, Queries
+from pykernels._kernels.attention.call cimport KEYS, QUERIES, Attention, AttentionKernels, Copied, Needs, Queries
 from pykernels._kernels.input cimport Input, decode_row, first_row
 from pykernels._runtime cimport team
 from pykernels._runtime.machine cimport get_mode, restore_mode, want_mode
@@ -105,7 +105,8 @@ cdef int run_queries(void* given, Py_ssize_t first, Py_ssize_t stop, uint8_t[::1
     cdef int status = 0, rows = job.attention.row_axis
     cdef Worker w
     cdef Queries queries
-    start_worker(&w, &job.layer.tiles, scratch)
+    cdef char* own = <char*>&scratch[0] + 64 + job.layer.layout.scratch_bytes  # after the epilogue's
+    start_worker(&w, &job.layer.tiles, scratch[64:])
     for task in range(first, stop):
         seek(&w, layout.kept, job.first_tile + (task // job.parts if job.tasks_are_parts else task))
         if job.attention.causal:  # early and late rows take turns, so that any run of tasks has its share of the work
@@ -114,7 +115,7 @@ cdef int run_queries(void* given, Py_ssize_t first, Py_ssize_t stop, uint8_t[::1
             w.index[rows] = turn * layout.box[rows]
         fetch_tile(&w)
         want_mode(&w.mode, True)
-        queries = Queries(job.attention, &w.index[0], &w.extent[0], <char*>&scratch[0] + layout.scratch_bytes)
+        queries = Queries(job.attention, &w.index[0], &w.extent[0], own, <Copied*>&scratch[0])
         if job.tasks_are_parts:
             status |= job.kernels.sum_part(&queries, task % job.parts, job.sums + task * part_bytes)
         else:
@@ -141,7 +142,7 @@ cdef int run_in_parts(AttentionJob* job, Parallel* threads, Py_ssize_t at_once) 
 
 
 cdef int run_attention(AttentionJob* job, Parallel* threads) except -1:
-    cdef Py_ssize_t tiles = job.tasks, scratch_bytes = job.layer.layout.scratch_bytes + job.needs.scratch_bytes
+    cdef Py_ssize_t tiles = job.tasks, scratch_bytes = 64 + job.layer.layout.scratch_bytes + job.needs.scratch_bytes
     cdef int most = team.size_for(job.nanoseconds)
     cdef bint is_uneven = tiles < 4 * most and tiles % most
     if job.parts <= 1 or not is_uneven:

@@ -4,7 +4,7 @@ from libc.stdint cimport uintptr_t
 from libc.string cimport memset
 
 from pykernels._arrays.codes cimport BF16, F16, item_size
-from pykernels._kernels.attention.call cimport KEYS, Attention, AttentionKernels, Needs, Queries
+from pykernels._kernels.attention.call cimport KEYS, Attention, AttentionKernels, Copied, Needs, Queries
 from pykernels._kernels.attention.masks cimport read_mask
 from pykernels._kernels.attention.products cimport (
     DECODE_RUN, DECODE_SUMS, RUN, SCORES, SUMS, Block, Gemm, multiply_decode, multiply_panels,
@@ -13,12 +13,12 @@ from pykernels._kernels.attention.softmax cimport (
     has_nonfinite_sums, merge, nonfinite_lanes, set_aside_nonfinite, softmax_block, write_rows,
 )
 from pykernels._kernels.attention.tile cimport (
-    Softmax, Tile, fill_tile, needs_of, softmax_of, vectors_for, weighted_sums, whole_vectors,
+    Softmax, Tile, converted_pitch, fill_tile, needs_of, softmax_of, vectors_for, weighted_sums,
 )
 from pykernels._kernels.chunks.access cimport REAL, copy_whole_vectors, real_code
 from pykernels._kernels.input cimport Input, Row, moved
 from pykernels._kernels.math.constants cimport largest
-from pykernels._kernels.simd.simd cimport DOUBLE, LANES, equal, real, select, splat, vec
+from pykernels._kernels.simd.simd cimport DOUBLE, LANES, equal, real, select, splat, store, vec
 from pykernels._runtime.watch cimport is_interrupted
 
 
@@ -27,28 +27,55 @@ cdef inline Block block_in_place(const Input* x, Row rows, Py_ssize_t first) noe
     return Block(rows.data + first * pitch, pitch, REAL if x.code == real_code() else x.code)
 
 
-cdef Block converted_block(const Tile* tile, const Input* x, Row rows, Py_ssize_t first, int count) noexcept nogil:
-    cdef Py_ssize_t entries = x.shape[x.ndim - 1], pitch = whole_vectors(entries) | 1  # odd, to use every cache set
-    cdef int key, axis = x.ndim - 2
+cdef Block converted_block(const Input* x, Row rows, Py_ssize_t first, Py_ssize_t count, real* to) noexcept nogil:
+    cdef Py_ssize_t key, entries = x.shape[x.ndim - 1], pitch = converted_pitch(x)
+    cdef int axis = x.ndim - 2
     if x.is_real:
         for key in range(count):
-            copy_whole_vectors(tile.converted + key * pitch * LANES, moved(x, rows, axis, first + key).data, entries)
+            copy_whole_vectors(to + key * pitch, moved(x, rows, axis, first + key).data, entries)
     else:
         if entries % LANES:
             for key in range(count):
-                (<vec*>tile.converted)[key * pitch + entries // LANES] = splat(0)
-        x.decode(x, moved(x, rows, axis, first), axis, count, 0, entries, tile.converted, pitch * sizeof(vec))
-    return Block(<const char*>tile.converted, pitch * sizeof(vec), REAL)
+                store(to + key * pitch + (entries & -LANES), splat(0))
+        x.decode(x, moved(x, rows, axis, first), axis, count, 0, entries, to, pitch * sizeof(real))
+    return Block(<const char*>to, pitch * sizeof(real), REAL)
+
+
+cdef inline Block block_of_copy(const Tile* tile, const Input* x, Py_ssize_t first) noexcept nogil:
+    cdef Py_ssize_t pitch = converted_pitch(x)
+    return Block(<const char*>(tile.copies[x == &tile.call.v] + first * pitch), pitch * sizeof(real), REAL)
+
+
+cdef inline Copied* copied_of(const Tile* tile, const Input* x, Row rows) noexcept nogil:
+    # NULL if x is not copied.
+    cdef Copied* copied = &tile.copied[x == &tile.call.v]
+    if not tile.copies[x == &tile.call.v]:
+        return NULL
+    if copied.first.data != rows.data or copied.first.channel != rows.channel:
+        copied[0] = Copied(rows, 0)
+    return copied
+
+
+cdef inline Block block_ahead(const Tile* tile, const Input* x, Row rows, Py_ssize_t first) noexcept nogil:
+    cdef const Copied* copied = copied_of(tile, x, rows)
+    return block_of_copy(tile, x, first) if copied and first < copied.rows else block_in_place(x, rows, first)
 
 
 cdef inline Block block_of(const Tile* tile, const Input* x, Row rows, Py_ssize_t first, int count) noexcept nogil:
     cdef Block block = block_in_place(x, rows, first)
+    cdef Copied* copied = copied_of(tile, x, rows)
+    if copied:
+        if copied.rows < first + count:
+            to = <real*>block_of_copy(tile, x, copied.rows).data
+            converted_block(x, rows, copied.rows, first + count - copied.rows, to)
+            copied.rows = first + count
+        return block_of_copy(tile, x, first)
     if x.is_plain and tile.is_decode:
         if (block.kind == REAL or not DOUBLE and block.kind in (F16, BF16)) and x.shape[x.ndim - 1] % LANES == 0:
             return block
     elif x.is_real and block.pitch % 1024:  # else its rows would share a few cache sets
         return block
-    return converted_block(tile, x, rows, first, count)
+    return converted_block(x, rows, first, count, tile.converted)
 
 
 cdef inline int bytes_in_row(const Input* x) noexcept nogil:
@@ -62,7 +89,7 @@ cdef void find_scores(const Tile* tile, Py_ssize_t first, int count) noexcept no
     cdef Block keys = block_of(tile, &call.k, tile.keys, first, count)
     cdef Gemm p = Gemm(
         x=NULL, w=NULL, out=tile.scores.first, pitch=keys.pitch, q_pitch=tile.q.pitch * sizeof(vec), panel_pitch=0,
-        depth=count, done=0, adds=False, ahead=block_in_place(&call.v, tile.values, first), ahead_bytes=0,
+        depth=count, done=0, adds=False, ahead=block_ahead(tile, &call.v, tile.values, first), ahead_bytes=0,
     )
     cdef Py_ssize_t done = 0
     if tile.is_decode:
@@ -83,7 +110,7 @@ cdef void add_values(
     cdef Gemm p
     p.out, p.panel_pitch = weighted_sums(tile, sums).first, tile.softmax_pitch
     p.pitch, p.depth, p.adds = values.pitch, count, adds
-    p.ahead, p.ahead_bytes = block_in_place(&tile.call.k, tile.keys, first + KEYS), bytes_in_row(&tile.call.k)
+    p.ahead, p.ahead_bytes = block_ahead(tile, &tile.call.k, tile.keys, first + KEYS), bytes_in_row(&tile.call.k)
     if tile.is_decode:
         p.done = 0
         while p.done < count:
@@ -127,7 +154,7 @@ cdef void add_up_blocks(Tile* tile, Py_ssize_t part, vec* sums, bint is_careful)
             find_scores(tile, first, count)
             weigh_scores(tile, first, count, sums, has_sums)
             if is_careful:
-                values = converted_block(tile, &call.v, tile.values, first, count)
+                values = converted_block(&call.v, tile.values, first, count, tile.converted)
                 set_aside_nonfinite(tile, first, count, sums)
             else:
                 values = block_of(tile, &call.v, tile.values, first, count)

@@ -1,6 +1,6 @@
 # What the driver of attention hands to the kernels: a tile of queries that share their keys and values.
 from pykernels._arrays.axes cimport MAX_DIMS
-from pykernels._kernels.input cimport Input
+from pykernels._kernels.input cimport Input, Row
 from pykernels._runtime.watch cimport Watch
 
 
@@ -26,12 +26,19 @@ cdef struct Attention:
     Watch* watch
 
 
+cdef struct Copied:
+    # How much of one head's keys or values a thread has copied, for its next tiles. It starts as zeros.
+    Row first
+    Py_ssize_t rows
+
+
 cdef struct Queries:
     # A tile: a box of queries, along the axes from `row_axis` to `head_axis`.
     const Attention* call
     const Py_ssize_t* index  # of its first query
     const Py_ssize_t* extent
     char* scratch
+    Copied* copied           # two: of the keys, and of the values
 
 
 cdef struct Needs:

@@ -7,11 +7,15 @@ from libc.float cimport DBL_MAX, DBL_MIN, FLT_MAX, FLT_MIN
 from libc.math cimport NAN, fabs, isfinite
 
 from pykernels._arrays.axes cimport product
-from pykernels._kernels.attention.call cimport KEYS, QUERIES, Attention, Needs, Queries
+from pykernels._kernels.attention.call cimport KEYS, QUERIES, Attention, Copied, Needs, Queries
 from pykernels._kernels.chunks.access cimport copy_whole_vectors
 from pykernels._kernels.input cimport Input, Row, decode_padded, decode_row, first_row, moved, take
 from pykernels._kernels.simd.shuffle cimport MOST_LANES, transpose
 from pykernels._kernels.simd.simd cimport DOUBLE, LANES, load, real, splat, vec
+
+
+cdef enum:
+    MOST_COPIED_BYTES = 1 << 20  # of a head's keys, and again of its values
 
 
 cdef struct Buffer:
@@ -44,6 +48,8 @@ cdef struct Tile:
     vec* softmax
     vec* part
     real* converted              # a block of keys or values, or rows on their way into panels
+    real* copies[2]              # room for all of a head's keys and values; NULL for those that are not copied
+    Copied* copied
 
 
 cdef inline bint is_decode(const Attention* call) noexcept nogil:
@@ -78,9 +84,23 @@ cdef inline Buffer weighted_sums(const Tile* tile, vec* sums) noexcept nogil:
     return Buffer(<vec*>(<Softmax*>sums + 1), tile.softmax_pitch)
 
 
+cdef inline Py_ssize_t converted_pitch(const Input* x) noexcept nogil:
+    # In reals. An odd number of vectors uses every cache set.
+    return (whole_vectors(x.shape[x.ndim - 1]) | 1) * LANES
+
+
+cdef inline Py_ssize_t bytes_to_copy(const Attention* call, const Input* x) noexcept nogil:
+    # Rows that lie far apart, as in a view of a projection, are slow to read for each of many tiles.
+    cdef Py_ssize_t pitch = converted_pitch(x) * sizeof(real), stride = x.strides[x.ndim - 2]
+    if x.is_real and -2 * pitch <= stride <= 2 * pitch or call.q_len * call.group < 4 * QUERIES:
+        return 0
+    return call.kv_len * pitch if call.kv_len <= MOST_COPIED_BYTES // pitch else 0
+
+
 cdef inline Needs share_out(Tile* tile, const Attention* call, char* scratch) noexcept nogil:
     cdef Needs needs
     cdef char* free = scratch
+    cdef Py_ssize_t k, nbytes
     tile.call, tile.is_decode = call, is_decode(call)
     cdef Py_ssize_t panels = vectors_for_queries(tile, call.queries), panel_bytes = panels * sizeof(vec)
     needs.pitch = whole_vectors(call.v_dim) * sizeof(vec)
@@ -95,6 +115,9 @@ cdef inline Needs share_out(Tile* tile, const Attention* call, char* scratch) no
     tile.softmax, tile.part = <vec*>take(&free, needs.part_bytes), <vec*>take(&free, needs.part_bytes)
     tile.mask_scratch = <vec*>take(&free, panel_bytes * tile.scores.pitch)
     tile.converted = <real*>take(&free, KEYS * (whole_vectors(max(call.head_dim, call.v_dim)) + 1) * sizeof(vec))
+    for k in range(2):
+        nbytes = bytes_to_copy(call, &call.v if k else &call.k)
+        tile.copies[k] = <real*>take(&free, nbytes) if nbytes else NULL
     needs.scratch_bytes = free - scratch
     return needs
 
@@ -202,7 +225,7 @@ cdef inline Needs fill_tile(Tile* tile, const Queries* queries) noexcept nogil:
     cdef int query, r, at_a_row = product(queries.extent, call.row_axis + 1, call.head_axis + 1)
     cdef Needs needs = share_out(tile, call, queries.scratch)
     tile.count, tile.flags, tile.shrinks = queries.extent[call.row_axis] * at_a_row, 0, NULL
-    tile.panels = vectors_for_queries(tile, tile.count)
+    tile.panels, tile.copied = vectors_for_queries(tile, tile.count), queries.copied
     tile.keys = first_row_of(&call.k, queries, call.row_axis, 1)
     tile.values = first_row_of(&call.v, queries, call.row_axis, 1)
     for r in range(queries.extent[call.row_axis]):
