@@ -20,6 +20,7 @@ COMMANDS = {
     "scale": "time an element and extra memory, from 10^7 to 10^9 elements",
     "accuracy": "the worst error of each activation, over every float32",
     "charts": "draw the saved results",
+    "report": "write the saved results into the manual",
 }
 
 

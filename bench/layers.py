@@ -3,7 +3,7 @@
 A dense case names the narrowest storage allowed; a peer that lacks it uses a wider one. "int8" has
 a scale for each output and "int4" one for each 32 weights. With `rounded`, x may be rounded to 8 bits
 on the way. "quint8" is 8 bits in, weights and out. The last columns are pykernels' multiplications
-and bytes a second, in units of 10^9: hold them against the CPU's peak and the memory's.
+and bytes a second, in units of 10^9: hold them against the hardware's limits, which follow the table.
 """
 
 from __future__ import annotations

@@ -22,7 +22,7 @@ import numpy as np
 from threadpoolctl import threadpool_limits
 from tqdm import tqdm
 
-from . import cases, peers, results
+from . import cases, limits, peers, results
 from .arguments import one_of, positive
 from .runners import RUNNERS, Runner, import_openvino
 from .timing import Call, best_seconds
@@ -189,7 +189,10 @@ def compare(
     used, rows = time_cases(chosen, runners, set_conditions(runners, args.threads, args.isa), args.threads, args.rounds)
     if shows_first:
         print_first_results(rows)
-    results.save(args.json, kind, target=used, threads=args.threads, cases=rows, summary=print_summary(rows))
+    summary = print_summary(rows)
+    if rates := limits.measure(args.threads) if chosen[0].work() else None:
+        print("\nthe hardware's limits: " + ", ".join(f"{rate:.1f} {unit}" for unit, rate in rates.items()))
+    results.save(args.json, kind, target=used, threads=args.threads, cases=rows, summary=summary, limits=rates)
     return int(any(row["lead"] == 0 for row in rows))
 
 

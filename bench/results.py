@@ -7,6 +7,7 @@ import os
 import platform
 import re
 import shlex
+import subprocess
 import sys
 from datetime import date
 from importlib import metadata
@@ -45,6 +46,7 @@ def save(path: Path | None, kind: str, **figures: Any) -> None:
         return
     command = shlex.join(["python", "-m", "bench", *sys.argv[1:]])
     header = {"kind": kind, "command": command, "date": str(date.today()), "hardware": hardware()}
+    header["commit"] = subprocess.getoutput("git rev-parse --short HEAD 2>/dev/null")
     text = json.dumps({**header, "versions": versions(), **figures}, indent=1)
     # A list of numbers stays on one line, or the errors by binade would take 100,000 of them.
     text = re.sub(r"\[\n[-+.,e\d\s]*\]", lambda numbers: "".join(numbers[0].split()), text)

@@ -44,7 +44,7 @@ def test_layers():
 
 @pytest.mark.download
 def test_models():
-    assert re.search(rf"^MiniLM 1 x 16 tokens{NUMBER}", bench("models minilm --rounds 1 --match '1 x 16'"), re.M)
+    assert re.search(rf"^MiniLM 1 x 13 tokens{NUMBER}", bench("models minilm --rounds 1 --match '1 x 13'"), re.M)
     assert re.search(rf"^SmolLM2 int4 reply +\S+{NUMBER}", bench("models smollm --rounds 1 --match int4"), re.M)
 
 
@@ -97,3 +97,7 @@ def test_charts(tmp_path):
     bench(f"charts --images '{tmp_path}'")
     headers = {path.stem: path.read_bytes()[:4] for path in tmp_path.iterdir()}
     assert headers == dict.fromkeys(["accuracy", "race", "sizes"], b"\x89PNG")
+
+
+def test_report():
+    assert bench("report --check") == ""
