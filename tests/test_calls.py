@@ -217,6 +217,7 @@ def work():
     pk.dense(x, x, activation=pk.gelu), pk.dense(x, pk.pack(x, 'int4'), quantize_input=True)
     h = x.astype(np.float16).T
     pk.attention(h, h, h), pk.rope(h, h[:, :20], h[:, :20]), pk.top_k(h, 3), pk.dense(h, h), pk.pack(h, 'int8')[0]
+    pk.fuse(lambda x: (x * x + x * 2).sum(-1))(np.ones((3, 300_000))[:, ::2]), pk.add(h, h[0].astype(np.float32))
     print(len(calls))
 
 threading.stack_size(max(64 * 1024, __import__("os").sysconf("SC_THREAD_STACK_MIN")))

@@ -802,3 +802,10 @@ def test_weights_of_over_two_gigabytes():
     sums = np.correlate(ref.convert(line), ref.convert(x))
     ref.assert_equal(pk.dense(x, w), sums.astype(np.int32))
     ref.assert_equal(pk.dense(ref.convert(x), w), sums)
+
+
+def test_no_inputs_with_quantize_input():
+    w = pk.pack(np.zeros((65, 0), "f4"), "int8", group=None)
+    for size in (20_000, 50_000, 70_000):
+        np.full(size, np.nan, "f4")  # the scratch may get this memory
+        assert not pk.dense(np.zeros((33, 0), "f4"), w, quantize_input=True).any()

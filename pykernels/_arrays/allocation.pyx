@@ -64,6 +64,10 @@ cdef bint uses_huge_pages = has_huge_pages()
 cdef Py_ssize_t reused_from = REUSED_FROM if uses_huge_pages else 32 << 20
 
 
+cdef inline size_t rounded_up(size_t size, size_t unit) noexcept:
+    return (size + unit - 1) // unit * unit
+
+
 cdef inline size_t size_of(const char* block) noexcept:
     return (<const size_t*>block)[0]
 
@@ -96,8 +100,7 @@ cdef char* map_block(size_t size) noexcept:
 
 
 cdef void* allocate(void* _context, size_t nbytes) noexcept:
-    cdef size_t size = nbytes + 2 * HEADER + PAGES - 1 & -<size_t>PAGES
-    cdef size_t in_huge_pages = size + HUGE_PAGE - 1 & -<size_t>HUGE_PAGE
+    cdef size_t size = rounded_up(nbytes + 2 * HEADER, PAGES), in_huge_pages = rounded_up(size, HUGE_PAGE)
     cdef char* block = NULL
     cdef int i
     size = in_huge_pages if in_huge_pages - size <= size // 3 else size
@@ -161,7 +164,7 @@ cdef object new_large_array(cnp.dtype dtype, int ndim, const Py_ssize_t* shape, 
     users = PyDataMem_GetHandler()
     if product(shape, 0, ndim) * dtype.itemsize < reused_from or <void*>users != PyDataMem_DefaultHandler:
         return new_array(dtype, ndim, shape, strides)
-    offset = <uintptr_t>like & 48
+    offset = <uintptr_t>like % 64 // 16 * 16  # it stays aligned for any type
     PyDataMem_SetHandler(handler)
     try:
         return new_array(dtype, ndim, shape, strides)

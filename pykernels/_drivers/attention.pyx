@@ -105,7 +105,8 @@ cdef int run_queries(void* given, Py_ssize_t first, Py_ssize_t stop, uint8_t[::1
     cdef int status = 0, rows = job.attention.row_axis
     cdef Worker w
     cdef Queries queries
-    cdef char* own = <char*>&scratch[0] + 64 + job.layer.layout.scratch_bytes  # after the epilogue's
+    # The scratch has a cache line of zeros, which are the `Copied`; then the epilogue's share, and then the kernels'.
+    cdef char* own = <char*>&scratch[0] + 64 + job.layer.layout.scratch_bytes
     start_worker(&w, &job.layer.tiles, scratch[64:])
     for task in range(first, stop):
         seek(&w, layout.kept, job.first_tile + (task // job.parts if job.tasks_are_parts else task))

@@ -148,7 +148,8 @@ cdef void cut_along_axis(Layout* layout, const Code* code, const Work* work, Py_
         layout.split = length * side_by_side > (WHOLE_ROW_ITEMS if side_by_side == 1 else 4 * SPLIT_ITEMS)
         layout.split |= code.needs_one_pass and length > 2 * SPLIT_ITEMS  # it loses nothing, and its tiles stay small
         lines = max(min(code.tile_items // length, 64), side_by_side)
-        lines = lines & -4 or lines  # the register machine takes short rows four at a time
+        if lines > 4 and side_by_side == 1 and not code.line_parts:  # the register machine takes four rows at a time
+            lines -= lines % 4
     layout.split |= layout.empty
     lines = fill_box(layout, kept.first, kept.stop, lines)
     fill_box(layout, reduced.first, reduced.stop, SPLIT_ITEMS // lines if layout.split else length)

@@ -138,7 +138,7 @@ cdef int run_instruction(Worker* w, const Instruction* instruction) noexcept nog
         flat &= is_flat(w, instruction.arg[k])
     if instruction.may_shrink:
         call.rows, call.width = call.rows if any_pitch else 1, call.width if any_stride else 1
-    for k in range(inputs, instruction.arity):
+    for k in range(inputs, instruction.arity):  # only a stretch has these
         if k < inputs + stretch.outputs + stretch.totals:
             shape_temporary(w, instruction.arg[k])
             flat &= is_flat(w, instruction.arg[k]) and (call.columns or not stretch.totals)

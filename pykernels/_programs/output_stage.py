@@ -3,7 +3,9 @@
 from collections.abc import Callable
 from typing import NamedTuple
 
-from .graph import SCALAR, TILE, Graph, Value
+from .graph import SCALAR, TILE, Graph, Instruction, Value
+
+MISSING = -1
 
 
 class StageSlots(NamedTuple):
@@ -18,21 +20,22 @@ class StageSlots(NamedTuple):
 
 def output_stage(graph: Graph, result: Value, slot_of: Callable[[Value | None], int]) -> StageSlots | None:
     """None unless the graph's instructions on tiles are of that form."""
-    held, added, bounds = graph.accumulator, list[list[Value | None]]([[], []]), None
+    held = graph.accumulator
     arrays = [each for each in graph.inputs if each and each.level == TILE and each is not held]
+    before: list[int] = []
+    clamp: Instruction | None = None
+    after: list[int] = []
     for inst in (inst for inst in graph.instructions if inst.level != SCALAR):
-        first, *others = inst.args
-        if not (held and inst.out and first is held and inst.out.dtype == held.dtype and not inst.flush):
+        if not (held and inst.out and inst.args[0] is held and inst.out.dtype == held.dtype and not inst.flush):
             return None
-        if inst.name == "add" and others[0] in arrays:
-            added[bounds is not None].append(others[0])
-        elif inst.name in ("relu", "clamp") and bounds is None:
-            bounds = [*others, None, None][:2]
+        if inst.name == "add" and inst.args[1] in arrays:
+            (after if clamp or len(before) == 2 else before).append(slot_of(inst.args[1]))
+        elif inst.name in ("relu", "clamp") and not (clamp or after):
+            clamp = inst
         elif inst.name != "identity":
             return None
         held = inst.out
-    before, after = added if bounds else (added[0][:2], added[0][2:])
-    if held is not result or len(before) > 2 or len(after) > 1:
+    if held is not result or len(after) > 1:
         return None
-    low, high = map(slot_of, bounds or (None, None))
-    return StageSlots([*map(slot_of, before), -1, -1][:2], bool(bounds), low, high, [*map(slot_of, after), -1][0])
+    low, high = map(slot_of, clamp.args[1:]) if clamp and clamp.name == "clamp" else (MISSING, MISSING)
+    return StageSlots(before + [MISSING] * (2 - len(before)), bool(clamp), low, high, after[0] if after else MISSING)

@@ -11,12 +11,13 @@ from .._kernels.stretches.steps import COMMUTING, Step, steps_of
 from . import kernels
 from .graph import LINE, SCALAR, TILE, Instruction, Stretch, Value
 
+INTEGERS = "scalar"  # the module of the integer kernels, and so of their machine
 Encoded = tuple[Step, list[Value]]  # with the operands that are not the accumulator
 
 
 @cache
 def _codes(module: str) -> dict[Step, int]:
-    return {step: code for code, step in enumerate(steps_of(MODULES[module], module == "scalar"))}
+    return {step: code for code, step in enumerate(steps_of(MODULES[module], module == INTEGERS))}
 
 
 def _machine_of(inst: Instruction) -> tuple[str, int, bool] | None:
@@ -26,7 +27,7 @@ def _machine_of(inst: Instruction) -> tuple[str, int, bool] | None:
         return None
     if inst.name.endswith("shift") and inst.args[1].level != SCALAR:
         return None
-    if kernel.module == "scalar":
+    if kernel.module == INTEGERS:
         return kernel.module, SIZES[inst.args[0].dtype], inst.flush
     is_narrow_scalar = inst.args[0].level == SCALAR and inst.args[0].dtype != kernel.module
     return None if is_narrow_scalar else (kernel.module, SIZES[kernel.module], inst.flush)
@@ -51,7 +52,7 @@ def _with_products(members: list[Instruction], reads: Counter[Value]) -> list[In
 def _steps_for(inst: Instruction, held: Value | None, module: str) -> Iterator[tuple[Encoded, Value | None]]:
     """Those that do it while the accumulator holds `held`, each with what that holds afterwards."""
     first = inst.args[0]
-    dtype = first.dtype if module == "scalar" else ""
+    dtype = first.dtype if module == INTEGERS else ""
 
     def fitting(held: Value | None) -> tuple[Encoded, Value | None] | None:
         for args in (inst.args, inst.args[::-1]) if inst.name in COMMUTING else (inst.args,):
@@ -62,12 +63,12 @@ def _steps_for(inst: Instruction, held: Value | None, module: str) -> Iterator[t
                 return ((step, [*inst.writes, *others]), held) if inst.reduces else ((step, others), inst.out)
         return None
 
-    is_narrow = module not in ("scalar", first.dtype)
+    is_narrow = module not in (INTEGERS, first.dtype)
     if not is_narrow and (found := fitting(held)):
         yield found
         return
     if is_narrow or first.memory is not held:
-        load = Step("load", "m", first.dtype * is_narrow) if first.level else Step("load", "s", dtype)
+        load = Step("load", "m", first.dtype if is_narrow else "") if first.level else Step("load", "s", dtype)
         yield (load, [first]), first.memory
     if found := fitting(first.memory):  # a copy needs no step
         yield found
@@ -81,16 +82,19 @@ def _encoded(members: list[Instruction], outputs: Sequence[Value], module: str) 
         assert inst.out
         found = list(_steps_for(inst, held, module))
         computing.append([encoded for encoded, _ in found])
-        held = found[-1][1] if inst.reduces else inst.out if module in ("scalar", inst.out.dtype) else None
+        if inst.reduces:
+            held = found[-1][1]
+        else:  # a narrow result has its value only once it is stored
+            held = inst.out if module in (INTEGERS, inst.out.dtype) else None
     read = {arg.memory for steps in computing for _, args in steps for arg in args}
     encoded: list[Encoded] = []
     for inst, steps in zip(members, computing, strict=True):
         assert inst.out
         encoded += steps
-        if module not in ("scalar", inst.out.dtype):
+        if module not in (INTEGERS, inst.out.dtype):
             encoded.append((Step("store", "m", inst.out.dtype), [inst.out]))
         elif not inst.reduces and (inst.out in read or inst.out in outputs):
-            may_stream = module != "scalar" and [inst.out] == outputs and inst.out not in read
+            may_stream = module != INTEGERS and [inst.out] == outputs and inst.out not in read
             encoded.append((Step("store_result" if may_stream else "store", "m"), [inst.out]))
     return encoded
 
@@ -158,32 +162,35 @@ def _joined(members: list[Instruction], reads: Counter[Value]) -> list[Instructi
 
 
 def _stretches(instructions: list[Instruction]) -> Iterator[list[Instruction]]:
-    """Those that may share a stretch, and the others one by one.
+    """Lists of those that may share a stretch, and of each other one alone. Some lists are empty.
 
     A stretch that has reductions ends with one: a long line runs it in several passes, which must write no result.
     """
-    summing: list[Instruction] = []  # up to the last reduction
-    on_lines: list[Instruction] = []  # they follow that stretch, since they may need its totals
-    rest: list[Instruction] = []
+    # These wait, and will come in this order.
+    reducing: list[Instruction] = []  # cheap ones, up to the last reduction
+    on_lines: list[Instruction] = []  # they may need its totals
+    rest: list[Instruction] = []  # cheap ones that need none of those totals yet
     machine = None
-    for inst in (*instructions, None):
-        if inst and inst.level == LINE and not inst.is_check:
+    for inst in instructions:
+        if inst.level == LINE and not inst.is_check:
             on_lines.append(inst)
             continue
-        own = inst and _machine_of(inst)
-        unknown = {value for each in (*summing, *on_lines) for value in (*each.totals, each.level == LINE and each.out)}
-        if not (inst and own == machine and unknown.isdisjoint(inst.reads)) or not own:
-            yield from (summing, *([each] for each in on_lines))
-            summing, on_lines = [], []
-        if not own or own != machine:
+        own = _machine_of(inst)
+        is_other_kind = not own or own != machine
+        unknown = {value for each in (*reducing, *on_lines) for value in each.writes if value.level == LINE}
+        if is_other_kind or not unknown.isdisjoint(inst.reads):
+            yield from (reducing, *([each] for each in on_lines))
+            reducing, on_lines = [], []
+        if is_other_kind:
             yield rest
             rest, machine = [], own
-        if inst and not own:
+        if not own:
             yield [inst]
-        elif inst and inst.reduces:
-            summing, rest = [*summing, *rest, inst], []
-        elif inst:
+        elif inst.reduces:
+            reducing, rest = [*reducing, *rest, inst], []
+        else:
             rest.append(inst)
+    yield from (reducing, *([each] for each in on_lines), rest)
 
 
 def with_stretches(instructions: list[Instruction], results: list[Value]) -> list[Instruction]:

@@ -91,7 +91,7 @@ cdef inline void finish_row(
     cdef double* doubles = <double*>tile.sums + r * STRIP
     cdef float* floats = <float*>tile.sums + r * STRIP
     cdef double value, row_total = tile.row_totals[r]
-    cdef double row_scale = tile.row_scales[r] if tile.gemm.quantizes else 1
+    cdef double row_scale = tile.row_scales[r] if tile.gemm.quantizes and tile.gemm.weights.inputs else 1
     cdef int i
     for i in range(outputs):
         value = totals[i] if has_totals else partial[i]
@@ -107,7 +107,9 @@ cdef void finish_sums(Tile* tile, bint has_totals) noexcept nogil:
     cdef const Panels* weights = tile.gemm.weights
     cdef double[STRIP] bias
     cdef Columns columns
-    cdef double usual_zero = 128 * ((products_for(weights) == OF_SMALL_PAIRS) - (x.code == UINT8)), row_zero, row_scale
+    # What packing added to x: it makes unsigned bytes signed, and for small pairs it makes signed ones unsigned.
+    cdef double usual_zero = (128 if products_for(weights) == OF_SMALL_PAIRS else 0) - (128 if x.code == UINT8 else 0)
+    cdef double row_zero, row_scale
     cdef Py_ssize_t r, channel = -1, first = tile.first_output
     cdef int i, outputs = tile.outputs + PANEL - 1 & -PANEL
     cdef bint has_scales = x.scales != NULL and not tile.gemm.quantizes, wide = tile.gemm.sum_bytes == 8

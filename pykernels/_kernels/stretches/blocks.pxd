@@ -17,6 +17,13 @@ from pykernels._kernels.simd.simd cimport (
 from pykernels._kernels.stretches.call cimport MOST_ARRAYS, MOST_OPERANDS, MOST_TEMPORARIES, MOST_TOTALS, Step, Stretch
 
 
+cdef extern from * nogil:
+    """
+    #define pk_of_this_thread(size) ({ static __thread char memory[size] __attribute__((aligned(64))); memory; })
+    """
+    void* of_this_thread "pk_of_this_thread"(size_t size)  # the same memory at each call
+
+
 cdef enum:
     PART = 4  # vectors
     MOST_PARTS = 4
@@ -48,6 +55,7 @@ cdef struct Machine:
     bint streams    # the output is written past the caches
     const char* next[STREAMS]
     Py_ssize_t next_stride, fetched
+    KernelCall joined  # the call, as one row
     Sum sums[MOST_TOTALS][MOST_PARTS]
     vec copies[MOST_ARRAYS][MOST_PARTS * PART]
     vec temporaries[MOST_TEMPORARIES][MOST_PARTS * PART]
@@ -296,7 +304,7 @@ cdef inline bint as_one_row(Machine* m, const KernelCall* call, KernelCall* join
     cdef char* free = <char*>m.copies[0] + m.arrays * sizeof(m.copies[0])
     cdef unsigned periodic = 0
     cdef int k
-    free += <uintptr_t>call.arg[stretch.inputs].data & 56  # so that aligning the output aligns these too
+    free += <uintptr_t>call.arg[stretch.inputs].data % 64 // 8 * 8  # so that aligning the output aligns these too
     joined.rows, joined.width, joined.stream = 1, call.rows * call.width, call.stream
     for k in range(m.arrays):
         joined.arg[k], nbytes = call.arg[k], call.width * stretch.size[k]
@@ -312,8 +320,7 @@ cdef inline bint as_one_row(Machine* m, const KernelCall* call, KernelCall* join
 
 
 cdef inline int run_stretch(const KernelCall* call, Run run) noexcept nogil:
-    cdef Machine m
-    cdef KernelCall joined
+    cdef Machine* m = <Machine*>of_this_thread(sizeof(Machine))  # it would take a third of a small stack
     cdef const Stretch* stretch = call.stretch
     cdef Py_ssize_t row = 0, block = parts() * PART * stretch.lanes
     cdef bint makes_totals = stretch.totals and not call.columns
@@ -338,13 +345,13 @@ cdef inline int run_stretch(const KernelCall* call, Run run) noexcept nogil:
             for v in range(parts() * PART):
                 m.copies[k][v] = splat(0)
     m.periodic = 0
-    if are_short and not makes_totals and call.rows >= 4 * parts() and as_one_row(&m, call, &joined):
-        call = &joined
+    if are_short and not makes_totals and call.rows >= 4 * parts() and as_one_row(m, call, &m.joined):
+        call = &m.joined
     while row < call.rows:
         rows = parts() if are_short and call.rows - row >= parts() else 1
         if makes_totals:
-            reduce_rows(&m, call, run, row, rows)
+            reduce_rows(m, call, run, row, rows)
         else:
-            map_rows(&m, call, run, row, rows)
+            map_rows(m, call, run, row, rows)
         row += rows
     return 0

@@ -6,7 +6,7 @@ from libc.stdint cimport uint8_t, uint16_t
 cdef enum:
     STEP_OPERANDS = 6
     MOST_STEPS = 96
-    MOST_ARRAYS = 12    # with the next two, these bound the machine's share of a small stack
+    MOST_ARRAYS = 12    # with the next two, these bound the machine's share of the L1 cache
     MOST_TEMPORARIES = 5
     MOST_TOTALS = 4
     MOST_OPERANDS = 32  # a kernel's arguments; the temporaries are numbered after these
