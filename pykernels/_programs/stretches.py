@@ -1,7 +1,7 @@
 """Joins each run of cheap instructions into a *stretch*, for the register machine. No bit of a result changes."""
 
-from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections import defaultdict
+from collections.abc import Iterable, Iterator, Sequence
 from functools import cache
 
 from .._arrays.types import SIZES
@@ -20,6 +20,14 @@ def _codes(module: str) -> dict[Step, int]:
     return {step: code for code, step in enumerate(steps_of(MODULES[module], module == INTEGERS))}
 
 
+def _counts(values: Iterable[Value]) -> defaultdict[Value, int]:
+    """Not a `Counter`, whose first check for a mapping recurses too deeply for a thread with a small stack."""
+    counts: defaultdict[Value, int] = defaultdict(int)
+    for value in values:
+        counts[value] += 1
+    return counts
+
+
 def _machine_of(inst: Instruction) -> tuple[str, int, bool] | None:
     """What the instructions of one stretch have in common: the module, its item size, and the floating-point mode."""
     kernel = inst.level == TILE and not inst.is_check and kernels.general(inst)
@@ -33,7 +41,7 @@ def _machine_of(inst: Instruction) -> tuple[str, int, bool] | None:
     return None if is_narrow_scalar else (kernel.module, SIZES[kernel.module], inst.flush)
 
 
-def _with_products(members: list[Instruction], reads: Counter[Value]) -> list[Instruction]:
+def _with_products(members: list[Instruction], reads: defaultdict[Value, int]) -> list[Instruction]:
     """`a + b * c` is one step, which rounds twice. Else `a` would have to leave the accumulator for `b * c`."""
     joined: list[Instruction] = []
     for inst in members:
@@ -118,13 +126,13 @@ def _key(value: Value) -> object:
     return value.memory.constant or value.memory
 
 
-def _joined(members: list[Instruction], reads: Counter[Value]) -> list[Instruction]:
+def _joined(members: list[Instruction], reads: defaultdict[Value, int]) -> list[Instruction]:
     """A stretch, followed by its reductions; or several, where the machine has too little room for one."""
     machine = _machine_of(members[0]) if len(members) > 1 else None
     if not machine:
         return members
     module, size, flush = machine
-    inner_reads = Counter(value for inst in members for value in inst.reads)
+    inner_reads = _counts(value for inst in members for value in inst.reads)
     outputs = [inst.out for inst in members if inst.out and reads[inst.out] > inner_reads[inst.out]]
     # A reduction gets a place for its terms, which the ordinary kernel adds up where lines are columns.
     with_terms = [inst._replace(out=Value(module, TILE)) if inst.reduces else inst for inst in members]
@@ -194,7 +202,7 @@ def _stretches(instructions: list[Instruction]) -> Iterator[list[Instruction]]:
 
 
 def with_stretches(instructions: list[Instruction], results: list[Value]) -> list[Instruction]:
-    reads = Counter([*results, *(value for inst in instructions for value in inst.reads)])
+    reads = _counts([*results, *(value for inst in instructions for value in inst.reads)])
     stretches = _stretches([inst for inst in instructions if inst.level != SCALAR])
     prologue = [inst for inst in instructions if inst.level == SCALAR]
     return prologue + [inst for members in stretches for inst in _joined(members, reads)]
