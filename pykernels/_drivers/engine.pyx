@@ -47,12 +47,12 @@ cdef void add_prefetches(Stretch* stretch, int count) noexcept:
             step, k = step + 1, k + 1
 
 
-cdef Stretch* new_stretch(given, int vector_bytes, const Instruction* instruction, const Slot* slots) except NULL:
+cdef Stretch* new_stretch(given, const Instruction* instruction, const Slot* slots) except NULL:
     cdef Stretch stretch
     cdef int i, k
     memset(&stretch, 0, sizeof(Stretch))  # the step after the last has the code that ends a block
     stretch.inputs, stretch.totals, stretch.operands = given.inputs, len(given.reductions), instruction.arity
-    stretch.outputs, stretch.lanes = len(given.outs) - stretch.totals, vector_bytes // <int>given.size
+    stretch.outputs, stretch.lanes = len(given.outs) - stretch.totals, given.lanes
     for k in range(stretch.inputs + stretch.outputs + stretch.totals):
         stretch.size[k] = slots[instruction.arg[k]].size
     for k in range(stretch.totals):
@@ -107,7 +107,7 @@ cdef class Routine:
                 instruction.arg[k] = listed.args[k]
             instruction.in_stretch = listed.in_stretch
             if listed.stretch:
-                instruction.stretch = new_stretch(listed.stretch, listing.vector_bytes, instruction, code.slots)
+                instruction.stretch = new_stretch(listed.stretch, instruction, code.slots)
                 self.nbytes += sizeof(Stretch)
             instruction.share, code.spreads = listed.share, code.spreads or listed.share > 0
             code.rows_only |= instruction.limits >= 0

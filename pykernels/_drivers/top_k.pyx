@@ -25,7 +25,7 @@ cdef enum:
     CHUNK = 512  # keys that are decoded at a time
     FEWEST_SPARE = 32  # candidates beyond k
     MOST_SAMPLED = 2048
-    STRETCH = 64  # keys that are looked at together
+    SCANNED_KEYS = 64  # at a time
     LEAST_FLOAT_KEY = 0x00800000  # that of -inf in float32
 
 
@@ -148,7 +148,7 @@ cdef inline void offer_as(
 ) noexcept nogil:
     # `keys` are those of a line from index `first` on.
     cdef Py_ssize_t i = 0, j, until, held, found
-    cdef Py_ssize_t[STRETCH] chosen
+    cdef Py_ssize_t[SCANNED_KEYS] chosen
     cdef float below
     cdef Entry* entries = best.entries
     cdef uint64_t least
@@ -157,7 +157,7 @@ cdef inline void offer_as(
         if code == F32 and least > LEAST_FLOAT_KEY:
             below = float_of_key(min(least - 1, 0xffffffffU))
             i = skip_small(keys, i, count, splat(below))
-            until, found = min(i + STRETCH, count, i + job.room - held), 0
+            until, found = min(i + SCANNED_KEYS, count, i + job.room - held), 0
             for j in range(i, until):  # a comparison of floats takes far less than making a key
                 chosen[found] = j
                 found += not (<const float*>keys)[j] <= below

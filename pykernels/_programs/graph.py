@@ -44,7 +44,7 @@ class Stretch(NamedTuple):
     """Instructions that the register machine runs as one. `_kernels/stretches/call.pxd` says how."""
 
     module: str
-    size: int  # of a lane
+    lanes: int  # of a vector
     steps: list[tuple[int, ...]]  # each a code and its operands
     inputs: int  # the instruction's first arguments; its others are scalars
     outs: tuple[Value, ...]  # the outputs, and then each reduction's terms

@@ -53,7 +53,6 @@ class Listing(NamedTuple):
     length: int
     tile_items: int
     line_parts: int
-    vector_bytes: int
     lanes: int
     nanoseconds: float
     bound_by_memory: bool
@@ -255,7 +254,6 @@ def lower(graph: Graph, build: Callable[[Graph], list[Value]]) -> Listing:
         length=-1 if graph.length.constant else slots.of.get(graph.length, -1),
         tile_items=max(tile_bytes // sum(sizes.values()) // 512 * 512, fewest),
         line_parts=graph.line_parts,
-        vector_bytes=kernels.vector_bytes(),
         lanes=kernels.vector_bytes() // max(4, *sizes.values()),
         nanoseconds=NANOSECONDS_AN_OPERATION * cost + NANOSECONDS_A_BYTE * moved,
         bound_by_memory=cheap,

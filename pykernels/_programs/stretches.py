@@ -155,10 +155,11 @@ def _joined(members: list[Instruction], reads: defaultdict[Value, int]) -> list[
     numbers = arguments | {value: LIMITS.operands + number for value, number in temporaries.items()}
     numbers |= {total: k for k, total in enumerate(totals)}
     steps = [(_codes(module)[step], *(numbers[_key(arg)] for arg in args)) for step, args in encoded]
-    access = size / kernels.vector_bytes()  # the cost of a kernel's loads and stores, which a step saves
+    lanes = kernels.vector_bytes() // size
+    access = 1 / lanes  # the cost of a kernel's loads and stores, which a step saves
     cost = sum(max(kernels.choose(inst)[0].cost - access, 0) for inst in members) + access
     kinds = tuple(inst.reduces for inst in reductions)
-    stretch = Stretch(module, size, steps, len(inputs), (*outputs, *terms), kinds, cost)
+    stretch = Stretch(module, lanes, steps, len(inputs), (*outputs, *terms), kinds, cost)
     name = ">".join(inst.reduces or inst.name for inst in members)
     return [
         Instruction(name, (*inputs, *scalars), stretch.outs[-1], flush, totals=tuple(totals), stretch=stretch),

@@ -18,7 +18,7 @@ from pykernels._weights.copying cimport copy_bytes, copy_doubles, copy_floats
 from pykernels._weights.panels cimport Packed
 from pykernels._weights.reading cimport Packing, Scratch, read_lanes
 from pykernels._weights.rounding cimport round_lanes
-from pykernels._weights.totals cimport add_totals, has_small_pairs, has_zero_points
+from pykernels._weights.totals cimport add_totals, set_flags
 from pykernels._weights.unpacking cimport BLOCK_INPUTS, unpack_block
 
 from functools import lru_cache
@@ -134,8 +134,7 @@ def fill(Packed packed not None, weight, Scales quant, bint rounds):
     _decoder = open_weights(&job, np.empty((1, BLOCK_INPUTS)) if job.repacks else weight, quant)
     cdef double each = INT4_NS if panels.storage.code == INT4 else INT8_NS if rounds else COPY_NS
     cdef bint unfit = run_on_panels(&threads, pack_panels, &job, panels, each)
-    panels.has_zero_points = has_zero_points(panels)
-    panels.has_small_pairs = has_small_pairs(panels)
+    set_flags(panels)
     return not unfit
 
 
@@ -151,8 +150,7 @@ def refill(Packed packed not None, parts):
             memcpy(cnp.PyArray_DATA(target), &part[0], part.shape[0])
     if packed.panels.storage.zero:
         run_on_panels(&threads, total_panels, &packed.panels, &packed.panels, COPY_NS)
-    packed.panels.has_zero_points = has_zero_points(&packed.panels)
-    packed.panels.has_small_pairs = has_small_pairs(&packed.panels)
+    set_flags(&packed.panels)
 
 
 def read_rows(Packed packed not None, ids):

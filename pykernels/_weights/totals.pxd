@@ -74,3 +74,7 @@ cdef inline bint has_small_pairs(const Panels* panels) noexcept nogil:
             if largest > 128:
                 return False
     return True
+
+
+cdef inline void set_flags(Panels* panels) noexcept nogil:
+    panels.has_zero_points, panels.has_small_pairs = has_zero_points(panels), has_small_pairs(panels)

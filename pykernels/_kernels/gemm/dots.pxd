@@ -19,7 +19,7 @@ cdef inline void add_product(int i, vec* sums, const real* x, const real* weight
     sums[i] = fma(load(x + i * DOT_TERMS * LANES), load(weights + i * DOT_TERMS * LANES), sums[i])
 
 
-cdef inline vec add_row(vec total, const real* x, const real* weights, Py_ssize_t count) noexcept nogil:
+cdef inline vec add_dot(vec total, const real* x, const real* weights, Py_ssize_t count) noexcept nogil:
     cdef Py_ssize_t k, stop, done = 0
     cdef vec[2] sums
     while done + 2 * DOT_TERMS * LANES <= count:  # two sums at a time hide the latency of each
@@ -62,7 +62,7 @@ cdef inline void dot_rows(
         for r in range(LANES):
             totals[r] = splat(0)
             if top + r < rows:
-                totals[r] = add_row(totals[r], <const real*>(x + (top + r) * pitch), weights, inputs)
+                totals[r] = add_dot(totals[r], <const real*>(x + (top + r) * pitch), weights, inputs)
         store(to + top, sum_each(totals))
 
 
@@ -75,7 +75,7 @@ cdef inline void dot_decoded_rows(Tile* tile, const real* weights) noexcept nogi
         count = min(inputs - first, tile.segment)
         decode_rows(tile, 0, tile.rows, first, count, tile.lhs, count * sizeof(real))
         for r in range(tile.rows):
-            totals[r] = add_row(totals[r], <const real*>tile.lhs + r * count, weights + first, count)
+            totals[r] = add_dot(totals[r], <const real*>tile.lhs + r * count, weights + first, count)
         first += count
     for r from 0 <= r < tile.rows by LANES:
         store(<real*>tile.sums + r, sum_each(totals + r))
