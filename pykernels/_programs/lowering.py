@@ -17,6 +17,8 @@ from .stretches import with_stretches
 TILE_BYTES, CHEAP_TILE_BYTES, BYTES_A_KERNEL, MOST_TILE_BYTES = 64 << 10, 8 << 10, 8 << 10, 256 << 10
 # A change of the floating-point mode drains the CPU's pipeline, which only long tiles repay.
 FEWEST_ITEMS, FEWEST_COSTLY_ITEMS, FEWEST_SWITCHING_ITEMS = 512, 2048, 8192
+# Those lengths give way where a thread's temporaries would take more than this.
+MOST_TEMPORARY_BYTES = 112 << 10
 STREAM_BELOW = 0.11  # vector operations for each byte moved; streaming stores slow costlier programs down
 NANOSECONDS_AN_OPERATION, NANOSECONDS_A_BYTE = 0.2, 0.015
 
@@ -242,7 +244,10 @@ def lower(graph: Graph, build: Callable[[Graph], list[Value]]) -> Listing:
         tile_bytes = min(max(BYTES_A_KERNEL * len(bodies[0]), tile_bytes), MOST_TILE_BYTES)
     switches = len({inst.flush for inst in bodies[0] if inst.level == TILE}) > 1
     fewest = FEWEST_SWITCHING_ITEMS if switches else FEWEST_ITEMS if cheap else FEWEST_COSTLY_ITEMS
-    fewest = min(fewest, MOST_TILE_BYTES // sum(sizes.values()) // 512 * 512 or FEWEST_ITEMS)
+    temporaries = [entry for slot, entry in enumerate(slots.table) if slot > results[-1] and slot != early]
+    temporary_bytes = sum(size for level, size, _ in temporaries if level == TILE)  # the fallbacks' too
+    most = min(MOST_TILE_BYTES // sum(sizes.values()), MOST_TEMPORARY_BYTES // max(temporary_bytes, 1))
+    fewest = min(fewest, most // 512 * 512 or FEWEST_ITEMS)
     return Listing(
         instructions=prologue + [inst for instructions in bodies for inst in instructions],
         slots=slots.table,
