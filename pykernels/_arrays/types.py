@@ -38,7 +38,7 @@ class Quantization(NamedTuple):
     zero_varies: bool = False
     has_zero_point: bool = True
     is_moderate: bool = True  # products and ratios of such scales are normal float32 numbers
-    along_last_axis: bool = False  # its scales run along the last axis
+    along_sums: bool = False  # its scales run along an axis that a layer with weights adds up
     # Rounding its real values to float32 could move an integer result by too much of a step. A result of fewer bytes
     # than this is therefore computed in float64. The first is for a result of this same type, the second for any other.
     float64_below_own: int = 0

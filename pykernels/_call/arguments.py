@@ -15,7 +15,9 @@ from .._arrays.spec import Placeholder, Spec
 Shape = tuple[int, ...]
 # What a caller may pass: operands of the call, settings that choose its operation, and the rest.
 Operands = Literal["array", "weights", "number", "bound", "number or array"]
-Settings = Literal["flag", "choice", "integer", "integers"]  # the last is a tuple; one integer counts as a tuple of one
+# "integers" is a tuple, and one integer counts as a tuple of one. "sizes" keeps the form that it was given in: None, a
+# word, an integer, or a tuple of integers and tuples. The operation checks that form.
+Settings = Literal["flag", "choice", "integer", "integers", "sizes"]
 Takes = Literal[Operands, Settings, "activation", "axis", "keepdims", "dtype", "out"]
 # How an operand's shape must relate to that of its anchor, which in a plain call is the first operand.
 Fits = Literal[
@@ -52,6 +54,7 @@ class Argument:
     selects: bool = False  # it chooses among the other operands' values, so NaN cannot stand in for a missing one
     # For an operand that a driver reads: a new result gets its order in memory, and `out` may be this very array.
     is_like_result: bool = False
+    is_read_again: bool = False  # by later tiles, so that it is copied even where `out` is this very array
 
     def __hash__(self) -> int:
         return hash((self.name, self.fits, self.anchor))  # of all fields, it would slow the building of a long chain

@@ -83,8 +83,14 @@ def quick_to_call(kind):
     return kind
 
 
+cdef object nested_integers(value, int depth):
+    if depth and isinstance(value, (tuple, list)):
+        return tuple([nested_integers(part, depth - 1) for part in value])
+    return operator.index(value)
+
+
 cdef enum Kind:  # in the order of arguments.Takes
-    ARRAY, WEIGHTS, NUMBER, BOUND, NUMBER_OR_ARRAY, FLAG, CHOICE, INTEGER, INTEGERS
+    ARRAY, WEIGHTS, NUMBER, BOUND, NUMBER_OR_ARRAY, FLAG, CHOICE, INTEGER, INTEGERS, SIZES
     ACTIVATION, AXIS, KEEPDIMS, DTYPE, OUT
 
 cdef enum:
@@ -182,6 +188,8 @@ cdef class Function(Binder):
         try:
             if self.kinds[i] == INTEGER:
                 return operator.index(value)
+            if self.kinds[i] == SIZES:
+                return value if value is None or isinstance(value, str) else nested_integers(value, 2)
             return tuple(map(operator.index, value if isinstance(value, (tuple, list)) else (value,)))
         except TypeError:
             wanted = "one whole number" if self.kinds[i] == INTEGER else "a whole number or a tuple of those"

@@ -16,6 +16,7 @@ cdef struct Role:
     bint has_own_axis
     bint is_strong  # a Python number counts as an array
     bint is_like_result
+    bint is_read_again
     bint is_weights
     # The last Python float that it got, which is mostly its default, and what resolving made of that.
     double last_float
@@ -28,7 +29,9 @@ cdef class Operation:
     cdef readonly tuple operands, per_line
     cdef readonly bint reduces
     cdef readonly int accumulator
+    cdef public object innermost_axis
     cdef int count, results
+    cdef int weights_at         # the operand that is packed weights, or -1
     cdef bint has_fits          # some operand does not simply broadcast
     cdef uint64_t line_results  # `per_line`, as bits
     cdef Role* roles

@@ -21,6 +21,7 @@ class Description(NamedTuple):
 class Operation:
     name: str
     precedence: list[int]
+    innermost_axis: int | None
     @property
     def operands(self) -> tuple[Argument, ...]: ...
     @property

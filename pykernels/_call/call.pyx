@@ -47,6 +47,7 @@ cdef class Operation:
     together must fill those axes. A subclass sets a `name` for messages, and the `precedence` of its operands' labels.
 
     A layer has an operand that its driver computes. `accumulator` is the index of that, and -1 in other operations.
+    If it sets an `innermost_axis`, a new result has C order with that axis moved last, whatever the operands' order.
     """
 
     def __init__(self, operands, per_line=(False,), reduces=False, spans=()):
@@ -59,16 +60,19 @@ cdef class Operation:
             raise MemoryError
         self.count, self.results, self.serial = len(operands), len(per_line), next(serials)
         self.line_results = sum([is_line << i for i, is_line in enumerate(per_line)])
-        self.accumulator, self.has_fits, self.result_shapes = -1, False, {}
+        self.accumulator, self.weights_at, self.has_fits, self.result_shapes = -1, -1, False, {}
         for k, argument in enumerate(operands):
             role = &self.roles[<int>k]
             role.fit, role.anchor = min(get_args(Fits).index(argument.fits), MADE), argument.anchor
             role.has_own_axis, role.is_weights = argument.axis is not None, argument.takes == "weights"
             role.is_strong = role.fit in (OWN, ROWS) or reduces and not spans and argument.typed
             role.is_like_result = role.fit == BROADCAST or argument.is_like_result
+            role.is_read_again = argument.is_read_again
             self.has_fits |= role.fit != BROADCAST
             if role.fit == COMPUTED:
                 self.accumulator = k
+            if role.is_weights:
+                self.weights_at = k
             role.last_float = NAN
             set_special(role, argument.special)
 

@@ -90,6 +90,14 @@ cdef int order_like_operands(
     return 0
 
 
+cdef void order_with_innermost(const View* view, int axis, Py_ssize_t* strides, Py_ssize_t size) noexcept:
+    cdef int d
+    strides[axis], size = size, size * view.shape[axis]
+    for d in range(view.ndim - 1, -1, -1):
+        if d != axis:
+            strides[d], size = size, size * view.shape[d]
+
+
 cdef inline cnp.ndarray allocate(Call call, const Resolved* resolved, const View* view, cnp.dtype dtype):
     cdef Py_ssize_t[MAX_DIMS] strides
     cdef bint plain = True
@@ -97,7 +105,10 @@ cdef inline cnp.ndarray allocate(Call call, const Resolved* resolved, const View
     if resolved.work.ndim > 1 and resolved.work.size:
         for k in range(resolved.operands):
             plain &= resolved.work.view[k].contiguous or not call.operation.roles[k].is_like_result
-    if not plain:
+    if call.operation.innermost_axis is not None and resolved.work.size:
+        plain = False
+        order_with_innermost(view, call.operation.innermost_axis % view.ndim, strides, dtype.itemsize)
+    elif not plain:
         order_like_operands(call, resolved, view, strides, dtype.itemsize)
     if resolved.work.size * 8 >= REUSED_FROM:
         return new_large_array(dtype, view.ndim, view.shape, NULL if plain else &strides[0], resolved.work.view[0].data)
@@ -172,6 +183,7 @@ cdef inline int keep_apart(Call call, Resolved* resolved, Program program, int r
         may_be_out = read_size == size and not call.operation.line_results >> result & 1
         if is_driver_input:
             may_be_out &= call.operation.roles[k].is_like_result and has_shape(&work.view[k], out.shape, out.ndim)
+            may_be_out &= not call.operation.roles[k].is_read_again
         if not (may_be_out and is_same_memory(work.ndim, &work.view[k], out)) and shares_memory(resolved, k, result):
             view_copy(call, resolved, k)
     return 0

@@ -26,9 +26,10 @@ cnp.import_array()
 cdef extern from "numpy/arrayobject.h":
     void PyArray_ScalarAsCtype(scalar, void* held)
 
-cdef enum:  # the first and the last bit of `Traits.quantization`
+cdef enum:  # some bits of `Traits.quantization`
     QUANTIZED = 1
-    ALONG_LAST_AXIS = 128
+    PER_CHANNEL = 2
+    ALONG_SUMS = 128
 
 # The sizes at which a Python number stops fitting some type. Integers beyond the last are held as floats.
 INT_BITS = (7, 8, 15, 16, 31, 32, 63, 64, 100)
@@ -132,11 +133,13 @@ cdef int read_weights(Resolved* resolved, int k, value, Call call) except -1:
     if not packed.panels.data:
         raise UnsupportedError("these PackedWeights were never filled: make them with pack")
     resolved.weights, resolved.array[k], resolved.scales[k] = &packed.panels, NULL, NULL
-    resolved.work.view[k] = View(NULL, 2, &packed.panels.outputs, NULL, 0, True, True)  # `inputs` follows `outputs`
+    resolved.work.view[k] = View(NULL, packed.panels.ndim, &packed.panels.shape[0], NULL, 0, True, True)
     cdef bint is_integer = packed.panels.storage.zero
     resolved.key.traits[k] = Traits(INT8 if is_integer else packed.panels.storage.code, 0, 0, 0, k, k, 0, 0)
     if is_integer and not packed.is_plain_integer:
-        resolved.key.traits[k].quantization = QUANTIZED | ALONG_LAST_AXIS * (packed.panels.group != 0)
+        resolved.key.traits[k].quantization = (
+            QUANTIZED | PER_CHANNEL * (not packed.panels.has_one_scale) | ALONG_SUMS * (packed.panels.group != 0)
+        )
     return 0
 
 
@@ -157,7 +160,7 @@ cdef int read_quantization(Resolved* resolved, int k) except -1:
     traits.quantization = (  # in the order of `Quantization`'s flags
         QUANTIZED | (scales.axis is not None) << 1 | (scales.channels == 1) << 2 | varies << 3 | scales.zero_varies << 4
         | scales.has_zero_point << 5 | (1e-15 < scales.least and scales.most < 1e15) << 6
-        | ALONG_LAST_AXIS * (resolved.channel_axis[k] == 0)
+        | ALONG_SUMS * (resolved.weights != NULL and 0 <= resolved.channel_axis[k] < resolved.weights.ndim - 1)
     )
     traits.owner = traits.scale_owner = k
     for j in range(k - 1, -1, -1):

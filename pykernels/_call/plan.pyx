@@ -79,12 +79,17 @@ cdef class Expected:
         return 0
 
 
+cdef object frozen(setting):
+    # The caller may change a list later.
+    return tuple([frozen(part) for part in setting]) if type(setting) in (list, tuple) else setting
+
+
 cdef bint is_same(key, value, setting) except -1:
     if value is None or setting is None or value is setting:
         return value is setting
     if key == "dtype" and not (isinstance(value, QuantType) or isinstance(setting, (QuantType, tuple))):
         return bool(np.dtype(setting) == value)
-    return np.array_equal(value, setting)
+    return np.array_equal(value, setting) or isinstance(value, (tuple, list)) and frozen(value) == setting
 
 
 cdef object describe(Binder function, tuple operands, dict options):
@@ -152,7 +157,7 @@ dtype('int8')
         settings -= {argument.name for argument in arguments if argument.takes == "activation"}  # it may change
         signatures = {key: signature_of(value) for key, value in planned.items() if key not in settings}
         defaults = {
-            key: tuple(value) if key in settings and type(value) is list else value for key, value in planned.items()
+            key: frozen(value) if key in settings else value for key, value in planned.items()
             if key in settings or type(value) in PLAIN or key in options and not isinstance(value, Spec)
         }
         self._set_up(function, keys, signatures, defaults, shape, dtype, *found[2:], makes_out)

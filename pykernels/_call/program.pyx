@@ -172,8 +172,11 @@ cdef class Program:
 
     cdef tuple describe(self, Resolved* resolved):
         """The implementation's name, the threads and the scratch bytes."""
-        cdef Cost cost = Cost("dense", 1, 0)  # what plans call the driver for contiguous arrays
+        cdef Cost cost = Cost("", 1, 0)
         cdef bint looks_up = self.look_up is not None and resolved.work.size >= self.table_from
         self.run(resolved, &cost)
-        driver = cost.driver.decode() if self.driver is None else self.driver.name
+        driver = cost.driver.decode()
+        if self.driver is not None:
+            driver = f"{self.driver.name}/{driver}" if driver else self.driver.name
+        driver = driver or "dense"  # what plans call the driver for contiguous arrays
         return f"{target()}:{driver}:{'look_up' if looks_up else self.kernels}", cost.threads, cost.scratch_bytes

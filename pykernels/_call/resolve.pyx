@@ -42,7 +42,7 @@ cdef inline int read_operands(Call call, Resolved* resolved, list changes) excep
     # `changes`, if given, receives what `line_up` returns for each operand.
     cdef Role* role
     cdef int k, code
-    resolved.operands, resolved.results = call.operation.count, call.operation.results
+    resolved.operands, resolved.results, resolved.weights = call.operation.count, call.operation.results, NULL
     for k in range(resolved.operands):
         operand, role = call.operands[k], &call.operation.roles[k]
         if role.is_weights:
@@ -70,6 +70,8 @@ cdef int fit_operands(Call call, Resolved* resolved, list changes) except -1:
         return 0
     for k in range(resolved.operands):
         code, fit = resolved.key.traits[k].code, call.operation.roles[k].fit
+        if fit == ALONG and code >= ZERO_D and call.operation.weights_at >= 0:  # one bias may serve all outputs
+            continue
         if fit == MADE or code != ABSENT and (fit in (SAME, ALONG) or code < ZERO_D and fit in (WITHIN, PER_LINE)):
             change = line_up(resolved, k, call)
             if changes is not None:

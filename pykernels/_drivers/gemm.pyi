@@ -1,10 +1,11 @@
 from collections.abc import Sequence
-from typing import final
+
+from typing_extensions import disjoint_base
 
 from .decode import Decoder
 from .layer import Driver
 
-@final
+@disjoint_base
 class GemmDriver(Driver):
     def __init__(
         self, name: str, decoders: Sequence[Decoder | None], accumulator_type: str, kernel: int, widen: int,

@@ -1,16 +1,14 @@
 """The GEMM driver. A task makes the sums of some rows and a strip of outputs; of a lone row, several strips."""
-cimport cython
-from libc.math cimport INFINITY
 from libc.stdint cimport int32_t, uint8_t, uintptr_t
 
 from pykernels._arrays.axes cimport MAX_DIMS
-from pykernels._drivers.code cimport Code, StageSlots
+from pykernels._drivers.code cimport Code
 from pykernels._drivers.layer cimport Driver, LayerCall, estimate_nanoseconds, run_epilogue, set_tiles
 from pykernels._drivers.layout cimport Layout, append_axes, fill_box
 from pykernels._drivers.parallel cimport run_tasks
+from pykernels._drivers.stage cimport open_stage
 from pykernels._drivers.tile cimport Worker, advance, fetch_tile, put_tile, seek, start_worker
 from pykernels._drivers.work cimport Work
-from pykernels._kernels.chunks.call cimport Plane
 from pykernels._kernels.gemm.call cimport (
     FLOAT_BLOCK, INPUTS, INT8_BLOCK, LONGEST_RUN, OUTPUTS, ROWS, STRIP, Gemm, GemmKernel, Lanes, OutputStage, Tile,
     Widen,
@@ -38,16 +36,6 @@ cdef enum:
     MOST_DOT_ROWS = 2048
 
 
-cdef struct GemmJob:
-    LayerCall* layer
-    Py_ssize_t tasks
-    double nanoseconds
-    const Gemm* gemm
-    GemmKernel kernel
-    Py_ssize_t rows  # in a tile, at most
-    Py_ssize_t segment
-
-
 cdef struct PackedPart:
     # The part of x that a thread's last task left packed, which its next task probably needs again.
     Py_ssize_t row_number  # of its first row, counted from 1: new scratch is zeros, and holds no part
@@ -64,8 +52,10 @@ cdef char* share_out(const GemmJob* job, Tile* tile, char* free) noexcept nogil:
     free += 64 + layout.scratch_bytes
     tile.row, tile.row_scales = <Row*>take(&free, rows * sizeof(Row)), <float*>take(&free, rows * 4)
     tile.sums = take(&free, sums_bytes * ((outputs + STRIP - 1) // STRIP) + 64)
-    tile.lhs = take(&free, (rows + STRIP * is_transposed) * job.segment * job.gemm.lhs_bytes)
-    tile.totals, tile.partial = <double*>take(&free, sums_bytes), take(&free, sums_bytes)
+    if not job.gemm.piece or job.gemm.gathers or job.gemm.weights.storage.zero:  # else all is read where it lies
+        tile.lhs = take(&free, (rows + STRIP * is_transposed) * job.segment * job.gemm.lhs_bytes + 64)
+    if job.gemm.lanes != OUTPUTS or job.gemm.weights.storage.zero or job.gemm.weights.inputs > job.gemm.long_sum:
+        tile.totals, tile.partial = <double*>take(&free, sums_bytes), take(&free, sums_bytes)
     if job.gemm.lhs_bytes > 2:
         tile.sources = <const char**>take(&free, rows * sizeof(char*))
         tile.widened = take(&free, STRIP * FLOAT_BLOCK * (job.gemm.lhs_bytes + 1))
@@ -94,6 +84,15 @@ cdef inline Py_ssize_t long_sum_for(Py_ssize_t inputs) noexcept:
     return LONGEST_RUN * max((runs + long_sums - 1) // long_sums, FEWEST_RUNS)
 
 
+cdef Py_ssize_t rows_for(Py_ssize_t row_bytes, Py_ssize_t inputs, Py_ssize_t most) noexcept:
+    return min(max(CACHED_X_BYTES // row_bytes, FEWEST_ROWS), most, max(MOST_X_ITEMS // inputs, 12))
+
+
+cdef Py_ssize_t segment_for(const Gemm* gemm, Py_ssize_t rows) noexcept:
+    cdef Py_ssize_t inputs = max(gemm.weights.inputs, 1)
+    return min(MOST_X_BYTES // gemm.lhs_bytes // rows, MOST_SEGMENT, inputs + INT8_BLOCK - 1) & -INT8_BLOCK
+
+
 cdef Py_ssize_t lone_row_outputs(Py_ssize_t outputs, double nanoseconds) except -1:
     # An equal share for each thread, in whole panels, and short enough for Ctrl-C.
     cdef Py_ssize_t threads = team.size_for(nanoseconds)
@@ -114,8 +113,7 @@ cdef int plan_gemm(GemmJob* job) except -1:
         axes[count], count = d, count + (work.shape[d] > 1)
     cut = append_axes(layout, code, work, job.layer.strides, axes, count, False).stop
     append_axes(layout, code, work, job.layer.strides, &last, 1, False)
-    rows = min(max(CACHED_X_BYTES // gemm.lhs_bytes // inputs, FEWEST_ROWS), MOST_ROWS)
-    rows = min(rows, max(MOST_X_ITEMS // inputs, 12))
+    rows = rows_for(gemm.lhs_bytes * inputs, inputs, MOST_ROWS)
     if gemm.lanes == ROWS:
         rows = max(TRANSPOSED_ITEMS // (inputs + 2 + outputs) & -STRIP, STRIP)
     elif gemm.lanes == INPUTS and gemm.has_neighbouring_rows:
@@ -127,7 +125,7 @@ cdef int plan_gemm(GemmJob* job) except -1:
     job.rows = fill_box(layout, 0, cut, rows)
     if cut == 1 and gemm.lanes == OUTPUTS:  # blocks of equal size, in whole tiles of the kernels
         job.rows = layout.box[0] = min((all_rows + 12 * blocks - 1) // (12 * blocks) * 12, all_rows)
-    job.segment = min(MOST_X_BYTES // gemm.lhs_bytes // job.rows, MOST_SEGMENT, inputs + INT8_BLOCK - 1) & -INT8_BLOCK
+    job.segment = segment_for(gemm, job.rows)
     if gemm.lanes == ROWS:  # more than four inputs are transposed in whole squares
         job.segment = inputs if inputs <= 4 else min(inputs + PANEL - 1 & -PANEL, TRANSPOSED_SEGMENT)
     elif gemm.lanes == INPUTS:
@@ -141,28 +139,17 @@ cdef int plan_gemm(GemmJob* job) except -1:
     return 0
 
 
-cdef inline bint take_plane(Plane* plane, const Worker* w, int slot) noexcept nogil:
-    # False if it has one value a row, which the kernel cannot read.
-    plane[0] = w.plane[slot] if slot >= 0 else Plane(NULL, 0, 1)
-    return plane.stride
-
-
-cdef inline double bound_at(const Worker* w, int slot, double otherwise) noexcept nogil:
-    if slot < 0:
-        return otherwise
-    return (<float*>w.plane[slot].data)[0] if w.code.slots[slot].size == 4 else (<double*>w.plane[slot].data)[0]
-
-
-cdef inline bint open_stage(OutputStage* stage, const Worker* w) noexcept nogil:
-    # Whether the kernel can stand for the epilogue of this tile.
-    cdef const StageSlots* slots = &w.code.stage
-    if not w.code.has_stage or w.width > STRIP:
-        return False
-    stage.clamps, stage.low, stage.high = slots.clamps, bound_at(w, slots.low, 0), bound_at(w, slots.high, INFINITY)
-    return (
-        take_plane(&stage.out, w, w.code.operands) and take_plane(&stage.after, w, slots.after)
-        and take_plane(&stage.before[0], w, slots.before[0]) and take_plane(&stage.before[1], w, slots.before[1])
-    )
+cdef void multiply_strips(const GemmJob* job, const Worker* w, Tile* tile, char* _free) noexcept nogil:
+    cdef const Layout* layout = w.layout
+    cdef char* sums = tile.sums
+    cdef Py_ssize_t done
+    tile.first_row = row_number(w)
+    if w.width > STRIP:
+        tile.stage = NULL
+    for done from 0 <= done < w.width by STRIP:
+        tile.first_output = tile.first_bias = w.index[layout.cut] + done
+        tile.outputs, tile.sums = min(w.width - done, <Py_ssize_t>STRIP), sums + done * job.gemm.sum_bytes
+        job.kernel(tile)
 
 
 cdef int run_strips(void* given, Py_ssize_t first, Py_ssize_t stop, uint8_t[::1] scratch) noexcept nogil:
@@ -171,27 +158,19 @@ cdef int run_strips(void* given, Py_ssize_t first, Py_ssize_t stop, uint8_t[::1]
     cdef Worker w
     cdef Tile tile
     cdef OutputStage stage
-    cdef Py_ssize_t done
-    cdef int d, status = 0
+    cdef int status = 0
     cdef PackedPart* packed = <PackedPart*>&scratch[0]
     start_worker(&w, &job.layer.tiles, scratch[64:])
-    share_out(job, &tile, <char*>&scratch[0])
+    cdef char* free = share_out(job, &tile, <char*>&scratch[0])
     cdef char* sums = tile.sums
     tile.gemm, tile.segment = job.gemm, job.segment
     tile.packed_row, tile.packed_input = packed.row_number - 1, packed.input
     seek(&w, layout.kept, first)
     for _ in range(stop - first):
         fetch_tile(&w)
-        tile.first_row, tile.rows, done = 0, w.rows, 0
-        for d in range(layout.cut):
-            tile.first_row = tile.first_row * layout.shape[d] + w.index[d]
         want_mode(&w.mode, False)
-        tile.stage = &stage if open_stage(&stage, &w) else NULL
-        while done < w.width:
-            tile.first_output, tile.outputs = w.index[layout.cut] + done, min(w.width - done, <Py_ssize_t>STRIP)
-            tile.sums = sums + done * job.gemm.sum_bytes
-            job.kernel(&tile)
-            done += STRIP
+        tile.rows, tile.sums, tile.stage = w.rows, sums, &stage if open_stage(&stage, &w) else NULL
+        job.multiply(job, &w, &tile, free)
         if tile.stage:
             put_tile(&w, True)
         else:
@@ -201,29 +180,28 @@ cdef int run_strips(void* given, Py_ssize_t first, Py_ssize_t stop, uint8_t[::1]
     return status
 
 
-@cython.final
 cdef class GemmDriver(Driver):
     """`x @ weights.T`. The operands are x, the weights, and a bias that is read only if it counts in steps."""
-
-    cdef GemmKernel kernel
-    cdef Widen widen
-    cdef bint quantizes
-    cdef int lhs_bytes
 
     def __init__(self, name, decoders, accumulator_type, uintptr_t kernel, uintptr_t widen, is_int8, quantizes):
         super().__init__(name, decoders, accumulator_type)
         self.kernel, self.widen, self.quantizes = <GemmKernel>kernel, <Widen>widen, quantizes
         self.lhs_bytes = 2 if is_int8 else self.real_bytes
 
+    cdef void open_gemm(self, Gemm* gemm, GemmJob* job, LayerCall* call, const Panels* weights) noexcept:
+        gemm.weights, gemm.widen, gemm.quantizes = weights, self.widen, self.quantizes
+        gemm.lhs_bytes, gemm.sum_bytes, gemm.long_sum = self.lhs_bytes, self.real_bytes, long_sum_for(weights.inputs)
+        gemm.piece, gemm.row_axis, gemm.lanes = 0, 0, OUTPUTS
+        job.layer, job.gemm, job.kernel = call, gemm, self.kernel
+
     cdef int drive(self, LayerCall* call) except -1:
         cdef Gemm gemm
         cdef GemmJob job
         cdef Tile tile
-        gemm.weights, gemm.widen, gemm.quantizes = call.weights, self.widen, self.quantizes
-        gemm.lhs_bytes, gemm.sum_bytes, job.gemm, job.kernel = self.lhs_bytes, self.real_bytes, &gemm, self.kernel
+        self.open_gemm(&gemm, &job, call, call.weights)
         self.open_input(&gemm.x, call, 0, call.work.ndim)
         self.open_input(&gemm.bias, call, 2, 1)
-        job.layer, gemm.long_sum, gemm.row_axis = call, long_sum_for(call.weights.inputs), max(call.work.ndim - 2, 0)
+        job.multiply, gemm.row_axis = multiply_strips, max(call.work.ndim - 2, 0)
         while gemm.row_axis and gemm.x.shape[gemm.row_axis] == 1:
             gemm.row_axis -= 1
         gemm.has_neighbouring_rows = (

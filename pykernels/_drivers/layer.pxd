@@ -9,6 +9,10 @@ from pykernels._kernels.input cimport Input
 from pykernels._kernels.panels cimport Panels
 
 
+cdef enum:
+    NEW_AXIS = -1  # in a list of the call's axes, one of length 1 that the call lacks
+
+
 cdef struct LayerCall:
     const Work* work           # its index space is the result's, which is not empty
     int first_result           # of the views
@@ -34,8 +38,10 @@ cdef class Driver:
     cdef int run(self, LayerCall* call, Cost* planned) except -1
     cdef int drive(self, LayerCall* call) except -1
     cdef int open_input(self, Input* x, const LayerCall* call, int k, int ndim) except -1
+    cdef int open_along(self, Input* x, const LayerCall* call, int k, const int* axes, int ndim) except -1
 
 
+cdef void append_axis(LayerCall* call, int axis, Py_ssize_t length, Py_ssize_t every) noexcept
 cdef Py_ssize_t set_tiles(LayerCall* call, Py_ssize_t pitch) noexcept
 cdef int run_epilogue(Worker* w, const LayerCall* call, char* accumulator) noexcept nogil
 

@@ -15,6 +15,7 @@ cdef enum:
     WHOLE_COLUMN_ITEMS = 1024
     SPLIT_ITEMS = 8192
     SINGLE_KERNEL_ITEMS = 1 << 14
+    ADDED_AXES = 4               # that a driver's layout may have beyond the call's
 
 
 cdef Span append_axes(
@@ -174,14 +175,14 @@ cdef void allot_scratch(Layout* layout, const Code* code, bint stream) noexcept 
 cdef Py_ssize_t* open_layout(Layout* layout, const Code* code, const Work* work, Parallel* owner) except NULL:
     # Returns each array's strides in the call's own order of axes.
     cdef int m, k, count = code.arrays
-    cdef Py_ssize_t* strides = <Py_ssize_t*>PyMem_Malloc(count * (2 * work.ndim + 2) * sizeof(Py_ssize_t))
+    cdef Py_ssize_t* strides = <Py_ssize_t*>PyMem_Malloc(count * (2 * work.ndim + ADDED_AXES) * sizeof(Py_ssize_t))
     if not strides:
         raise MemoryError
     owner.strides = strides
     for m in range(code.moving_count):
         k = code.moving[m]
-        layout.data[k], layout.strides[k] = work.view[k].data, strides + k * (work.ndim + 2)
-    strides += count * (work.ndim + 2)
+        layout.data[k], layout.strides[k] = work.view[k].data, strides + k * (work.ndim + ADDED_AXES)
+    strides += count * (work.ndim + ADDED_AXES)
     for m in range(code.moving_count):
         k = code.moving[m]
         broadcast_strides(&work.view[k], work.ndim, strides + k * work.ndim)

@@ -11,7 +11,7 @@ ctypedef int (*Tasks)(void* job, Py_ssize_t first, Py_ssize_t stop, uint8_t[::1]
 
 cdef struct Cost:
     # What a plan shows of a call.
-    const char* driver
+    const char* driver  # of a layer, only the form that its driver chose, if it has several
     int threads
     Py_ssize_t scratch_bytes
 
@@ -43,6 +43,7 @@ cdef int run_releasing(Parallel* parallel, Tasks run, void* job, Py_ssize_t coun
 cdef int run_tasks(
     Parallel* parallel, Tasks run, void* job, Py_ssize_t count, double nanoseconds, Py_ssize_t row_bytes
 ) except -1
+cdef void end_tasks(Parallel* parallel) noexcept
 cdef void end(Parallel* parallel) noexcept
 
 

@@ -84,12 +84,19 @@ cdef int reserve(Parallel* parallel, Py_ssize_t row_bytes, Py_ssize_t shared_byt
     return 0
 
 
-cdef void end(Parallel* parallel) noexcept:
-    if parallel.memory or parallel.strides:
+cdef void end_tasks(Parallel* parallel) noexcept:
+    """Undoes `begin` and `reserve`, so that the call may go on to other tasks."""
+    if parallel.memory:
         PyMem_RawFree(parallel.memory)
-        PyMem_Free(parallel.strides)
     if parallel.team.threads and not parallel.planned:
         team.end(&parallel.team)
+    parallel.team.threads, parallel.memory = 0, NULL
+
+
+cdef void end(Parallel* parallel) noexcept:
+    end_tasks(parallel)
+    if parallel.strides:
+        PyMem_Free(parallel.strides)
 
 
 cdef inline Py_ssize_t part_start(Py_ssize_t count, Py_ssize_t part, Py_ssize_t parts) noexcept nogil:

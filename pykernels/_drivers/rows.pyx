@@ -7,8 +7,7 @@ cimport cython
 from libc.stdint cimport uint8_t, uintptr_t
 
 from pykernels._arrays.axes cimport MAX_DIMS, order_axes
-from pykernels._drivers.code cimport Code
-from pykernels._drivers.layer cimport Driver, LayerCall, estimate_nanoseconds, run_epilogue, set_tiles
+from pykernels._drivers.layer cimport Driver, LayerCall, append_axis, estimate_nanoseconds, run_epilogue, set_tiles
 from pykernels._drivers.layout cimport Layout, fill_box
 from pykernels._drivers.parallel cimport run_tasks
 from pykernels._drivers.tile cimport Worker, advance, fetch_tile, put_tile, seek, start_worker
@@ -38,22 +37,19 @@ cdef struct RowJob:
 
 cdef Py_ssize_t plan_rows(RowJob* job) noexcept:
     # Returns the bytes of a thread's scratch: the epilogue's, the accumulator's and the inputs'.
-    cdef const Code* code = job.layer.epilogue
     cdef const Work* work = job.layer.work
     cdef Layout* layout = &job.layer.layout
-    cdef int m, d, k, count = 0, size = job.size
+    cdef int d, k, count = 0, size = job.size
     cdef Py_ssize_t longest = job.call.width
     for d in range(1, work.ndim):
         job.axes[count], count = d, count + (work.shape[d - 1] > 1)
     order_axes(job.inputs[0].strides, 1, 0, job.axes, count)
     if not count:
         job.axes[0], count = 0, 1
-    job.axes[count], layout.ndim = work.ndim, count + 1
-    for d in range(layout.ndim):
-        layout.shape[d] = layout.box[d] = work.shape[job.axes[d] - 1] if job.axes[d] else 1
-        for m in range(code.moving_count):
-            k = code.moving[m]
-            layout.strides[k][d] = job.layer.strides[k * work.ndim + job.axes[d] - 1] if job.axes[d] else 0
+    job.axes[count] = work.ndim
+    for d in range(count + 1):
+        append_axis(job.layer, job.axes[d] - 1, work.shape[job.axes[d] - 1] if job.axes[d] else 1, 1)
+    layout.box[count] = job.call.width
     for k in range(job.count):
         longest = max(longest, job.call.lengths[k])
     job.nanoseconds = estimate_nanoseconds(0, <double>(work.size // job.call.width) * longest * size)

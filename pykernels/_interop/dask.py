@@ -4,7 +4,8 @@ import math
 import operator
 import sys
 from collections.abc import Callable, Sequence
-from functools import partial
+from functools import lru_cache, partial
+from itertools import accumulate, pairwise
 from typing import Any, cast
 
 import numpy as np
@@ -13,11 +14,12 @@ from numpy.typing import DTypeLike
 from .._arrays.foreign import as_array, is_subclass
 from .._arrays.quantized import QuantizedArray
 from .._arrays.spec import Spec
-from .._call.arguments import Argument
+from .._call.arguments import Argument, Shape
 from .._call.call import Call, Description
 from .._errors import UnsupportedError
 from .._ops.layer import Layer
 from .._ops.registry import FUNCTIONS
+from .._ops.windows import Windowed
 from .._weights.packed_weights import pack
 from .containers import dropped_axes, plain, reduced_axes, taking
 from .line_parts import OnParts
@@ -125,11 +127,40 @@ def _plain_operand(operand: Any) -> Any:
 
 def _layer_operand(argument: Argument, operand: Any) -> Any:
     if argument.takes != "weights":
-        is_shared = isinstance(operand, QuantizedArray) and operand.ndim < 2 and argument.fits == "broadcast"
+        is_shared = isinstance(operand, QuantizedArray) and operand.ndim < 2 and argument.fits in ("broadcast", "along")
         return QuantizedArray(operand.data.copy(), operand.dtype) if is_shared else _plain_operand(operand)
     if takes(type(operand)):
         raise UnsupportedError("a layer takes no Dask weights: compute them, and pack them once")
     return pack(operand)
+
+
+@lru_cache(64)
+def _with_settings(layer: Layer, **changes: object) -> Layer:
+    return type(layer)(**layer.settings | changes)
+
+
+def _in_parts(call: Call, layer: Windowed, shapes: Sequence[Shape]) -> Any:
+    """A call for each chunk along the first spatial axis that is cut, on the entries that its windows reach; or None."""
+    (x, *others), window = call.operands, layer.window_of(*shapes)
+    axes = layer.spatial_axes(x.shape, len(window))
+    cut = [index for index, d in enumerate(axes) if takes(type(x)) and x.numblocks[d] > 1 and x.shape[d]]
+    if not cut:
+        return None
+    axis, slides, parts = axes[cut[0]] - x.ndim, layer.slides(x.shape, window), []
+    ends = {end * slides[cut[0]].outputs // x.shape[axis] for end in accumulate(x.chunks[axis], initial=0)}
+
+    def sliced(array: Any, entries: slice) -> Any:
+        return array[(..., entries, *[slice(None)] * (-1 - axis))]
+
+    for first, stop in pairwise(sorted(ends)):
+        entries, changes = layer.part(slides, cut[0], first, stop)
+        rest = [
+            sliced(each, slice(first, stop)) if getattr(each, "ndim", 0) >= -axis and each.shape[axis] > 1 else each
+            for each in others
+        ]
+        operands = [sliced(x, entries).rechunk({axis: -1}), *rest]
+        parts.append(_layer(call.replace(operation=_with_settings(layer, **changes), operands=operands)))
+    return sys.modules["dask.array"].concatenate(parts, axis)
 
 
 def _layer(call: Call) -> Any:
@@ -143,6 +174,8 @@ def _layer(call: Call) -> Any:
             raise ValueError(f"{argument.name} needs known chunk sizes: call compute_chunk_sizes() first")
     call = call.lined_up()
     (shape, *_), dtypes, *_ = _described(call)
+    if isinstance(layer, Windowed) and (in_parts := _in_parts(call, layer, shapes)) is not None:
+        return in_parts
     indices, indexed = [i for i, x in enumerate(call.operands) if hasattr(x, "shape")], []
     for i in indices:
         x = call.operands[i]

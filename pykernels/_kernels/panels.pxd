@@ -3,7 +3,10 @@
 # A *panel* holds PANEL outputs side by side, for all inputs; missing outputs are zero weights. It is a sequence of
 # *rows* of PANEL *lanes*. A lane has the weights of one output for `inputs_a_lane` consecutive inputs.
 #
+# The inputs of a weight with a window run through its taps in C order, and through the channels of each tap.
+#
 # Integers are stored unsigned. Such a weight is (stored - zero) * scale * group scale.
+from cpython.object cimport PyObject
 from libc.stdint cimport uint8_t, uint16_t, uint32_t
 from libc.string cimport memcpy
 
@@ -40,6 +43,9 @@ cdef struct Storage:
 
 cdef struct Panels:
     Storage storage           # its functions are those of the baseline target
+    PyObject* owner           # the `PackedWeights`
+    int ndim
+    Py_ssize_t shape[5]       # the weight's: outputs, channels and the window, if it has one
     Py_ssize_t outputs
     Py_ssize_t inputs
     const char* data          # aligned to 64 bytes
@@ -53,6 +59,7 @@ cdef struct Panels:
     const uint8_t* zero       # the usual one, unless the weights came with zero points
     const double* total       # the sum of (stored - zero) over the true inputs; missing where there are group scales
     bint has_zero_points      # some `zero` is not the usual one
+    bint has_one_scale        # and one zero point, for all outputs
     bint has_small_pairs      # int8 without groups, in which the weights of inputs 2i and 2i + 1 have |a| + |b| <= 128
 
 

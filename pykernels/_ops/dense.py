@@ -1,45 +1,18 @@
 """`dense`."""
 
 from collections.abc import Sequence
-from dataclasses import replace
-from typing import Any
 
-from .._arrays.types import FLOATS, Type, accumulator_type, fused_compute_type
+from .._arrays.types import FLOATS, Type
 from .._call.arguments import Argument, Shape
-from .._call.call import Call
 from .._drivers.gemm import GemmDriver
 from .._drivers.layer import Driver
-from .._errors import UnsupportedError
-from .._programs.conversions import load, store
-from .._programs.graph import Graph, Value
-from .._runtime.targets import features, kernel_module
-from .arithmetic import Add
-from .declared import AnyType, Types, allowed_type
-from .layer import ACCUMULATOR, Layer, decoders
+from .declared import Types
 from .registry import function
-
-ADD = Add(saturate=False)
-OWN_OPERANDS = 6  # x, the weights, the bias, the addend, the residual and the accumulator; the activation's follow
-
-
-def _has_8_bit_operands(x: Type, weights: Type) -> bool:
-    return x.dtype in ("int8", "uint8") and weights.dtype not in FLOATS
-
-
-def _has_exact_sums(x: Type, weights: Type) -> bool:
-    """Whether x and the weights are integers, and each sum has one scale."""
-    scales_vary = any(each.quant and each.quant.along_last_axis for each in (x, weights))
-    return _has_8_bit_operands(x, weights) and not scales_vary
-
-
-def _is_finer_than_float32(operand: Type | None) -> bool:
-    if operand is None or operand.quant:
-        return False
-    return operand.is_integer if operand.weak else accumulator_type([operand]) == "float64"
+from .weighted import BIAS, OUTPUT_STAGE, RESULT_TYPE, Weighted
 
 
 @function("dense", binds=False)
-class Dense(Layer):
+class Dense(Weighted):
     """activation(x @ weights.T + bias + addend) + residual, over x's last axis, rounded once.
 
     8-bit x with integer weights gives exact sums, and then a plain integer bias counts in steps of both scales.
@@ -55,45 +28,21 @@ class Dense(Layer):
             "weights", "`PackedWeights`, or an (outputs, inputs) array, which is then packed at each call",
             takes="weights", fits="own",
         ),
-        Argument("bias", "one value an output", None),
+        BIAS,
     )  # fmt: skip
     keywords = (
-        Argument("addend", "an array that broadcasts to the result, and is added before the activation", None),
-        Argument("activation", "an elementwise function of one array, as `fuse` takes it", None, "activation"),
-        Argument("residual", "an array that broadcasts to the result", None),
+        *OUTPUT_STAGE,
         Argument(
             "quantize_input", "round a float x to 8 bits, so that integer weights get integer products", False, "flag"
         ),
     )
-    returns = (
-        "An array of x's shape with one entry an output along the last axis. It has x's float type; float32 for a\n"
-        "quantized x; and saturated int32 where all is plain integers."
-    )
-    outside_fuse = "call it outside, and pass the steps that follow it as activation="
+    returns = f"An array of x's shape with one entry an output along the last axis.\n{RESULT_TYPE}"
     quantize_input: bool
-    activation: Any = None  # a `Formula`, or the operation of a fused function
-
-    def further_operands(self) -> Sequence[Argument]:
-        if self.activation is None:
-            return (ACCUMULATOR,)
-        if self.activation.reduces or not self.activation.fusable:
-            raise UnsupportedError(f"activation must be elementwise: call {self.activation.name} on the layer's result")
-        return ACCUMULATOR, *map(self._as_own_operand, self.activation.operands)
-
-    def _as_own_operand(self, argument: Argument) -> Argument:
-        """An anchor is a set of operands, as bits. Those of the activation move up, behind the layer's own, and the
-        accumulator stands in for any that the layer's values go to."""
-        is_fed = any(argument.anchor >> k & 1 for k in self.activation.first_argument)
-        anchor = argument.anchor << OWN_OPERANDS | is_fed << (OWN_OPERANDS - 1)
-        return replace(argument, name="an array of the activation", anchor=anchor)
-
-    def _for_activation(self, value: AnyType, operands: Sequence[AnyType | None]) -> list[AnyType | None]:
-        """Its operands, when it is applied to `value`."""
-        own = operands[OWN_OPERANDS:]
-        return [value if k in self.activation.first_argument else each for k, each in enumerate(own)]
 
     def result_shape(self, x: Shape, weights: Shape, bias: Shape | None, *broadcasting: Shape | None) -> Shape:
-        outputs, inputs = weights
+        outputs, inputs, *window = weights
+        if window:
+            raise ValueError(f"the weights have shape {weights}, but must be (outputs, inputs): with a window, call conv")
         if x[-1:] != (inputs,):
             hint = ", and look transposed: pass weight.T" if x[-1:] == (outputs,) else ""
             raise ValueError(
@@ -104,59 +53,8 @@ class Dense(Layer):
             raise ValueError(f"bias has shape {bias}, but must have one value an output: ({outputs},)")
         return (*x[:-1], outputs)
 
-    def natural_type(self, types: Types) -> Type:
-        integers = Type("int32")
-        if all(each is None or each.is_integer for each in types[: OWN_OPERANDS - 1]):
-            if not self.activation or self.activation.natural_type(self._for_activation(integers, types)) == integers:
-                return integers
-        return super().natural_type([types[0], *[None] * (len(types) - 1)])
-
-    def result_types(self, call: Call, types: Types, asked: Types, explicit: Sequence[bool]) -> list[Type]:
-        natural, residual = self.natural_type(types), types[4]
-        if asked[0] and self.activation and not residual:  # the flags of a comparison may go to integers or to bool
-            last = self.activation.natural_type(self._for_activation(Type("float32"), types))
-            natural = last if last.is_integer else natural
-        return [allowed_type(self.name, natural, asked[0], explicit[0])]
-
     def driver(self, types: Types, results: Sequence[Type]) -> Driver:
-        x, weights, bias, addend, residual, *_ = types
+        x, weights, *_ = types
         assert x and weights
-        is_exact, quantizes = _has_exact_sums(x, weights), self.quantize_input and x.dtype in FLOATS
-        quantizes = quantizes and weights.dtype not in FLOATS
-        step_bias = bias if bias and bias.is_integer and _has_8_bit_operands(x, weights) else None
-        if step_bias and not is_exact:
-            raise UnsupportedError(
-                "an integer bias counts in steps of both scales, so it needs one scale for each row of x and each "
-                "output: pass a float bias, or pack with group=None"
-            )
-        if step_bias and step_bias.weak and step_bias.dtype != "int64":
-            raise ValueError("an integer bias must fit 64 bits: pass a float")
-        widen = kernel_module("gemm_float32").WIDEN
-        if not (is_exact or quantizes):
-            real = accumulator_type([x, weights, *results])
-            kernel = kernel_module(f"gemm_{real}").KERNEL
-            return GemmDriver(f"matmul({real})", decoders([x, None, None], real), real, kernel, widen, False, False)
-        real = accumulator_type(results)
-        if weights.quant and weights.quant.along_last_axis:  # the kernel adds the groups up in float32
-            real = "float32"
-        elif is_exact and any(map(_is_finer_than_float32, (addend, residual, None if step_bias else bias))):
-            real = "float64"  # exact sums must stay so until what could cancel them has been added
-        feature = next(iter(features()), "")
-        inputs = [*decoders([x, None], "float32"), *decoders([step_bias], "float64")]
-        kernel = kernel_module("gemm_int8", feature).KERNEL
-        return GemmDriver(f"matmul({feature or 'bytes'})", inputs, real, kernel, widen, True, quantizes)
-
-    def build(self, graph: Graph, results: Sequence[Type]) -> list[Value]:
-        _, _, bias, addend, residual, value, *_ = operands = graph.operands()
-        assert value
-        typed = [each for each in (value, bias, addend, residual) if each]
-        if self.activation:
-            typed += self.activation.typed(self._for_activation(value, operands))
-        real = Type(fused_compute_type(typed, results))
-        for term in filter(None, (bias, addend)):
-            value = ADD.as_step(graph, [value, term], real)
-        if self.activation:
-            value = self.activation.as_step(graph, self._for_activation(value, operands), real)
-        if residual:
-            value = ADD.as_step(graph, [value, residual], real)
-        return [store(graph, graph.tile(value.stored if value.is_real else load(graph, value, real.dtype)), results[0])]
+        quantizes = self.quantize_input and x.dtype in FLOATS and weights.dtype not in FLOATS
+        return GemmDriver(*self.products("matmul", types, results, quantizes), quantizes)

@@ -6,11 +6,11 @@ from typing import Literal
 from .._arrays.types import SIZES, Quantization, Type
 from .._drivers.decode import Decoder
 from .._runtime.targets import target
-from .conversions import convert, load, round_to_odd
+from .conversions import convert, load, load_steps, round_to_odd
 from .graph import Graph, Value
 from .lowering import lower
 
-Rounding = Literal["nearest", "to odd", "in order"]
+Rounding = Literal["nearest", "to odd", "in order", "in steps"]
 
 
 @cache
@@ -19,7 +19,9 @@ def _decoder(target_name: str, stored: Type, to: str, rounding: Rounding) -> Dec
         (operand,) = graph.operands()
         assert operand
         value = operand.stored
-        if stored.quant:  # float32 holds the steps of up to 16 bits exactly, so either way there is one rounding
+        if stored.quant and rounding == "in steps":
+            value = load_steps(graph, operand, to)
+        elif stored.quant:  # float32 holds the steps of up to 16 bits exactly, so either way there is one rounding
             value = load(graph, operand, to if SIZES[stored.dtype] <= 2 and rounding != "to odd" else "float64")
         if rounding == "in order" and (value.dtype, to) == ("float64", "float32"):
             return [graph.apply("round_in_order", value, result=to)]
@@ -35,7 +37,8 @@ def decoder(stored: Type, to: str, rounding: Rounding = "nearest") -> Decoder:
     """It gives real values as `to`.
 
     "to odd" gives float32 numbers that are to be rounded to 16 bits. "in order" keeps numbers beyond the range of
-    float32 finite and apart, as the entries of a mask need.
+    float32 finite and apart, as the entries of a mask need. "in steps" takes the zero point off, and leaves the scale
+    away.
     """
     varies = bool(stored.quant and stored.quant.per_channel)
     quant = stored.quant and Quantization(0, 0, scale_varies=varies, zero_varies=varies)

@@ -1,8 +1,9 @@
-"""Weights packed for `dense`."""
+"""Weights packed for `dense` and the convolutions."""
 
 from __future__ import annotations
 
 import operator
+from math import prod
 from typing import Any, NoReturn
 
 import numpy as np
@@ -16,7 +17,7 @@ from .._arrays.types import FLOATS, NAMES, refuse_dtype
 from .._errors import UnsupportedError
 from .._stored import pickled, restores
 from .packing import element_name, fill, read_rows, refill
-from .panels import LARGEST_GROUP, PANEL_OUTPUTS, TABLE, Packed
+from .panels import LARGEST_GROUP, RANKS, TABLE, Packed
 from .restoring import fault_in
 
 STORAGES = [name for name in TABLE if name not in ("float64", "uint8")]  # those two are only kept, never asked for
@@ -48,22 +49,44 @@ def _group_size(group: int | None) -> int:
     return size
 
 
-def _matrix(weight: Any) -> tuple[np.ndarray, QuantType | None]:
+def _borrowed(weight: Any) -> tuple[np.ndarray, QuantType | None]:
     array, quant = (weight.data, weight.dtype) if isinstance(weight, QuantizedArray) else (borrow(weight), None)
     if element_name(array.dtype) not in NAMES:
         raise refuse_dtype(array.dtype)
-    if array.ndim != 2:
-        raise ValueError(f"weight must have the shape (outputs, inputs), not {array.shape}: reshape it")
+    if array.ndim not in RANKS:
+        raise ValueError(
+            f"weight must have the shape (outputs, inputs), and then a window of up to three axes for a convolution, "
+            f"not {array.shape}: reshape it"
+        )
     if quant and element_name(array.dtype) != element_name(quant.storage):
         raise ValueError(f"the weight's data was changed to {array.dtype}, but its type stores {quant.storage}")
     return array, quant
+
+
+def _as_matrix(array: np.ndarray, quant: QuantType | None) -> tuple[np.ndarray, QuantType | None]:
+    """With a row for each output, in which the channels of a tap are neighbours, as those of a pixel are."""
+
+    def flattened(values: np.ndarray) -> np.ndarray:
+        return np.moveaxis(values, 1, -1).reshape(len(values), prod(values.shape[1:]))
+
+    if array.ndim == 2:
+        return array, quant
+    if quant and quant.axis is not None:
+        QuantizedArray(array, quant)  # it checks the axis, which reshaping the data in place may have changed
+        axis = quant.axis % array.ndim
+        if axis:
+            channels = np.indices((1, *array.shape[1:]), sparse=True)[axis]
+            quant = quant._of_channels(flattened(np.broadcast_to(channels, (1, *array.shape[1:])))[0], 1)
+        else:
+            quant = quant._of_channels(..., 0)
+    return flattened(array), quant
 
 
 def _kept_storage(array: np.ndarray, quant: QuantType | None) -> str:
     name = element_name(array.dtype)
     if name not in (*FLOATS, "int8", "uint8"):
         what = f"{'quantized ' if quant else ''}{name} weights"
-    elif quant and quant.axis in (1, -1):
+    elif quant and quant.axis not in (None, 0, -array.ndim):
         what = "weights with a scale for each input (they are (outputs, inputs), so an output's scale has axis=0)"
     else:
         return name
@@ -93,7 +116,7 @@ def _row_numbers(key: Any, rows: int) -> int | np.ndarray:
 
 
 class PackedWeights(Packed):
-    """A layer's weights in the layout that `dense` reads, as `pack` makes them. They cannot be changed.
+    """A layer's weights in the layout that `dense` and `conv` read, as `pack` makes them. They cannot be changed.
 
     They have `.shape`, `.storage`, `.group` and `.nbytes`. `w[ids]` gives rows' real values as float32, so they also
     serve as a table of embeddings. A pickle opens on any target.
@@ -110,8 +133,9 @@ class PackedWeights(Packed):
     """
 
     __module__ = "pykernels"
-    __slots__ = ("_storage", "__weakref__")
+    __slots__ = ("_storage", "_is_for_one_call", "__weakref__")
     _storage: str
+    _is_for_one_call: bool  # so that a costly layout would not be repaid
 
     def __init__(
         self,
@@ -122,7 +146,7 @@ class PackedWeights(Packed):
     ) -> None:
         size, name = _group_size(group), None if storage is None else _storage_name(storage)
         if not isinstance(weight, PackedWeights):
-            array, quant = _matrix(weight)
+            array, quant = _borrowed(weight)
             self._pack(array, quant, name or _kept_storage(array, quant), size, name in ROUNDED)
         elif name:
             self._pack(weight, None, name, size, name in ROUNDED)
@@ -130,14 +154,16 @@ class PackedWeights(Packed):
             self._copy(*weight._state())
 
     def _allocate(self, storage: str, shape: tuple[int, ...], group: int, is_plain_integer: bool) -> None:
-        super().__init__(storage, shape[0], shape[1], group, is_plain_integer)
+        super().__init__(storage, shape, group, is_plain_integer)
         object.__setattr__(self, "_storage", storage)
+        object.__setattr__(self, "_is_for_one_call", False)
 
     def _pack(
         self, weight: np.ndarray | Packed, quant: QuantType | None, storage: str, group: int, rounds: bool
     ) -> None:
         self._allocate(storage, weight.shape, group if rounds else 0, not (rounds or quant or storage in FLOATS))
-        if not fill(self, weight, quant, rounds):
+        matrix, quant = (weight, None) if isinstance(weight, Packed) else _as_matrix(weight, quant)
+        if not fill(self, matrix, quant, rounds):
             wider = ', or pack as "bfloat16" or "float32"' if storage == "float16" else ""
             raise ValueError(
                 f"weight has NaN, inf or a value beyond ±{TABLE[storage].largest:.5g}, which {storage} weights "
@@ -146,17 +172,14 @@ class PackedWeights(Packed):
         self._finish()
 
     def _finish(self) -> None:
-        outputs, inputs = self.shape
-        if outputs == 1 and self._storage == "float64":  # indexing would narrow it
-            self._keep_lone_row(self._parts()[0].view(np.float64)[::PANEL_OUTPUTS][:inputs])
-        elif outputs == 1 and self._storage in FLOATS:
-            self._keep_lone_row(self[0])
+        if self.shape[0] == 1 and len(self.shape) == 2 and self._storage in FLOATS:
+            self._keep_lone_row(read_rows(self, 0, is_wide=True))
 
     def _state(self) -> tuple[Any, ...]:
         *parts, _total = self._parts()
         return self._storage, self.shape, self.group, self.is_plain_integer, *parts
 
-    def _copy(self, storage: str, shape: tuple[int, int], group: int | None, is_plain: bool, *parts: Any) -> None:
+    def _copy(self, storage: str, shape: tuple[int, ...], group: int | None, is_plain: bool, *parts: Any) -> None:
         self._allocate(storage, shape, group or 0, is_plain)
         refill(self, parts)
         self._finish()
@@ -170,10 +193,16 @@ class PackedWeights(Packed):
         return self.shape[0]
 
     def __getitem__(self, key: Any) -> NDArray[np.float32]:
-        return read_rows(self, _row_numbers(key, self.shape[0]))
+        return self._rows(_row_numbers(key, self.shape[0]))
+
+    def _rows(self, ids: int | np.ndarray, is_wide: bool = False) -> np.ndarray:
+        rows, shape = read_rows(self, ids, is_wide), self.shape
+        if len(shape) == 2:
+            return rows
+        return np.moveaxis(rows.reshape(*rows.shape[:-1], *shape[2:], shape[1]), -1, 1 - len(shape))
 
     def __array__(self, *args: Any, **kwargs: Any) -> NoReturn:
-        raise UnsupportedError("PackedWeights are not a NumPy array: pass them to dense, or take w[:] for real values")
+        raise UnsupportedError("PackedWeights are not a NumPy array: pass them to a layer, or take w[:] for real values")
 
     def __setattr__(self, name: str, value: object = None) -> NoReturn:
         raise AttributeError("PackedWeights cannot be changed; pack new ones")
@@ -205,7 +234,9 @@ def _restored(storage: Any = None, shape: Any = None, group: Any = None, is_plai
 def as_packed(weights: np.ndarray | QuantizedArray | Spec | float) -> Packed:
     """Weights that a call got unpacked. A `Spec` stands for zeros, since no plan depends on the weights' values."""
     if not isinstance(weights, Spec):
-        return pack(weights)
+        packed = pack(weights)
+        object.__setattr__(packed, "_is_for_one_call", True)
+        return packed
     dtype = weights.dtype
     zeros = np.broadcast_to(np.zeros((), dtype.storage if isinstance(dtype, QuantType) else dtype), weights.shape)
     return pack(QuantizedArray(zeros, dtype) if isinstance(dtype, QuantType) else zeros)
@@ -214,11 +245,12 @@ def as_packed(weights: np.ndarray | QuantizedArray | Spec | float) -> Packed:
 def pack(
     weight: ArrayLike | QuantizedArray | PackedWeights, storage: DTypeLike | None = None, *, group: int | None = 32
 ) -> PackedWeights:
-    """Lays a layer's weights out for `dense`, once, and may narrow them. NaN, inf and overflow are refused.
+    """Lays a layer's weights out for `dense` or `conv`, once, and may narrow them. NaN, inf and overflow are refused.
 
     Parameters
     ----------
-    weight : an array of shape (outputs, inputs): plain, quantized or packed. A memory map is read in place.
+    weight : an array of shape (outputs, inputs): plain, quantized or packed. A memory map is read in place. For a
+        convolution the window's axes follow, as in a PyTorch checkpoint.
     storage : "float32", "float16", "bfloat16", "int8" or "int4". None keeps, with no loss, any float type, int8 or
         uint8, or a `QuantizedArray` of those with a scale for the tensor or for each output.
     group : for "int8" and "int4", how many inputs share a scale: a multiple of 32, or None for all of an output's.

@@ -38,7 +38,8 @@ cdef double COPY_NS = 0.5, INT8_NS = 1.5, INT4_NS = 5, READ_NS = 1.5
 cdef struct Reading:
     const Panels* panels
     const Py_ssize_t* rows
-    float* out
+    void* out
+    bint is_wide  # float64
 
 
 cdef int pack_panels(void* given, Py_ssize_t first, Py_ssize_t stop, uint8_t[::1] memory) noexcept nogil:
@@ -74,7 +75,10 @@ cdef int unpack_rows(void* job, Py_ssize_t first, Py_ssize_t stop, uint8_t[::1] 
     for i in range(first, stop):
         for done from 0 <= done < inputs by BLOCK_INPUTS:
             count = min(inputs - done, <Py_ssize_t>BLOCK_INPUTS)
-            unpack_block(reading.panels, reading.rows[i], done, count, reading.out + i * inputs + done)
+            if reading.is_wide:
+                unpack_block(reading.panels, reading.rows[i], done, count, <double*>reading.out + i * inputs + done)
+            else:
+                unpack_block(reading.panels, reading.rows[i], done, count, <float*>reading.out + i * inputs + done)
     return 0
 
 
@@ -118,7 +122,7 @@ cdef Decoder open_weights(Packing* job, cnp.ndarray array, Scales quant):
 
 
 def fill(Packed packed not None, weight, Scales quant, bint rounds):
-    """Fills new panels from an array or other panels, and returns whether every weight fitted.
+    """Fills new panels from a matrix or other panels, and returns whether every weight fitted.
 
     Unless it `rounds`, an integer storage keeps the bytes of `weight`, and the scales and zero points of `quant`.
     """
@@ -126,7 +130,7 @@ def fill(Packed packed not None, weight, Scales quant, bint rounds):
     cdef Packing job
     cdef Parallel threads
     job.panels, job.rounds, job.repacks, job.read, job.watch = panels, rounds, NULL, read_lanes, &threads.watch
-    if weight.shape != packed.shape:
+    if weight.shape != (packed.shape if isinstance(weight, Packed) else (panels.outputs, panels.inputs)):
         raise ValueError("these panels were made for other weights")
     if isinstance(weight, Packed):
         job.repacks = &(<Packed>weight).panels
@@ -153,8 +157,8 @@ def refill(Packed packed not None, parts):
     set_flags(&packed.panels)
 
 
-def read_rows(Packed packed not None, ids):
-    """These rows' real values as float32. `ids` are integers; negative ones count from the end."""
+def read_rows(Packed packed not None, ids, bint is_wide=False):
+    """These rows' real values, as float32 or exactly as float64. Negative `ids` count from the end."""
     cdef cnp.ndarray own = np.array(ids, np.intp, order="C")  # a copy, which no other thread can change
     cdef Py_ssize_t* rows = <Py_ssize_t*>cnp.PyArray_DATA(own)
     cdef Py_ssize_t i, outputs, inputs, count = cnp.PyArray_SIZE(own)
@@ -164,8 +168,8 @@ def read_rows(Packed packed not None, ids):
             raise IndexError(f"row {rows[i]} is out of range for weights with {outputs} rows")
         if rows[i] < 0:
             rows[i] += outputs
-    cdef cnp.ndarray out = np.empty((<object>own).shape + (inputs,), np.float32)
-    cdef Reading job = Reading(&packed.panels, rows, <float*>cnp.PyArray_DATA(out))
+    cdef cnp.ndarray out = np.empty((<object>own).shape + (inputs,), np.float64 if is_wide else np.float32)
+    cdef Reading job = Reading(&packed.panels, rows, cnp.PyArray_DATA(out), is_wide)
     cdef Parallel threads
     run_tasks(&threads, unpack_rows, &job, count, READ_NS * count * (inputs + 1))
     return out

@@ -1,11 +1,13 @@
 """The memory of packed weights. `_kernels/panels.pxd` gives the layout, and packing.pyx fills it."""
 cimport numpy as cnp
+from cpython.object cimport PyObject
 from libc.stdint cimport uint8_t, uintptr_t
 
 from pykernels._kernels.panels cimport GROUP_MULTIPLE, INPUT_MULTIPLE, Storage
 from pykernels._kernels.storages cimport STORAGES, storage_at
 
 from collections import namedtuple
+from math import prod
 
 import numpy as np
 
@@ -13,20 +15,22 @@ from .._arrays.types import NAMES
 
 cnp.import_array()
 
-StorageInfo = namedtuple("StorageInfo", "position zero scale_bytes largest")
+StorageInfo = namedtuple("StorageInfo", "position zero lane_bytes scale_bytes largest")
 
 
 cdef dict table_by_name():
     rows = {}
     for index in range(STORAGES):
         storage = storage_at(index)
-        rows[(*NAMES, "int4")[storage.code]] = StorageInfo(index, storage.zero, scale_bytes(storage), storage.largest)
+        name = (*NAMES, "int4")[storage.code]
+        rows[name] = StorageInfo(index, storage.zero, storage.lane_bytes, scale_bytes(storage), storage.largest)
     return rows | {"uint8": rows["int8"]._replace(zero=0)}  # it differs only in its zero points
 
 
 TABLE = table_by_name()
 LARGEST_GROUP = 1 << 30
 PANEL_OUTPUTS = PANEL
+RANKS = range(2, 6)  # a window has up to three axes
 
 cdef enum:
     ALIGNMENT = 64
@@ -65,9 +69,10 @@ cdef const Panels* filled(Packed packed) except NULL:
 cdef class Packed:
     """The base of `PackedWeights`. It allocates the panels once, and leaves them to be filled."""
 
-    def __init__(
-        self, str storage not None, Py_ssize_t outputs, Py_ssize_t inputs, Py_ssize_t group, bint is_plain_integer
-    ):
+    def __init__(self, str storage not None, tuple shape not None, Py_ssize_t group, bint is_plain_integer):
+        if len(shape) not in RANKS:
+            raise ValueError(f"packed weights cannot have the shape {shape}")
+        cdef Py_ssize_t outputs = shape[0], inputs = prod(shape[1:])
         cdef tuple sizes = part_sizes(storage, outputs, inputs, group)
         cdef cnp.ndarray memory = np.empty(ALIGNMENT + sum(sizes), np.uint8)  # NumPy asks for huge pages
         cdef char* data = <char*>cnp.PyArray_DATA(memory)
@@ -81,11 +86,15 @@ cdef class Packed:
         panels.scale = <const float*>(panels.group_scales + <Py_ssize_t>sizes[1])
         panels.zero = <const uint8_t*>panels.scale + <Py_ssize_t>sizes[2]
         panels.total = <const double*>(panels.zero + <Py_ssize_t>sizes[3])
-        panels.has_small_pairs = False
+        panels.has_small_pairs = panels.has_one_scale = False
+        panels.owner, panels.ndim = <PyObject*>self, len(shape)
+        for d in range(panels.ndim):
+            panels.shape[d] = shape[d]
         panels.lone_row[0] = panels.lone_row[1] = NULL
         if self.panels.data:
             raise AttributeError("PackedWeights cannot be changed; pack new ones")
         self.memory, self.panels, self.is_plain_integer = memory, panels, is_plain_integer
+        self._layouts, self.passes = {}, {}
 
     def _keep_lone_row(self, row):
         """In a panel, one output's weights lie a whole row of lanes apart."""
@@ -97,8 +106,12 @@ cdef class Packed:
 
     @property
     def shape(self):
-        """(outputs, inputs)."""
-        return filled(self).outputs, self.panels.inputs
+        """(outputs, inputs), and then the window if they have one."""
+        return tuple([self.panels.shape[d] for d in range(filled(self).ndim)])
+
+    @property
+    def _has_one_scale(self):
+        return filled(self).has_one_scale
 
     @property
     def group(self):

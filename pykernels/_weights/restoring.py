@@ -1,11 +1,12 @@
 """Checks on the parts of pickled weights, which the kernels then trust."""
 
 from collections.abc import Sequence
+from math import prod
 from typing import Any
 
 import numpy as np
 
-from .panels import TABLE, part_sizes
+from .panels import RANKS, TABLE, part_sizes
 
 PARTS = ("panels", "group scales", "scales", "zero points")
 
@@ -13,7 +14,8 @@ PARTS = ("panels", "group scales", "scales", "zero points")
 def fault_in(storage: Any, shape: Any, group: Any, is_plain_integer: Any, parts: Sequence[Any]) -> str | None:
     if type(storage) is not str or storage not in TABLE:
         return f"the storage {storage!r} is unknown"
-    if type(shape) is not tuple or len(shape) != 2 or not all(type(n) is int and 0 <= n < 2**55 for n in shape):
+    is_shape = type(shape) is tuple and len(shape) in RANKS and all(type(n) is int and 0 <= n < 2**55 for n in shape)
+    if not is_shape or (inputs := prod(shape[1:])) >= 2**55:
         return f"the shape is {shape!r}"
     if group is not None and not (type(group) is int and 0 < group < 2**55 and TABLE[storage].zero):
         return f"the group is {group!r}"
@@ -21,7 +23,7 @@ def fault_in(storage: Any, shape: Any, group: Any, is_plain_integer: Any, parts:
         return f"{storage} with group={group} is marked as plain integers"
     if len(parts) != len(PARTS):
         return f"there are {len(parts)} arrays, not {len(PARTS)}"
-    for name, part, size in zip(PARTS, parts, part_sizes(storage, shape[0], shape[1], group or 0), strict=False):
+    for name, part, size in zip(PARTS, parts, part_sizes(storage, shape[0], inputs, group or 0), strict=False):
         if not isinstance(part, np.ndarray) or part.dtype != np.uint8 or part.shape != (size,):
             return f"the {name} are not the {size} bytes that {storage} needs for the shape {shape} and group={group}"
     # A bfloat16 is the high half of a float32, so in both the exponent is in a number's last 16 bits.

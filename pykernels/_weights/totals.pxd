@@ -58,6 +58,16 @@ cdef inline bint has_zero_points(const Panels* panels) noexcept nogil:
     return False
 
 
+cdef inline bint has_one_scale(const Panels* panels) noexcept nogil:
+    cdef Py_ssize_t output
+    if not panels.storage.zero or panels.group:
+        return False
+    for output in range(1, panels.outputs):
+        if panels.scale[output] != panels.scale[0] or panels.zero[output] != panels.zero[0]:
+            return False
+    return True
+
+
 cdef inline bint has_small_pairs(const Panels* panels) noexcept nogil:
     # Weights that use their whole range fail within the first few inputs.
     cdef Py_ssize_t top, input, lane
@@ -78,3 +88,4 @@ cdef inline bint has_small_pairs(const Panels* panels) noexcept nogil:
 
 cdef inline void set_flags(Panels* panels) noexcept nogil:
     panels.has_zero_points, panels.has_small_pairs = has_zero_points(panels), has_small_pairs(panels)
+    panels.has_one_scale = has_one_scale(panels)

@@ -27,6 +27,9 @@ cdef struct Gemm:
     Input bias                # missing, unless it is an integer that counts in steps of both scales
     int row_axis              # x's last axis of rows that is longer than 1
     Py_ssize_t long_sum       # inputs whose float sums are made apart, and then added to the total
+    # A convolution's row is a window, which lies in *pieces* of this many contiguous inputs. In `dense` it is 0.
+    Py_ssize_t piece
+    bint gathers              # the pieces, since the float kernel cannot take them as blocks of their own
     Lanes lanes
     bint has_neighbouring_rows  # of reals, as in Fortran order
     bint quantizes            # a float x, to int8
@@ -49,6 +52,7 @@ cdef struct Tile:
     Py_ssize_t first_row
     Py_ssize_t rows
     Py_ssize_t first_output
+    Py_ssize_t first_bias     # differs from that where the groups of a convolution are padded to whole panels
     int outputs               # the sums of the strip's others are not needed
     Py_ssize_t segment        # inputs of x that `lhs` has room for
     Py_ssize_t packed_row     # where in x the contents of `lhs` start
@@ -56,7 +60,8 @@ cdef struct Tile:
     Py_ssize_t next_long_sum  # the input at which it starts
     const OutputStage* stage  # or NULL; the kernel clears it if it has left its sums to the epilogue
     # Scratch.
-    Row* row
+    Row* row                  # the driver fills these and the next in, if rows lie in pieces
+    Py_ssize_t* offsets       # of each piece from its row, in bytes
     const char** sources      # where the float kernels find each row's segment: in x itself, or in `lhs`
     char* lhs                 # x, decoded or packed
     float* row_scales         # of a float x that is quantized a row at a time
@@ -70,3 +75,12 @@ cdef struct Tile:
     char* sums                # the result
 
 ctypedef void (*GemmKernel)(Tile* tile) noexcept nogil
+# The float GEMM's inner part, for rows that `sources` already points at.
+ctypedef void (*Multiply)(Tile* tile, Py_ssize_t first, Py_ssize_t stop, bint in_pieces) noexcept nogil
+
+
+cdef inline OutputStage only_storing(char* to, Py_ssize_t pitch) noexcept nogil:
+    cdef OutputStage stage
+    stage.before[0] = stage.before[1] = stage.after = Plane(NULL, 0, 1)
+    stage.out, stage.clamps, stage.low, stage.high = Plane(to, pitch, 1), False, 0, 0
+    return stage

@@ -11,8 +11,8 @@ from pykernels._kernels.gemm.microkernel cimport (
 )
 from pykernels._kernels.gemm.output cimport finish_rows
 from pykernels._kernels.gemm.strips cimport (
-    PANELS, Strip, aim_ahead, decode_rows, find_rows, open_strip, set_pace, strip_panel, take_run,
-    tile_rows,
+    PANELS, Place, Strip, aim_ahead, decode_rows, find_rows, gather, open_strip, place_of, set_pace, strip_panel,
+    take_run, tile_rows,
 )
 from pykernels._kernels.gemm.transposed cimport multiply_transposed, pack_transposed, row_groups, untranspose
 from pykernels._kernels.math.axis cimport is_not_finite
@@ -189,7 +189,7 @@ cdef inline void multiply_block(Block* block, Py_ssize_t rows, Py_ssize_t many, 
         many += count
 
 
-cdef void multiply_segment(Tile* tile, Py_ssize_t first, Py_ssize_t stop) noexcept nogil:
+cdef void multiply_segment(Tile* tile, Py_ssize_t first, Py_ssize_t stop, bint in_pieces) noexcept nogil:
     cdef const Panels* weights = tile.gemm.weights
     cdef Storage storage = native() if widens(tile) else weights.storage
     cdef int p, count, length = FLOAT_BLOCK if tile.rows > FEW_ROWS or tile.rows == 1 else LONGEST_RUN
@@ -212,8 +212,12 @@ cdef void multiply_segment(Tile* tile, Py_ssize_t first, Py_ssize_t stop) noexce
             move_sums(tile, <real*>tile.totals, <real*>tile.sums, start > tile.gemm.long_sum, 0)
             tile.next_long_sum += tile.gemm.long_sum
         count = min(min(stop, tile.next_long_sum) - start, <Py_ssize_t>length)
-        block.inputs = count if storage.code == real_code() else padded(count)
         block.first, block.is_first = start - first, not start
+        if in_pieces:
+            place = place_of(tile, start)
+            count = min(tile.gemm.piece - place.skipped, <Py_ssize_t>count)
+            block.first = place.offset[0] // <int>sizeof(real) + place.skipped
+        block.inputs = count if storage.code == real_code() else padded(count)
         block.stage = tile.stage if start + count == weights.inputs and rows_finished_in_registers(tile) else NULL
         aim_ahead(&block.ahead, &strip, weights, start, count)
         if weights.storage.zero:
@@ -249,6 +253,18 @@ cdef void pack_lhs(Tile* tile, Py_ssize_t first, Py_ssize_t stop, bint copies) n
         decode_rows(tile, 0, tile.rows, first, count, tile.lhs, pitch)
 
 
+cdef void pack_pieces(Tile* tile, Py_ssize_t first, Py_ssize_t stop, bint copies) noexcept nogil:
+    cdef Place place = place_of(tile, first)
+    cdef Py_ssize_t r
+    cdef real* to
+    for r in range(tile.rows):
+        to = <real*>tile.lhs + r * tile.segment
+        tile.sources[r] = <const char*>to if copies else tile.row[r].data
+        if copies:
+            gather(tile, tile.row[r], place, stop - first, <char*>to, sizeof(real))
+            memset(to + stop - first, 0, INPUT_MULTIPLE * sizeof(real))
+
+
 cdef void shrink_lhs(Tile* tile) noexcept nogil:
     cdef real* lhs = <real*>tile.lhs
     cdef Py_ssize_t i, rows = row_groups(tile) * STRIP if tile.gemm.lanes == ROWS else tile.rows
@@ -259,6 +275,7 @@ cdef void shrink_lhs(Tile* tile) noexcept nogil:
 cdef void sum_products(Tile* tile, bint shrinks) noexcept nogil:
     cdef const Panels* weights = tile.gemm.weights
     cdef Py_ssize_t first = 0, stop
+    cdef bint in_pieces = tile.gemm.piece and not (tile.gemm.gathers or shrinks)
     # Sums of outputs that no kernel computes could hold slow subnormals.
     if weights.storage.zero or not weights.inputs or tile.outputs < STRIP and weights.inputs > tile.gemm.long_sum:
         memset(tile.sums, 0, count_sums(tile) * sizeof(real))
@@ -268,12 +285,14 @@ cdef void sum_products(Tile* tile, bint shrinks) noexcept nogil:
         if shrinks or tile.packed_row != tile.first_row or tile.packed_input != first:
             if tile.gemm.lanes == ROWS:
                 pack_transposed(tile, first, stop)
+            elif tile.gemm.piece:
+                pack_pieces(tile, first, stop, not in_pieces)
             else:
                 pack_lhs(tile, first, stop, shrinks)
             tile.packed_row, tile.packed_input = tile.first_row, -1 if shrinks else first
         if shrinks:
             shrink_lhs(tile)
-        multiply_segment(tile, first, stop)
+        multiply_segment(tile, first, stop, in_pieces)
         first = stop
     if weights.inputs > tile.gemm.long_sum:
         move_sums(tile, <real*>tile.sums, <real*>tile.totals, True, rows_finished_in_registers(tile))
@@ -316,4 +335,4 @@ cdef void gemm(Tile* tile) noexcept nogil:
         finish_rows(<real*>tile.sums, tile.stage, rows_finished_in_registers(tile), tile.rows, tile.outputs)
 
 
-KERNEL, WIDEN = <uintptr_t>gemm, <uintptr_t>widen
+KERNEL, MULTIPLY, WIDEN = <uintptr_t>gemm, <uintptr_t>multiply_segment, <uintptr_t>widen

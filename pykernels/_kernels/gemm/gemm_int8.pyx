@@ -115,7 +115,7 @@ cdef void finish_sums(Tile* tile, bint has_totals) noexcept nogil:
     cdef bint has_scales = x.scales != NULL and not tile.gemm.quantizes, wide = tile.gemm.sum_bytes == 8
     memset(bias, 0, sizeof(bias))
     if tile.gemm.bias.ndim:
-        decode_row(&tile.gemm.bias, first_row(&tile.gemm.bias), first, tile.outputs, bias)
+        decode_row(&tile.gemm.bias, first_row(&tile.gemm.bias), tile.first_bias, tile.outputs, bias)
     if has_totals or wide or weights.has_zero_points or outputs < STRIP:
         for i in range(outputs):
             columns.zero[i] = weights.zero[first + i] - weights.storage.zero

@@ -6,6 +6,7 @@ from libc.string cimport memset
 
 from pykernels._arrays.codes cimport INT4, UINT8
 from pykernels._kernels.gemm.call cimport INT8_BLOCK, MOST_RUNS, Gemm, Tile
+from pykernels._kernels.gemm.strips cimport gather, place_of
 from pykernels._kernels.input cimport Input, Row, decode_padded
 from pykernels._kernels.math.constants cimport rounder
 from pykernels._kernels.panels cimport GROUP_MULTIPLE, Panels, trailing_zeros
@@ -118,11 +119,18 @@ cdef inline void quantize(const Runs* runs, const real* values, int8_t* to) noex
         saturate8x4(to + i, steps[0], steps[1], steps[2], steps[3], True)
 
 
-cdef inline void copy_signed(const Input* x, Row row, Py_ssize_t first, int count, int8_t* to) noexcept nogil:
+cdef inline void copy_signed(
+    const Tile* tile, Row row, Py_ssize_t first, int count, int8_t* to, char* scratch
+) noexcept nogil:
     # A block of an 8-bit x. Flipping the top bit takes 128 off an unsigned byte.
-    cdef Py_ssize_t stride = x.strides[x.ndim - 1]
-    cdef const char* source = row.data + first * stride
+    cdef const Input* x = &tile.gemm.x
+    cdef Py_ssize_t stride = 1 if tile.gemm.piece else x.strides[x.ndim - 1]
+    cdef const char* source = scratch if tile.gemm.piece else row.data + first * stride
     cdef int i, flip = 128 if x.code == UINT8 else 0
+    if tile.gemm.piece and tile.gemm.piece < tile.gemm.weights.inputs:
+        gather(tile, row, place_of(tile, first), count, scratch, 1)
+    elif tile.gemm.piece:
+        source = row.data + first
     memset(to + whole(count) - GROUP_MULTIPLE, 0, GROUP_MULTIPLE)
     if stride == 1:
         for i in range(count):
@@ -196,7 +204,7 @@ cdef inline void pack_lhs(Tile* tile, Py_ssize_t first, Py_ssize_t stop) noexcep
                     find_scales(&runs, reals)
                 quantize(&runs, reals, values)
             else:
-                copy_signed(&gemm.x, tile.row[r], block, count, values)
+                copy_signed(tile, tile.row[r], block, count, values, <char*>scratch)
             find_totals(&runs, values)
             for i in range(runs.count):
                 tile.x_scales[run], tile.x_totals[run] = runs.scale[i], offset * <int>runs.total[i]

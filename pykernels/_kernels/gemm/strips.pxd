@@ -1,9 +1,11 @@
 # The walk along a strip's four panels, which the float and the int8 GEMM share. It goes a *block* of inputs at a time.
 # A block is made of *runs*: inputs whose products are added up in registers, and which share a group scale.
+from libc.string cimport memcpy
+
 from pykernels._kernels.gemm.call cimport Tile
 from pykernels._kernels.input cimport Input, Row, first_row, moved
 from pykernels._kernels.panels cimport INPUT_MULTIPLE, PANEL, Panels, bytes_of, scale_bytes
-from pykernels._kernels.simd.simd cimport LANES, prefetch
+from pykernels._kernels.simd.simd cimport LANES, prefetch, vec
 
 
 cdef enum:
@@ -46,11 +48,32 @@ cdef inline void find_rows(Tile* tile, Py_ssize_t r, Py_ssize_t stop) noexcept n
     cdef Py_ssize_t i, count
     cdef Row row, step = moved(&tile.gemm.x, Row(NULL, 0), tile.gemm.row_axis, 1)
     cdef Row* rows = tile.row
-    while r < stop:
+    while r < stop and not tile.gemm.piece:
         row, count = row_at(tile, r), min(rows_along_axis(tile, r), stop - r)
         for i in range(count):
             rows[r + i] = Row(row.data + i * <Py_ssize_t>step.data, row.channel + i * step.channel)
         r += count
+
+
+cdef struct Place:  # in a row that lies in pieces
+    const Py_ssize_t* offset  # of the piece
+    Py_ssize_t skipped        # its inputs before the place
+
+
+cdef inline Place place_of(const Tile* tile, Py_ssize_t input) noexcept nogil:
+    cdef unsigned number = <unsigned>input // <unsigned>tile.gemm.piece
+    return Place(tile.offsets + number, input - number * tile.gemm.piece)
+
+
+cdef inline void gather(const Tile* tile, Row row, Place place, Py_ssize_t count, char* to, int size) noexcept nogil:
+    # `count` items of `size` bytes. It copies whole vectors, so both sides must have room for one more.
+    cdef Py_ssize_t i, length, piece = tile.gemm.piece
+    cdef const char* source
+    while count > 0:
+        source, length = row.data + place.offset[0] + place.skipped * size, min(piece - place.skipped, count)
+        for i from 0 <= i < length * size by sizeof(vec):
+            memcpy(to + i, source + i, sizeof(vec))
+        place, to, count = Place(place.offset + 1, 0), to + length * size, count - length
 
 
 cdef inline void decode_rows(

@@ -77,6 +77,12 @@ cdef inline mask is_not_finite(vec x) noexcept nogil:
     return not_equal(x - x, splat(0))
 
 
+cdef inline void add_compensated(vec* total, vec* error, vec term) noexcept nogil:
+    # Knuth's two-sum: `error` gains exactly what the rounding of the new total lost.
+    cdef vec new = total[0] + term, taken = new - total[0]
+    total[0], error[0] = new, error[0] + ((total[0] - (new - taken)) + (term - taken))
+
+
 cdef inline vec softmax_gradient(vec grad, vec y, vec total) noexcept nogil:
     return y * (grad - total)
 

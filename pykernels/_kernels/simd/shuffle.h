@@ -17,6 +17,18 @@ typedef pk_word pk_indices __attribute__((vector_size(sizeof(pk_vec))));
     return __builtin_shuffle((pk_plain_vec)a, (pk_plain_vec)b, indices); }
 #endif
 
+PK_INLINE pk_vec pk_permute(pk_vec a, const pk_word *lanes) {
+#ifdef __clang__
+    pk_vec picked = a;
+    _Pragma("unroll") for (int i = 0; i < PK_LANES; i++) picked[i] = a[lanes[i] % PK_LANES];
+    return picked;
+#else
+    pk_indices indices;
+    memcpy(&indices, lanes, sizeof indices);
+    return __builtin_shuffle((pk_plain_vec)a, indices);
+#endif
+}
+
 PK_SHUFFLE(pk_evens, 2 * i)
 PK_SHUFFLE(pk_odds, 2 * i + 1)
 PK_SHUFFLE(pk_zip_low, i / 2 + i % 2 * PK_LANES)

@@ -6,6 +6,8 @@ cdef enum:
 
 
 cdef extern from "shuffle.h" nogil:
+    ctypedef unsigned word "pk_word"  # as wide as a lane
+    vec permute "pk_permute"(vec a, const word* lanes)  # lane i is lane lanes[i] of a
     # Of the lanes of a and then b.
     vec evens "pk_evens"(vec a, vec b)
     vec odds "pk_odds"(vec a, vec b)

@@ -1,0 +1,118 @@
+"""The convolutions' driver. A call is one *pass* over x; or for `conv_transpose`, one for each phase of the stride."""
+cimport cython
+from cpython.exc cimport PyErr_CheckSignals
+from libc.stdint cimport uintptr_t
+
+from pykernels._drivers.channelwise cimport ChannelwiseJob, run_channelwise
+from pykernels._drivers.direct cimport run_direct
+from pykernels._drivers.gemm cimport GemmDriver, GemmJob
+from pykernels._drivers.images cimport Images, open_images, read_slides
+from pykernels._drivers.layer cimport LayerCall
+from pykernels._drivers.parallel cimport Cost, end_tasks
+from pykernels._drivers.views cimport as_tuple
+from pykernels._drivers.winograd cimport WinogradJob, run_winograd
+from pykernels._kernels.gemm.call cimport Gemm, Multiply
+from pykernels._kernels.panels cimport Panels
+from pykernels._kernels.windows.call cimport (
+    AXES, WEIGHTED_SUM, ChannelwiseKernel, ExactSumsKernel, Slide, WinogradKernel,
+)
+from pykernels._weights.panels cimport Packed
+
+from collections import namedtuple
+
+ConvKernels = namedtuple("ConvKernels", "channelwise scale_exact_sums winograd multiply")
+cdef tuple FORMS = (b"direct", b"channelwise", b"winograd")
+
+cdef enum:
+    DIRECT, CHANNELWISE, WINOGRAD
+
+cdef enum:
+    MOST_KEPT = 64  # kinds of call, for one set of weights
+
+
+@cython.final
+cdef class Pass:
+    """A convolution with these `weights`, which its form reads as `laid_out`. `side` is that of Winograd's squares.
+
+    It holds neither of the two: each is the call's own weights, or a layout that those keep.
+    """
+
+    cdef int form, spatial, side
+    cdef Slide[AXES] slides
+    cdef Py_ssize_t groups
+    cdef const Panels* weights
+    cdef const Panels* laid_out
+
+    def __init__(self, str form, slides, Packed weights not None, groups, Packed laid_out not None, side=0):
+        self.form, self.spatial, self.side, self.groups = FORMS.index(form.encode()), len(slides), side, groups
+        self.weights, self.laid_out = &weights.panels, &laid_out.panels
+        read_slides(self.slides, tuple(slides))
+
+
+@cython.final
+cdef class ConvDriver(GemmDriver):
+    """`passes_for` takes x's shape and the weights. For the int8 kernel, x's decoder gives steps."""
+
+    cdef ChannelwiseKernel channelwise
+    cdef ExactSumsKernel scale_sums
+    cdef WinogradKernel winograd
+    cdef Multiply multiply
+    cdef object passes_for
+    cdef int axis
+
+    def __init__(self, name, decoders, accumulator_type, kernel, widen, is_int8, kernels, passes_for, axis):
+        super().__init__(name, decoders, accumulator_type, kernel, widen, is_int8, False)
+        self.channelwise = <ChannelwiseKernel><uintptr_t>kernels.channelwise
+        self.scale_sums = <ExactSumsKernel><uintptr_t>(kernels.scale_exact_sums if is_int8 else 0)
+        self.winograd, self.multiply = <WinogradKernel><uintptr_t>kernels.winograd, <Multiply><uintptr_t>kernels.multiply
+        self.passes_for, self.axis = passes_for, axis
+
+    cdef tuple passes_of(self, const LayerCall* call):
+        cdef Packed weights = <Packed>call.weights.owner
+        shape = as_tuple(call.work.view[0].shape, call.work.view[0].ndim)
+        passes = weights.passes.get((self, shape))
+        if passes is None:
+            if len(weights.passes) >= MOST_KEPT:
+                weights.passes.clear()
+            passes = weights.passes[self, shape] = tuple(self.passes_for(shape, weights))
+        return <tuple>passes
+
+    cdef int run_pass(self, Pass each, Images* images, Gemm* gemm) except -1:
+        cdef GemmJob strips
+        cdef ChannelwiseJob job
+        cdef WinogradJob squares
+        cdef Py_ssize_t outputs = each.weights.outputs
+        self.open_gemm(gemm, &strips, images.layer, each.laid_out)
+        images.size = self.real_bytes if not self.scale_sums else 1 if each.form == DIRECT else sizeof(float)
+        if each.form == DIRECT:
+            return run_direct(&strips, gemm, images, each.slides, each.groups, outputs // each.groups)
+        if each.form == WINOGRAD:
+            squares.strips, squares.images, squares.kernel = strips, images, self.winograd
+            squares.call.side, squares.call.weights, squares.call.multiply = each.side, each.weights, self.multiply
+            return run_winograd(&squares, gemm, each.slides)
+        job.images, job.kernel, job.sum_bytes = images, self.channelwise, self.real_bytes
+        job.scale_sums, job.weight_scales, job.bias = self.scale_sums, each.weights.scale, &gemm.bias
+        job.call.reduction, job.call.weights = WEIGHTED_SUM, each.laid_out
+        job.call.group_inputs, job.call.group_outputs = each.weights.shape[1], outputs // each.groups
+        return run_channelwise(&job, each.slides, outputs)
+
+    cdef int drive(self, LayerCall* call) except -1:
+        cdef tuple passes = self.passes_of(call)
+        cdef Cost* planned = call.threads.planned
+        cdef Cost most = Cost(FORMS[(<Pass>passes[0]).form], 1, 0)
+        cdef Images images
+        cdef Gemm gemm
+        cdef int status = 0
+        open_images(&images, self, call, self.axis, (<Pass>passes[0]).spatial)
+        gemm.x = images.x
+        self.open_along(&gemm.bias, call, 2, &images.axes[images.outer + AXES], 1)
+        for each in passes:
+            status |= self.run_pass(<Pass>each, &images, &gemm)
+            end_tasks(&call.threads)
+            PyErr_CheckSignals()
+            if planned:
+                most.threads = max(most.threads, planned.threads)
+                most.scratch_bytes = max(most.scratch_bytes, planned.scratch_bytes)
+        if planned:
+            planned[0] = most
+        return status

@@ -1,0 +1,125 @@
+"""A convolution as a GEMM, whose rows are the windows where they lie in a patch. A task is a box, a group and a strip."""
+from pykernels._arrays.codes cimport F32, F64
+from pykernels._drivers.gemm cimport row_number, rows_for, run_strips, segment_for, share_out
+from pykernels._drivers.images cimport (
+    choose_box, count_pixels, count_taps, find_patch, lay_out_images, open_box, patch_bytes,
+)
+from pykernels._drivers.layer cimport LayerCall, estimate_nanoseconds, set_tiles
+from pykernels._drivers.parallel cimport run_tasks
+from pykernels._drivers.tile cimport Worker
+from pykernels._kernels.gemm.call cimport LONGEST_RUN, STRIP, Tile
+from pykernels._kernels.input cimport Row, take
+from pykernels._kernels.panels cimport PANEL, Panels
+from pykernels._kernels.windows.call cimport AXES, DEPTH, HEIGHT, IMAGE, WIDTH, Box, reach_of
+
+
+cdef enum:
+    MOST_ROWS = 256
+    SHORTEST_BLOCK = 16  # of inputs, below which gathering costs less than the sums' way to memory and back
+
+
+cdef struct DirectJob:
+    GemmJob strips  # comes first, so that its address is this structure's
+    const Images* images
+    Py_ssize_t channels, outputs  # of a group
+    Py_ssize_t stored_outputs     # as many, or more where a group is padded to whole panels
+    Py_ssize_t taps_a_piece
+
+
+cdef inline Py_ssize_t offsets_bytes(const DirectJob* job) noexcept nogil:
+    return count_taps(job.images.slides) // job.taps_a_piece * sizeof(Py_ssize_t)
+
+
+cdef inline void list_pieces(const DirectJob* job, const Box* box, Py_ssize_t* offsets) noexcept nogil:
+    cdef Py_ssize_t d, h, w
+    for d in range(box.slides[DEPTH].window):
+        for h in range(box.slides[HEIGHT].window):
+            for w from 0 <= w < box.slides[WIDTH].window by job.taps_a_piece:
+                offsets[0] = d * box.tap_step[DEPTH] + h * box.tap_step[HEIGHT] + w * box.tap_step[WIDTH]
+                offsets += 1
+
+
+cdef inline void list_rows(const Images* images, const Box* box, Row image, Row* rows) noexcept nogil:
+    cdef Py_ssize_t n, d, h, w, step = box.output_step[WIDTH]
+    for n in range(box.extent[IMAGE]):
+        for d in range(box.extent[DEPTH]):
+            for h in range(box.extent[HEIGHT]):
+                first = box.patch + n * box.output_step[IMAGE] + d * box.output_step[DEPTH] + h * box.output_step[HEIGHT]
+                for w in range(box.extent[WIDTH]):
+                    rows[w] = Row(first + w * step, image.channel)
+                rows += box.extent[WIDTH]
+        image.channel += images.x.channel_axis == images.outer
+
+
+cdef void multiply_box(const GemmJob* strips, const Worker* w, Tile* tile, char* free) noexcept nogil:
+    cdef const DirectJob* job = <const DirectJob*>strips
+    cdef Py_ssize_t group = w.index[w.layout.cut - 1], first = w.index[w.layout.cut]
+    cdef Box box
+    tile.first_row, tile.offsets = row_number(w), <Py_ssize_t*>take(&free, offsets_bytes(job))
+    if tile.first_row != tile.packed_row:
+        image = open_box(&box, job.images, w)
+        find_patch(&box, job.images, image, group * job.channels, job.channels, free, True)
+        list_pieces(job, &box, tile.offsets)
+        list_rows(job.images, &box, image, tile.row)
+    tile.first_output, tile.first_bias = group * job.stored_outputs + first, group * job.outputs + first
+    tile.outputs = w.width
+    strips.kernel(tile)
+
+
+cdef inline bint must_gather(const Gemm* gemm) noexcept:
+    # Whether the float kernel must gather. Weights that are not reals are read in whole runs.
+    cdef const Panels* weights = gemm.weights
+    cdef bint is_whole = gemm.piece >= weights.inputs
+    if weights.storage.code == (F64 if gemm.sum_bytes == 8 else F32):
+        return gemm.piece < SHORTEST_BLOCK and not is_whole
+    return gemm.piece % (PANEL if is_whole else LONGEST_RUN) != 0
+
+
+cdef bint can_read_in_place(const DirectJob* job) noexcept:
+    cdef const Gemm* gemm = job.strips.gemm
+    cdef const Images* images = job.images
+    cdef const Slide* slide
+    cdef int a
+    for a in range(AXES):
+        slide = &images.slides[a]
+        if slide.before > 0 or reach_of(slide, slide.outputs) - slide.before > slide.size:
+            return False
+    if job.taps_a_piece > 1 and images.x.strides[images.outer + WIDTH] != job.channels * images.size:
+        return False
+    # Gathering reads past the end of a piece. The float kernel also does it if sums of integer weights overflow.
+    if images.size == 1:
+        return images.x.strides[images.x.ndim - 1] == 1 and gemm.piece >= gemm.weights.inputs
+    return images.x.is_real and not gemm.gathers and not gemm.weights.storage.zero
+
+
+cdef int run_direct(
+    const GemmJob* strips, Gemm* gemm, Images* images, const Slide* slides, Py_ssize_t groups, Py_ssize_t outputs
+) except -1:
+    """`outputs` are those of a group."""
+    cdef LayerCall* layer = images.layer
+    cdef const Panels* weights = gemm.weights
+    cdef DirectJob job = DirectJob(strips[0], images, weights.shape[1], outputs, weights.outputs // groups, 1)
+    cdef Py_ssize_t inputs = max(weights.inputs, 1), new_inputs = max(job.channels, 1)
+    cdef Tile tile
+    cdef int a
+    lay_out_images(images, slides, groups, outputs)
+    if slides[WIDTH].dilation == 1:
+        job.taps_a_piece = slides[WIDTH].window
+    gemm.piece = max(job.channels * job.taps_a_piece, 1)
+    gemm.gathers = images.size == 1 or must_gather(gemm)
+    images.in_place, images.pads = can_read_in_place(&job), True
+    for a in range(AXES):  # a row adds these to what its neighbours read
+        new_inputs *= slides[a].window if gemm.gathers else min(slides[a].stride, slides[a].window)
+    cdef double sums = count_pixels(images) * groups * outputs
+    cdef double nanoseconds = sums * layer.epilogue.nanoseconds + estimate_nanoseconds(
+        sums * inputs, <double>weights.panel_bytes * weights.outputs / PANEL + sums / outputs * new_inputs * 2
+    )
+    layer.layout.box[layer.layout.ndim - 1] = min(outputs, <Py_ssize_t>STRIP)
+    cdef Py_ssize_t most = rows_for(new_inputs * gemm.lhs_bytes, inputs, MOST_ROWS)
+    job.strips.rows, job.strips.multiply = choose_box(images, most, job.channels, nanoseconds), multiply_box
+    job.strips.segment = segment_for(gemm, job.strips.rows) if gemm.gathers or weights.storage.zero else inputs
+    cdef Py_ssize_t tasks = set_tiles(layer, STRIP * gemm.sum_bytes)
+    cdef char* end = share_out(&job.strips, &tile, NULL)
+    take(&end, offsets_bytes(&job))
+    take(&end, patch_bytes(images, job.channels))
+    return run_tasks(&layer.threads, run_strips, &job, tasks, nanoseconds, end - <char*>NULL)
