@@ -175,7 +175,7 @@ def gcc_flags(name: str) -> list[str]:
         return [*GCC_QUICK, "-ftree-vectorize"]
     if target == "generic" and any(machine in BY_MACHINE for machine in machines()):  # only the oldest CPUs run it
         return [*GCC_QUICKER, "-ftree-vectorize"]
-    return GCC_ATTENTION if kernels.startswith("attention") else []  # a GEMM gains a tenth by -O3
+    return GCC_ATTENTION if kernels.startswith(("attention", "channelwise", "pools")) else []  # a GEMM gains a tenth by -O3
 
 
 class Build(build_ext):

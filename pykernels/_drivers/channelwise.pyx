@@ -15,7 +15,7 @@ from pykernels._kernels.gemm.call cimport only_storing
 from pykernels._kernels.input cimport Row, decode_row, first_row, take
 from pykernels._kernels.panels cimport PANEL
 from pykernels._kernels.windows.call cimport (
-    AXES, DEPTH, HEIGHT, IMAGE, TAPS_A_LINE, WIDTH, ExactSums, Line, Reduction, divide_up,
+    AXES, DEPTH, HEIGHT, IMAGE, TERMS_A_RUN, WEIGHTED_SUM, WIDTH, ExactSums, Line, Reduction, divide_up,
 )
 from pykernels._runtime.machine cimport want_mode
 
@@ -45,10 +45,10 @@ cdef char* share_out(const ChannelwiseJob* job, Scratch* scratch, char* free) no
     cdef const Layout* layout = &job.images.layer.layout
     cdef const Slide* slides = job.images.slides
     cdef Py_ssize_t outputs = layout.box[layout.ndim - 1]
-    cdef Py_ssize_t lines = slides[DEPTH].window * slides[HEIGHT].window * divide_up(slides[WIDTH].window, TAPS_A_LINE)
+    cdef Py_ssize_t lines = slides[DEPTH].window * slides[HEIGHT].window * divide_up(slides[WIDTH].window, TERMS_A_RUN)
     free += layout.scratch_bytes
     scratch.patch = take(&free, patch_bytes(job.images, job.channels))
-    scratch.lines = <Line*>take(&free, lines * job.call.group_inputs * sizeof(Line))
+    scratch.lines = <Line*>take(&free, lines * job.call.group_inputs * sizeof(Line) * (job.call.reduction == WEIGHTED_SUM))
     scratch.accumulator = take(&free, job.pixels * outputs * job.sum_bytes)
     if job.scale_sums:
         scratch.exact_sums = <float*>take(&free, job.pixels * outputs * sizeof(float))
@@ -118,12 +118,12 @@ cdef int run_channelwise(ChannelwiseJob* job, const Slide* slides, Py_ssize_t ou
     cdef Images* images = job.images
     cdef LayerCall* layer = images.layer
     cdef Py_ssize_t terms = count_taps(slides) * job.call.group_inputs
-    cdef Py_ssize_t most = MOST_OUTPUTS if terms <= SMALL_WINDOW else FEW_OUTPUTS
+    cdef Py_ssize_t most = MOST_OUTPUTS if terms <= SMALL_WINDOW or job.call.reduction != WEIGHTED_SUM else FEW_OUTPUTS
     cdef Scratch scratch
     lay_out_images(images, slides, 1, outputs)
     images.in_place, images.pads = images.x.is_real, False
     if not images.in_place:  # so that a patch is high, and few of its rows are copied twice
-        most = FEW_OUTPUTS
+        most = FEW_OUTPUTS if terms <= BOX_ITEMS // PANEL else PANEL
     most = min(divide_up(outputs, divide_up(outputs, most)) + PANEL - 1 & -PANEL, outputs)
     layer.layout.box[layer.layout.ndim - 1] = most
     job.channels = (divide_up(most, job.call.group_outputs) + (job.call.group_outputs > 1)) * job.call.group_inputs

@@ -62,7 +62,7 @@ class Pool(Windowed):
         return self.shape_with(x, slides, x[self.axis])
 
     def pool_driver(self, reduction: str, x: Type, result: Type, accumulator: str) -> Driver:
-        kernel = kernel_module("channelwise_float32" if accumulator == "float32" else "channelwise_float64").KERNEL
+        kernel = kernel_module("pools_float32" if accumulator == "float32" else "pools_float64").KERNEL
         slides_for = lru_cache(64)(partial(self.slides, window=self.window))
         keeps_scales = bool(result.quant and result.quant is x.quant)
         return PoolDriver(reduction, decoder(x, accumulator), accumulator, kernel, slides_for, self.axis, keeps_scales)

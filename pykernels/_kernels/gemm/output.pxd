@@ -35,24 +35,42 @@ cdef inline void store_row(int r, const vec* sums, Plane plane, int vectors, int
     for_each(vectors, store_vector, sums + r * vectors, plane.data + r * plane.pitch, count)
 
 
-cdef inline void finish(
-    vec* sums, const OutputStage* stage, Py_ssize_t row, int first, int rows, int vectors, int count
+cdef inline void add_row_if_used(int r, vec* sums, Plane plane, int used, int vectors, int count) noexcept nogil:
+    if r < used:
+        add_plane(r, sums, plane, vectors, count)
+
+
+cdef inline void store_row_if_used(int r, const vec* sums, Plane plane, int used, int vectors, int count) noexcept nogil:
+    if r < used:
+        store_row(r, sums, plane, vectors, count)
+
+
+cdef inline void finish_some(
+    vec* sums, const OutputStage* stage, Py_ssize_t row, int first, int rows, int used, int vectors, int count
 ) noexcept nogil:
-    # `rows` and `vectors` are constants.
+    # `rows` and `vectors` are constants. Only the first `used` rows exist.
     cdef Plane plane
     cdef int k
     for k in range(2):
-        plane = stage.before[k]
-        if plane.data:
-            plane = moved_to(plane, row, first)
+        plane = moved_to(stage.before[k], row, first)
+        if stage.before[k].data and not plane.pitch and not k and rows > 1:  # a bias, which is loaded only once
+            plane.pitch = 0
             for_each(rows, add_plane, sums, plane, vectors, count)
+        elif stage.before[k].data:
+            for_each(rows, add_row_if_used, sums, plane, used, vectors, count)
     if stage.clamps:
         for_each(rows, clamp_row, sums, splat(stage.low), splat(stage.high), vectors)
     if stage.after.data:
         plane = moved_to(stage.after, row, first)
-        for_each(rows, add_plane, sums, plane, vectors, count)
+        for_each(rows, add_row_if_used, sums, plane, used, vectors, count)
     plane = moved_to(stage.out, row, first)
-    for_each(rows, store_row, sums, plane, vectors, count)
+    for_each(rows, store_row_if_used, sums, plane, used, vectors, count)
+
+
+cdef inline void finish(
+    vec* sums, const OutputStage* stage, Py_ssize_t row, int first, int rows, int vectors, int count
+) noexcept nogil:
+    finish_some(sums, stage, row, first, rows, rows, vectors, count)
 
 
 cdef inline void finish_rows(

@@ -99,6 +99,9 @@ PK_INLINE pk_quads pk_quad_inputs(const char *p, int kind) {
 #define pk_pin(x) (void)0
 #endif
 
+/* Hides where an integer or a pointer came from. GCC would else compute all that follows from it ahead, on the stack. */
+#define pk_pin_word(x) __asm__ volatile("" : "+r"(x))
+
 /* Left to choose, GCC lets a product's sums wander from register to register, which costs a tenth more instructions. */
 PK_INLINE pk_vec pk_accumulate(pk_vec sum, pk_vec w, pk_vec x) {
 #if defined(__FMA__) && !defined(PK_TARGET_generic) && !defined(PK_SIMDE)

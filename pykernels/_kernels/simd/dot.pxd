@@ -29,4 +29,6 @@ cdef extern from "dot.h" nogil:
     ivec settle "pk_settle"(ivec total, Products kind)
     void pin "pk_pin"(ivec total)
 
+    void pin_word "pk_pin_word"(size_t x)
+    void pin_address "pk_pin_word"(const char* x)
     vec accumulate "pk_accumulate"(vec total, vec w, vec x)  # fma(w, x, total)

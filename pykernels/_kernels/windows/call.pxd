@@ -11,7 +11,7 @@ cdef enum:
     HEIGHT = 2
     WIDTH = 3
     AXES = 4
-    TAPS_A_LINE = 64
+    TERMS_A_RUN = 80  # that the channelwise kernel adds up in registers; a line has no more taps
 
 
 cdef struct Slide:
