@@ -20,12 +20,13 @@ SEEDS = range(pick(300, 30))
 # (groups, channels of a group, outputs of a group)
 CHANNELS = [
     (1, 3, 20), (1, 16, 64), (1, 64, 70), (1, 37, 5), (1, 1, 1), (2, 32, 16), (3, 9, 21), (35, 1, 1), (80, 1, 1),
-    (5, 1, 3), (2, 1, 40), (8, 4, 4), (7, 6, 6), (9, 8, 1), (5, 3, 7),
+    (5, 1, 3), (2, 1, 40), (8, 4, 4), (7, 6, 6), (9, 8, 1), (5, 3, 7), (1, 128, 64),
 ]  # fmt: skip
 # (x, weights, options): each form, and each way in which it reads x.
 FORMS = {
     "in place": ((2, 9, 11, 32), (70, 32, 3, 2), {}),
     "padded": ((2, 9, 11, 32), (70, 32, 3, 3), {"padding": 1}),
+    "much padding": ((2, 4, 5, 128), (64, 128, 3, 3), {"padding": 1}),
     "pointwise": ((2, 9, 11, 20), (33, 20, 1, 1), {"stride": 2}),
     "three channels": ((1, 15, 17, 3), (24, 3, 3, 3), {"stride": 2}),
     "groups": ((2, 9, 11, 36), (42, 12, 3, 3), {"groups": 3, "dilation": 2}),
@@ -181,7 +182,7 @@ def test_next_to_a_protected_page(form, types):
 def test_an_odd_value_reaches_only_its_own_windows(form, odd):
     x, w, options = layer(form)
     w = pk.pack(w[:] / 16)
-    x[0, 0, 0, 0] = x[-1, -1, 5, 2] = odd
+    x[0, 0, 0, 0] = x[-1, -1, 3, 2] = odd
     exact, got = windows.conv(ref.real(x), held(w), **geometry_of(options)), pk.conv(x, w, **options)
     is_finite = np.isfinite(exact)
     ref.assert_equal(got[~is_finite], np.float32(exact[~is_finite]))

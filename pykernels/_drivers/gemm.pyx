@@ -10,8 +10,8 @@ from pykernels._drivers.stage cimport open_stage
 from pykernels._drivers.tile cimport Worker, advance, fetch_tile, put_tile, seek, start_worker
 from pykernels._drivers.work cimport Work
 from pykernels._kernels.gemm.call cimport (
-    FLOAT_BLOCK, INPUTS, INT8_BLOCK, LONGEST_RUN, OUTPUTS, ROWS, STRIP, Gemm, GemmKernel, Lanes, OutputStage, Tile,
-    Widen,
+    FLOAT_BLOCK, INPUTS, INT8_BLOCK, LONGEST_RUN, MOST_ROWS, OUTPUTS, ROWS, STRIP, Gemm, GemmKernel, Lanes,
+    OutputStage, Tile, Widen,
 )
 from pykernels._kernels.input cimport Row, take
 from pykernels._kernels.panels cimport GROUP_MULTIPLE, PANEL
@@ -20,7 +20,7 @@ from pykernels._runtime.machine cimport want_mode
 
 
 cdef enum:
-    MOST_ROWS = 192
+    MOST_TILE_ROWS = 192
     CACHED_X_BYTES = 384 << 10  # rows of x that stay in the L2 cache from strip to strip
     MOST_X_BYTES = 2 << 20      # longer rows go in segments
     MOST_SEGMENT = 1 << 16      # products of bytes that a 32-bit sum holds
@@ -45,8 +45,9 @@ cdef struct PackedPart:
 cdef char* share_out(const GemmJob* job, Tile* tile, char* free) noexcept nogil:
     # Returns the end of a thread's scratch. It starts with a `PackedPart`, and then the epilogue's.
     cdef const Layout* layout = &job.layer.layout
+    cdef int spare = MOST_ROWS - 1 if job.gemm.piece else 0
     cdef bint is_transposed = job.gemm.lanes == ROWS
-    cdef Py_ssize_t rows = job.rows if job.gemm.lanes == OUTPUTS else job.rows + STRIP - 1 & -STRIP
+    cdef Py_ssize_t rows = job.rows + spare if job.gemm.lanes == OUTPUTS else job.rows + STRIP - 1 & -STRIP
     cdef Py_ssize_t runs = rows * job.segment // GROUP_MULTIPLE, outputs = layout.box[layout.cut]
     cdef Py_ssize_t sums_bytes = rows * (outputs if is_transposed else PANEL if job.gemm.lanes == INPUTS else STRIP) * 8
     free += 64 + layout.scratch_bytes
@@ -113,7 +114,7 @@ cdef int plan_gemm(GemmJob* job) except -1:
         axes[count], count = d, count + (work.shape[d] > 1)
     cut = append_axes(layout, code, work, job.layer.strides, axes, count, False).stop
     append_axes(layout, code, work, job.layer.strides, &last, 1, False)
-    rows = rows_for(gemm.lhs_bytes * inputs, inputs, MOST_ROWS)
+    rows = rows_for(gemm.lhs_bytes * inputs, inputs, MOST_TILE_ROWS)
     if gemm.lanes == ROWS:
         rows = max(TRANSPOSED_ITEMS // (inputs + 2 + outputs) & -STRIP, STRIP)
     elif gemm.lanes == INPUTS and gemm.has_neighbouring_rows:
@@ -191,7 +192,7 @@ cdef class GemmDriver(Driver):
     cdef void open_gemm(self, Gemm* gemm, GemmJob* job, LayerCall* call, const Panels* weights) noexcept:
         gemm.weights, gemm.widen, gemm.quantizes = weights, self.widen, self.quantizes
         gemm.lhs_bytes, gemm.sum_bytes, gemm.long_sum = self.lhs_bytes, self.real_bytes, long_sum_for(weights.inputs)
-        gemm.piece, gemm.row_axis, gemm.lanes = 0, 0, OUTPUTS
+        gemm.piece, gemm.skips, gemm.row_axis, gemm.lanes = 0, False, 0, OUTPUTS
         job.layer, job.gemm, job.kernel = call, gemm, self.kernel
 
     cdef int drive(self, LayerCall* call) except -1:

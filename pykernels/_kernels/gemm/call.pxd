@@ -11,6 +11,7 @@ cdef enum:
     LONGEST_RUN = 64  # inputs whose float products are added up in registers
     FLOAT_BLOCK = 256  # inputs whose weights stay in the cache while all the rows pass
     INT8_BLOCK = 256
+    MOST_ROWS = 6     # that the float microkernel takes at a time
     MOST_RUNS = 8     # in a block
 
 
@@ -30,6 +31,7 @@ cdef struct Gemm:
     # A convolution's row is a window, which lies in *pieces* of this many contiguous inputs. In `dense` it is 0.
     Py_ssize_t piece
     bint gathers              # the pieces, since the float kernel cannot take them as blocks of their own
+    bint skips                # the rows for which a piece is padding. It takes real weights, and whole strips and runs
     Lanes lanes
     bint has_neighbouring_rows  # of reals, as in Fortran order
     bint quantizes            # a float x, to int8
@@ -62,6 +64,8 @@ cdef struct Tile:
     # Scratch.
     Row* row                  # the driver fills these and the next in, if rows lie in pieces
     Py_ssize_t* offsets       # of each piece from its row, in bytes
+    short* listed             # if it skips, for each piece a count and the other rows, filled up with one spare row
+    Py_ssize_t list_pitch
     const char** sources      # where the float kernels find each row's segment: in x itself, or in `lhs`
     char* lhs                 # x, decoded or packed
     float* row_scales         # of a float x that is quantized a row at a time
@@ -84,3 +88,13 @@ cdef inline OutputStage only_storing(char* to, Py_ssize_t pitch) noexcept nogil:
     stage.before[0] = stage.before[1] = stage.after = Plane(NULL, 0, 1)
     stage.out, stage.clamps, stage.low, stage.high = Plane(to, pitch, 1), False, 0, 0
     return stage
+
+
+cdef inline bint has_short_pieces(const Gemm* gemm) noexcept nogil:
+    # Then a run is made of whole pieces.
+    return 0 < gemm.piece < min(<Py_ssize_t>LONGEST_RUN, gemm.weights.inputs) and not gemm.gathers
+
+
+cdef inline int run_of_pieces(const Gemm* gemm) noexcept nogil:
+    cdef int longest = LONGEST_RUN if gemm.weights.inputs > 96 else LONGEST_RUN // 2
+    return max(longest // <int>gemm.piece, 1) * gemm.piece

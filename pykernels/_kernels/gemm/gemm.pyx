@@ -4,10 +4,12 @@ from libc.string cimport memcpy, memset
 
 from pykernels._arrays.codes cimport BF16, F32, F64
 from pykernels._kernels.chunks.access cimport REAL, for_each, load_as, real_code, size_of
-from pykernels._kernels.gemm.call cimport FLOAT_BLOCK, INPUTS, LONGEST_RUN, MOST_RUNS, OUTPUTS, ROWS, STRIP, Tile
+from pykernels._kernels.gemm.call cimport (
+    FLOAT_BLOCK, INPUTS, LONGEST_RUN, MOST_ROWS, MOST_RUNS, OUTPUTS, ROWS, STRIP, Tile, has_short_pieces, run_of_pieces,
+)
 from pykernels._kernels.gemm.dots cimport multiply_dots
 from pykernels._kernels.gemm.microkernel cimport (
-    MOST_ROWS, Block, microkernel, multiply_few, vectors_at_once, weights_at,
+    JOINED_PIECES, LISTED_ROWS, PLAIN, Block, Reading, microkernel, multiply_few, vectors_at_once, weights_at,
 )
 from pykernels._kernels.gemm.output cimport finish_rows
 from pykernels._kernels.gemm.strips cimport (
@@ -39,16 +41,23 @@ cdef inline int kernel_width(int outputs) noexcept nogil:
     return outputs + PANEL - 1 & -PANEL if LANES == PANEL else vectors_at_once(MOST_ROWS, STRIP) * LANES
 
 
-cdef inline void multiply_if_as_wide(int panels, Block* block, Py_ssize_t rows) noexcept nogil:
-    if kernel_width(block.outputs) == (panels + 1) * PANEL:
-        microkernel(block, 0, rows, MOST_ROWS, native(), (panels + 1) * PANEL)
+cdef inline void multiply_if_as_wide(
+    int panels, Block* block, Py_ssize_t row, Py_ssize_t stop, Reading reading
+) noexcept nogil:
+    if LANES == PANEL and kernel_width(block.outputs) == (panels + 1) * PANEL or LANES < PANEL and panels == PANELS - 1:
+        microkernel(block, row, stop, MOST_ROWS, native(), (panels + 1) * PANEL, reading)
 
 
 cdef void multiply_many(Block* block, Py_ssize_t rows) noexcept nogil:
-    if LANES == PANEL:
-        for_each(PANELS, multiply_if_as_wide, block, rows)
-    else:
-        microkernel(block, 0, rows, MOST_ROWS, native(), STRIP)
+    for_each(PANELS, multiply_if_as_wide, block, 0, rows, PLAIN)
+
+
+cdef void multiply_joined(Block* block, Py_ssize_t row, Py_ssize_t stop) noexcept nogil:
+    for_each(PANELS, multiply_if_as_wide, block, row, stop, JOINED_PIECES)
+
+
+cdef void multiply_listed(Block* block, Py_ssize_t rows) noexcept nogil:
+    microkernel(block, 0, rows, MOST_ROWS, native(), STRIP, LISTED_ROWS)
 
 
 cdef void multiply_groups(const Block* block, const Tile* tile) noexcept nogil:
@@ -151,11 +160,15 @@ cdef inline Py_ssize_t rows_in_whole_tiles(const Tile* tile) noexcept nogil:
     # Those for the kernel of MOST_ROWS. Two tiles of 4 rows are quicker than one of 6 and one of 2.
     if tile.gemm.weights.storage.code != real_code() and not widens(tile):
         return 0
+    if has_short_pieces(tile.gemm):
+        return tile.rows - tile.rows % MOST_ROWS
     return (tile.rows - 3 * (tile.rows % MOST_ROWS != 0)) // MOST_ROWS * MOST_ROWS
 
 
 cdef inline Py_ssize_t rows_finished_in_registers(const Tile* tile) noexcept nogil:
     cdef const Panels* weights = tile.gemm.weights
+    if tile.gemm.skips:
+        return 0
     if tile.stage == NULL or weights.storage.zero or not weights.inputs or tile.outputs % kernel_width(tile.outputs):
         return 0
     return rows_in_whole_tiles(tile)
@@ -189,6 +202,23 @@ cdef inline void multiply_block(Block* block, Py_ssize_t rows, Py_ssize_t many, 
         many += count
 
 
+cdef inline void multiply_without_padding(Block* block, Tile* tile, Py_ssize_t piece) noexcept nogil:
+    cdef const short* counted = tile.listed + piece * tile.list_pitch
+    block.listed = counted + 1
+    tile.sources[tile.rows] = tile.sources[block.listed[0]]  # the spare row reads where the first does
+    multiply_listed(block, counted[0])
+
+
+cdef inline void multiply_short_pieces(Block* block, Tile* tile, Py_ssize_t many) noexcept nogil:
+    # Spare rows fill the last tile up.
+    cdef Py_ssize_t r
+    for r in range(tile.rows, tile.rows + MOST_ROWS - 1):
+        tile.sources[r] = tile.sources[0]
+    multiply_joined(block, 0, many)
+    block.stage = NULL
+    multiply_joined(block, many, tile.rows)
+
+
 cdef void multiply_segment(Tile* tile, Py_ssize_t first, Py_ssize_t stop, bint in_pieces) noexcept nogil:
     cdef const Panels* weights = tile.gemm.weights
     cdef Storage storage = native() if widens(tile) else weights.storage
@@ -200,10 +230,15 @@ cdef void multiply_segment(Tile* tile, Py_ssize_t first, Py_ssize_t stop, bint i
     cdef Block block
     open_strip(&strip, weights, tile.first_output, first, LONGEST_RUN if tile.rows <= FEW_ROWS else length)
     block.outputs, block.sums, block.run_length = tile.outputs, <real*>tile.sums, run_length_for(weights)
+    block.piece = tile.gemm.piece
     block.sources, block.scales = tile.sources, &scales[0] if weights.storage.zero else NULL
     block.totals = <const real*>tile.totals
     if weights.inputs <= tile.gemm.long_sum:
         block.totals = NULL
+    cdef bint joins_pieces = in_pieces and has_short_pieces(tile.gemm)
+    if joins_pieces:
+        block.run_length = run_of_pieces(tile.gemm)
+        length -= length % block.run_length
     cdef int passes = many // MOST_ROWS + (tile.rows - many + 3) // 4
     passes *= STRIP // (LANES * vectors_at_once(tile.rows, STRIP))
     set_pace(&block.ahead, weights, passes)
@@ -215,8 +250,8 @@ cdef void multiply_segment(Tile* tile, Py_ssize_t first, Py_ssize_t stop, bint i
         block.first, block.is_first = start - first, not start
         if in_pieces:
             place = place_of(tile, start)
-            count = min(tile.gemm.piece - place.skipped, <Py_ssize_t>count)
-            block.first = place.offset[0] // <int>sizeof(real) + place.skipped
+            count = count if joins_pieces else min(tile.gemm.piece - place.skipped, <Py_ssize_t>count)
+            block.first, block.offsets = place.offset[0] // <int>sizeof(real) + place.skipped, place.offset
         block.inputs = count if storage.code == real_code() else padded(count)
         block.stage = tile.stage if start + count == weights.inputs and rows_finished_in_registers(tile) else NULL
         aim_ahead(&block.ahead, &strip, weights, start, count)
@@ -233,6 +268,10 @@ cdef void multiply_segment(Tile* tile, Py_ssize_t first, Py_ssize_t stop, bint i
             block.ahead.to_fetch = 0
         if tile.gemm.lanes == ROWS:
             multiply_groups(&block, tile)
+        elif tile.gemm.skips:
+            multiply_without_padding(&block, tile, block.offsets - tile.offsets)
+        elif joins_pieces:
+            multiply_short_pieces(&block, tile, many)
         else:
             multiply_block(&block, tile.rows, many, storage.code)
         start += count
@@ -279,6 +318,8 @@ cdef void sum_products(Tile* tile, bint shrinks) noexcept nogil:
     # Sums of outputs that no kernel computes could hold slow subnormals.
     if weights.storage.zero or not weights.inputs or tile.outputs < STRIP and weights.inputs > tile.gemm.long_sum:
         memset(tile.sums, 0, count_sums(tile) * sizeof(real))
+    elif tile.gemm.skips:
+        memset(tile.sums, 0, (tile.rows + 1) * STRIP * sizeof(real))
     tile.next_long_sum = tile.gemm.long_sum
     while first < weights.inputs:
         stop = min(first + tile.segment, weights.inputs)
