@@ -9,7 +9,8 @@ from importlib import import_module
 COMMANDS = {
     "race": "time every case beside the installed peers (the default)",
     "layers": "time dense layers and attention beside the installed peers",
-    "models": "MiniLM and SmolLM2, beside ONNX Runtime, OpenVINO and llama.cpp",
+    "convolutions": "time convolutions, pools and group_norm beside the installed peers",
+    "models": "MiniLM, ResNets, MobileNetV2 and SmolLM2, beside ONNX Runtime, OpenVINO and llama.cpp",
     "perplexity": "what each storage of weights costs SmolLM2",
     "formulas": "time NumPy formulas under fuse, beside the installed compilers",
     "everyday": "time everyday NumPy functions under jit, beside NumPy",

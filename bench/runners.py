@@ -126,25 +126,27 @@ def onnxruntime(case: Case, inputs: Arrays, out: np.ndarray, threads: int) -> Ca
     return onnx_call(nodes, inputs, constants, out, threads)
 
 
-def onnx_call(nodes: list[Any], inputs: Arrays, constants: dict[str, Any], out: np.ndarray, threads: int) -> Call:
-    """Runs nodes that take the inputs as "a", "b" and "c", and give "y"."""
-    import onnxruntime as ort
+def onnx_model(nodes: list[Any], inputs: Arrays, constants: dict[str, Any], out: np.ndarray) -> bytes:
+    """Of nodes that take the inputs as "a", "b" and "c", and give "y"."""
     from onnx import helper, numpy_helper
 
     def info(name: str, array: np.ndarray) -> Any:
         return helper.make_tensor_value_info(name, helper.np_dtype_to_tensor_dtype(array.dtype), array.shape)
 
-    names = ["a", "b", "c"][: len(inputs)]
     tensors = [numpy_helper.from_array(np.asarray(value), name) for name, value in constants.items()]
-    graph = helper.make_graph(nodes, "case", list(map(info, names, inputs)), [info("y", out)], tensors)
+    graph = helper.make_graph(nodes, "case", list(map(info, "abc", inputs)), [info("y", out)], tensors)
     opsets = [helper.make_opsetid("", 23), helper.make_opsetid("com.microsoft", 1)]
+    return helper.make_model(graph, opset_imports=opsets, ir_version=11).SerializeToString()
+
+
+def onnx_call(nodes: list[Any], inputs: Arrays, constants: dict[str, Any], out: np.ndarray, threads: int) -> Call:
+    import onnxruntime as ort
+
     options = ort.SessionOptions()
     options.intra_op_num_threads, options.log_severity_level = threads, 3
-    session = ort.InferenceSession(
-        helper.make_model(graph, opset_imports=opsets, ir_version=11).SerializeToString(), options
-    )
+    session = ort.InferenceSession(onnx_model(nodes, inputs, constants, out), options)
     binding = session.io_binding()
-    for name, array in zip(names, inputs, strict=True):
+    for name, array in zip("abc", inputs, strict=False):
         binding.bind_cpu_input(name, array)
     binding.bind_output("y", "cpu", 0, out.dtype.type, out.shape, out.ctypes.data)
 
@@ -255,7 +257,11 @@ def openvino(case: Case, inputs: Arrays, out: np.ndarray, threads: int) -> Call:
 def openvino_call(formula: Callable[..., Any], inputs: Arrays, out: np.ndarray, threads: int, **settings: Any) -> Call:
     ov = import_openvino()
     parameters = [ov.opset13.parameter(list(x.shape), x.dtype) for x in inputs]
-    model = ov.Model([formula(*parameters)], parameters)
+    return openvino_request(ov.Model([formula(*parameters)], parameters), inputs, out, threads, **settings)
+
+
+def openvino_request(model: Any, inputs: Arrays, out: np.ndarray, threads: int, **settings: Any) -> Call:
+    ov = import_openvino()
     settings |= {"INFERENCE_NUM_THREADS": threads, "INFERENCE_PRECISION_HINT": "f32"}
     request = ov.Core().compile_model(model, "CPU", settings).create_infer_request()
     for index, array in enumerate(inputs):

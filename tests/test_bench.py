@@ -42,8 +42,15 @@ def test_layers():
         assert_row(output, label, 4)
 
 
+def test_convolutions():
+    output = bench("convolutions --rounds 1 --side 32 --width 32")
+    for label in ("conv float32", "max_pool", "avg_pool", "conv_transpose", "group_norm"):
+        assert_row(output, label, 2)
+
+
 @pytest.mark.download
 def test_models():
+    assert_row(bench("models vision --rounds 1 --match 'V2 1 x 224'"), "MobileNetV2", 2)
     assert re.search(rf"^MiniLM 1 x 13 tokens{NUMBER}", bench("models minilm --rounds 1 --match '1 x 13'"), re.M)
     assert re.search(rf"^SmolLM2 int4 reply +\S+{NUMBER}", bench("models smollm --rounds 1 --match int4"), re.M)
 

@@ -74,6 +74,48 @@ def test_int8_head():
     assert np.abs(ref.real(got) - special.softmax(features @ weight.T + bias, -1)).max() < 0.03
 
 
+def resnet_in_pytorch(tensors, images):
+    """In float64, with its batch norms apart."""
+    import torch
+    from torch.nn import functional
+
+    def conv(x, name, norm, stride=1):
+        weight, parts = tensors[f"{name}.weight"].double(), ("running_mean", "running_var", "weight", "bias")
+        x = functional.conv2d(x, weight, stride=stride, padding=weight.shape[-1] // 2)
+        return functional.batch_norm(x, *(tensors[f"{norm}.{part}"].double() for part in parts))
+
+    x = conv(torch.from_numpy(images).double().permute(0, 3, 1, 2), "conv1", "bn1", 2)
+    x, is_deep = functional.max_pool2d(x.relu(), 3, 2, 1), "layer1.0.conv3.weight" in tensors
+    for stage, count in enumerate((3, 4, 6, 3) if is_deep else (2, 2, 2, 2), 1):
+        for index in range(count):
+            block, stride, y = f"layer{stage}.{index}.", 2 if stage > 1 and not index else 1, x
+            for i, step in enumerate((1, stride, 1) if is_deep else (stride, 1), 1):
+                y = conv(y.relu(), f"{block}conv{i}", f"{block}bn{i}", step)
+            x = (y + (x if x.shape == y.shape else conv(x, f"{block}downsample.0", f"{block}downsample.1", stride))).relu()
+    return functional.linear(x.mean((2, 3)), tensors["fc.weight"].double(), tensors["fc.bias"].double()).numpy()
+
+
+@pytest.mark.once
+@pytest.mark.download
+@pytest.mark.parametrize("name", ["timm/resnet18.a1_in1k", "timm/resnet50.a1_in1k"])
+def test_resnet_has_the_logits_of_pytorch(name, tmp_path, capsys, monkeypatch):
+    from huggingface_hub import hf_hub_download
+    from PIL import Image
+    from safetensors.torch import load_file
+
+    photo = Image.fromarray(random((9, 12, 3), "uint8")).resize((400, 300))
+    photo.save(tmp_path / "photo.png")
+    for winograd in (False, True):
+        model = load("resnet")["ResNet"](name, winograd)
+        images = np.stack([model.prepare(photo), model.prepare(photo.convert("L").rotate(90, expand=True))])
+        expected = resnet_in_pytorch(load_file(hf_hub_download(name, "model.safetensors")), images)
+        assert images.shape == (2, 224, 224, 3)
+        ref.assert_within(model.logits(images), expected, 1e-4)
+    lines = printed("resnet", capsys, monkeypatch, "--model", name, str(tmp_path / "photo.png")).splitlines()
+    likeliest = np.sort(special.softmax(expected[0]))[:-6:-1]
+    assert [float(line.split("%")[0]) for line in lines] == pytest.approx(100 * likeliest, abs=0.06)
+
+
 @pytest.mark.once
 @pytest.mark.download
 def test_minilm_matches_onnx_runtime(tmp_path, capsys, monkeypatch):
