@@ -1,9 +1,10 @@
-"""The memory of large results. A few freed blocks are kept, since a new one's page faults cost as much as a kernel.
+"""The memory of results. A few large freed blocks are kept, since a new one's page faults cost as much as a kernel.
 
 docs/performance.md gives the limits. NumPy calls these functions with the GIL.
 """
 from cpython.pycapsule cimport PyCapsule_New
 from libc.stdint cimport uintptr_t
+from libc.stdlib cimport free, malloc
 from libc.string cimport memcpy, memmove, memset
 from posix.mman cimport MAP_ANON, MAP_FAILED, MAP_PRIVATE, PROT_READ, PROT_WRITE, madvise, mmap, munmap
 
@@ -44,7 +45,8 @@ cdef extern from "numpy/arrayobject.h":
 cdef enum:
     HUGE_PAGE = 2 << 20
     PAGES = 64 << 10       # a multiple of every system's page size
-    HEADER = 64            # a block starts with its size, and its data less than this after the header
+    # A block starts with its size, and its data less than this after the header. The data's size is two words before it.
+    HEADER = 64
     MOST_BLOCKS = 8
     MOST_BYTES = 512 << 20
 
@@ -116,6 +118,7 @@ cdef void* allocate(void* _context, size_t nbytes) noexcept:
     if not block:
         return NULL
     (<size_t*>block)[0] = size
+    (<size_t*>(block + HEADER + offset) - 2)[0] = nbytes
     return block + HEADER + offset
 
 
@@ -138,34 +141,61 @@ cdef void release(void* _context, void* data, size_t _nbytes) noexcept:
     kept_count, kept_total = kept_count + 1, kept_total + size
 
 
-cdef void* allocate_zeros(void* context, size_t count, size_t size) noexcept:
-    cdef void* data = allocate(context, count * size)
+cdef void* allocate_aligned(void* _context, size_t nbytes) noexcept:
+    # `malloc`'s own address comes just before the data. `aligned_alloc` may not reuse a freed block of the same size.
+    cdef char* block = <char*>malloc(nbytes + HEADER)
+    if not block:
+        return NULL
+    cdef size_t* data = <size_t*>(<uintptr_t>block + HEADER & -<uintptr_t>HEADER)
+    (data - 1)[0], (data - 2)[0] = <size_t>block, nbytes
+    return data
+
+
+cdef void release_aligned(void* _context, void* data, size_t _nbytes) noexcept:
+    if data:
+        free(<void*>(<size_t*>data - 1)[0])
+
+
+cdef void* allocate_zeros(void* functions, size_t count, size_t size) noexcept:
+    cdef void* data = (<PyDataMemAllocator*>functions).malloc(NULL, count * size)
     return memset(data, 0, count * size) if data else NULL
 
 
-cdef void* reallocate(void* context, void* data, size_t nbytes) noexcept:
-    cdef void* new = allocate(context, nbytes)
+cdef void* reallocate(void* given, void* data, size_t nbytes) noexcept:
+    cdef const PyDataMemAllocator* functions = <PyDataMemAllocator*>given
+    cdef void* new = functions.malloc(NULL, nbytes)
     if new and data:
-        memcpy(new, data, min(nbytes, <size_t>(block_of(data) + size_of(block_of(data)) - <char*>data)))
-        release(context, data, 0)
+        memcpy(new, data, min(nbytes, (<size_t*>data - 2)[0]))
+        functions.free(NULL, data, 0)
     return new
 
 
-cdef PyDataMem_Handler functions
-memcpy(functions.name, b"pykernels", 10)
-functions.version, functions.allocator.malloc, functions.allocator.calloc = 1, allocate, allocate_zeros
-functions.allocator.realloc, functions.allocator.free = reallocate, release
-cdef object handler = PyCapsule_New(&functions, "mem_handler", NULL)
+cdef object handler_of(PyDataMem_Handler* handler, PyDataMemAllocator functions):
+    memcpy(handler.name, b"pykernels", 10)
+    handler.version, handler.allocator = 1, functions
+    handler.allocator.ctx = &handler.allocator
+    return PyCapsule_New(handler, "mem_handler", NULL)
+
+
+cdef PyDataMem_Handler[2] handlers
+cdef object reusing = handler_of(&handlers[0], PyDataMemAllocator(NULL, allocate, allocate_zeros, reallocate, release))
+cdef object aligning = handler_of(
+    &handlers[1], PyDataMemAllocator(NULL, allocate_aligned, allocate_zeros, reallocate, release_aligned)
+)
 
 
 cdef object new_large_array(cnp.dtype dtype, int ndim, const Py_ssize_t* shape, Py_ssize_t* strides, const char* like):
-    """It starts at the same place in a cache line as `like`, so that aligning a kernel's stores aligns those loads."""
+    """It starts at the same place in a cache line as `like`, so that aligning a kernel's stores aligns those loads.
+
+    With no `like` it starts a cache line, even if it is too small to be reused.
+    """
     global offset
     users = PyDataMem_GetHandler()
-    if product(shape, 0, ndim) * dtype.itemsize < reused_from or <void*>users != PyDataMem_DefaultHandler:
+    cdef bint is_reused = product(shape, 0, ndim) * dtype.itemsize >= reused_from
+    if like and not is_reused or <void*>users != PyDataMem_DefaultHandler:
         return new_array(dtype, ndim, shape, strides)
     offset = <uintptr_t>like % 64 // 16 * 16  # it stays aligned for any type
-    PyDataMem_SetHandler(handler)
+    PyDataMem_SetHandler(reusing if is_reused else aligning)
     try:
         return new_array(dtype, ndim, shape, strides)
     finally:

@@ -23,6 +23,8 @@ from .call import Description
 
 cnp.import_array()
 
+cdef Py_ssize_t ALIGNED_FROM = 8192  # elements of a layer's result
+
 
 cdef class TileOperation(Operation):
     """An operation that is resolved to a program, and then executed. A subclass has two methods.
@@ -110,6 +112,8 @@ cdef inline cnp.ndarray allocate(Call call, const Resolved* resolved, const View
         order_with_innermost(view, call.operation.innermost_axis % view.ndim, strides, dtype.itemsize)
     elif not plain:
         order_like_operands(call, resolved, view, strides, dtype.itemsize)
+    if call.operation.accumulator >= 0 and resolved.work.size >= ALIGNED_FROM:  # the next layer loads whole vectors
+        return new_large_array(dtype, view.ndim, view.shape, NULL if plain else &strides[0], NULL)
     if resolved.work.size * 8 >= REUSED_FROM:
         return new_large_array(dtype, view.ndim, view.shape, NULL if plain else &strides[0], resolved.work.view[0].data)
     return new_array(dtype, view.ndim, view.shape, NULL if plain else &strides[0])

@@ -172,7 +172,8 @@ cdef int run_direct(
     cdef double nanoseconds = sums * layer.epilogue.nanoseconds + estimate_nanoseconds(
         sums * inputs, <double>weights.panel_bytes * weights.outputs / PANEL + sums / outputs * new_inputs * 2
     )
-    layer.layout.box[layer.layout.ndim - 1] = min(outputs, <Py_ssize_t>STRIP)
+    # Strips are equally wide, since a narrow one keeps the kernel less busy.
+    layer.layout.box[layer.layout.ndim - 1] = min(divide_up(outputs, divide_up(outputs, STRIP) * PANEL) * PANEL, outputs)
     cdef Py_ssize_t most = rows_for(new_inputs * gemm.lhs_bytes, inputs, MOST_PIXELS)
     job.strips.rows, job.strips.multiply = choose_box(images, most, job.channels, nanoseconds), multiply_box
     job.strips.segment = segment_for(gemm, job.strips.rows) if gemm.gathers or weights.storage.zero else inputs

@@ -2,7 +2,7 @@
 from pykernels._kernels.chunks.access cimport for_each, real_code
 from pykernels._kernels.chunks.call cimport Plane
 from pykernels._kernels.gemm.call cimport MOST_ROWS, STRIP, OutputStage
-from pykernels._kernels.gemm.output cimport add_plane, finish, prefetch_row, store_row
+from pykernels._kernels.gemm.output cimport add_plane, finish, prefetch_rows, store_row
 from pykernels._kernels.gemm.strips cimport PANELS, Ahead, fetch_in_step, fetch_until, point_at
 from pykernels._kernels.outer cimport add_row, clear_row
 from pykernels._kernels.panels cimport INPUT_MULTIPLE, Storage, bytes_of
@@ -110,6 +110,8 @@ cdef inline void microkernel(
             for_each(vectors, point_at, at, block.panel, first, storage.lane_bytes)
             to = Plane(<char*>(block.sums + row * STRIP + first), STRIP * sizeof(real), 1)
             k, offset, until, scales = 0, 0, fetched, block.scales + first
+            if rows == MOST_ROWS and block.stage:
+                prefetch_rows(block.stage, row + rows, first, rows, vectors)
             piece, piece_end, skew = block.offsets, block.piece, 0
             while True:
                 for_each(rows, clear_row, &sums[0], vectors)
@@ -122,11 +124,9 @@ cdef inline void microkernel(
                     while k + INPUT_MULTIPLE <= stop_at:
                         if rows == 1 and vectors * LANES == STRIP:
                             fetch_in_step(&block.ahead, offset, bytes_of(storage, INPUT_MULTIPLE))
-                        else:
+                        elif vectors > 2 or fetched < block.ahead.to_fetch:
                             until += block.ahead.pace
                             fetched = fetch_until(&block.ahead, fetched, until)
-                        if rows == MOST_ROWS and block.stage and k < rows * INPUT_MULTIPLE:
-                            prefetch_row(block.stage, row + <size_t>k // INPUT_MULTIPLE, first, vectors)
                         for_each(INPUT_MULTIPLE, add_input, &sums[0], at, offset, &x[0], k + skew, rows, vectors, storage)
                         k, offset = k + INPUT_MULTIPLE, offset + bytes_of(storage, INPUT_MULTIPLE)
                     while is_native and k < stop_at:  # other storages get an x that is padded with zeros

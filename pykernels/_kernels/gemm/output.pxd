@@ -99,5 +99,17 @@ cdef inline void prefetch_vector(int v, const char* row) noexcept nogil:
         prefetch(row + v * sizeof(vec))
 
 
-cdef inline void prefetch_row(const OutputStage* stage, Py_ssize_t row, int first, int vectors) noexcept nogil:
-    for_each(vectors, prefetch_vector, moved_to(stage.out, row, first).data)
+cdef inline void prefetch_row(int r, Plane plane, int vectors) noexcept nogil:
+    for_each(vectors, prefetch_vector, plane.data + r * plane.pitch)
+
+
+cdef inline void prefetch_plane(Plane plane, Py_ssize_t row, int first, int rows, int vectors) noexcept nogil:
+    if plane.data:
+        plane = moved_to(plane, row, first)
+        for_each(rows, prefetch_row, plane, vectors)
+
+
+cdef inline void prefetch_rows(const OutputStage* stage, Py_ssize_t row, int first, int rows, int vectors) noexcept nogil:
+    prefetch_plane(stage.out, row, first, rows, vectors)
+    prefetch_plane(stage.before[1], row, first, rows, vectors)
+    prefetch_plane(stage.after, row, first, rows, vectors)
