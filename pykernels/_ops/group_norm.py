@@ -9,8 +9,6 @@ from .._call.arguments import Argument, Shape
 from .._call.shapes import axes_of
 from .._drivers.group_norm import GroupNormDriver
 from .._drivers.layer import Driver
-from .._programs.conversions import load, store
-from .._programs.graph import Graph, Value
 from .._runtime.targets import kernel_module
 from .declared import Types
 from .layer import Layer, decoders
@@ -60,14 +58,6 @@ class GroupNorm(Layer):
 
     def driver(self, types: Types, results: Sequence[Type]) -> Driver:
         real = compute_type(self.typed(types), results[0], sensitive=True)
-        inputs = [*decoders([types[0], None, None], real), *decoders([types[3]], "float64")]
-        return GroupNormDriver(inputs, real, kernel_module("moments_float64").KERNELS, self.groups, self.axis)
-
-    def build(self, graph: Graph, results: Sequence[Type]) -> list[Value]:
-        _, weight, bias, _, accumulator = graph.operands()
-        assert accumulator
-        value = accumulator.stored
-        for name, operand in (("multiply", weight), ("add", bias)):
-            if operand:
-                value = graph.apply(name, value, load(graph, operand, value.dtype))
-        return [store(graph, value, results[0])]
+        inputs = [*decoders(types[:3], real), *decoders([types[3]], "float64")]
+        kernels = kernel_module("moments_float64").KERNEL, kernel_module(f"normalize_{real}").KERNEL
+        return GroupNormDriver(inputs, real, kernels, self.groups, self.axis)
