@@ -47,8 +47,8 @@ GCC_QUICKER = [*GCC_QUICK, "-fno-tree-dominator-opts", "-fno-thread-jumps"]  # f
 GCC_BOOKKEEPING = [*GCC_QUICKER, "-fno-tree-pta", "-fno-expensive-optimizations", "-fno-peephole2"]
 # GCC interleaves the four vectors of an unrolled loop only if it schedules before it allocates registers.
 GCC_CHUNKS = [*GCC_QUICKER, "-fschedule-insns", "-fsched-pressure"]
-# Attention's inner loops are as tight with these as with -O3: its sums stay in registers.
-GCC_ATTENTION = [
+# Loops that are unrolled by hand, such as attention's, are as tight with these as with -O3: sums stay in registers.
+GCC_UNROLLED = [
     *GCC_QUICK, "-ftree-vectorize", "-fcaller-saves", "-flra-remat", "-fschedule-insns2", "-frerun-cse-after-loop",
     "-fcse-follow-jumps",
 ]  # fmt: skip
@@ -175,7 +175,7 @@ def gcc_flags(name: str) -> list[str]:
         return [*GCC_QUICK, "-ftree-vectorize"]
     if target == "generic" and any(machine in BY_MACHINE for machine in machines()):  # only the oldest CPUs run it
         return [*GCC_QUICKER, "-ftree-vectorize"]
-    return GCC_ATTENTION if kernels.startswith(("attention", "channelwise", "pools")) else []  # a GEMM gains a tenth by -O3
+    return [] if kernels.startswith(("gemm", "moments", "winograd")) else GCC_UNROLLED  # a GEMM gains a tenth by -O3
 
 
 class Build(build_ext):
@@ -215,7 +215,7 @@ class Build(build_ext):
         openmp = self.accepts(["-fopenmp"], "#include <omp.h>\nint f(void) { return omp_get_max_threads(); }", True)
         if not openmp:
             warnings.warn("This compiler has no OpenMP: pykernels will run on one thread.", stacklevel=1)
-        gcc = self.accepts([*GCC_CHUNKS, *GCC_ATTENTION])
+        gcc = self.accepts([*GCC_CHUNKS, *GCC_UNROLLED])
         sve = "#include <arm_sve.h>\ntypedef svfloat32_t v __attribute__((arm_sve_vector_bits(256)));"
         if "aarch64" in machines() and not self.accepts(TARGETS["sve256"][1], sve + "v f(v a) { return a * a; }"):
             warnings.warn("This compiler has no fixed-length SVE: those targets are left out.", stacklevel=1)

@@ -88,7 +88,7 @@ def numpy(case: Case, inputs: Arrays, out: np.ndarray, threads: int) -> Call:
         return np.lib.stride_tricks.sliding_window_view(padded, (window, window), (1, 2))[:, ::stride, ::stride]
 
     if case.op != "conv":
-        return lambda: {"max_pool": np.max, "avg_pool": np.mean}[case.op](windows(), (-2, -1))
+        return lambda: windows().max((-2, -1)) if case.op == "max_pool" else windows().mean((-2, -1))
     _, weight, bias = inputs
     if groups > 1:
         return lambda: np.maximum(np.einsum("nhwcij,cij->nhwc", windows(), weight[:, 0]) + bias, 0)

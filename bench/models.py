@@ -20,7 +20,7 @@ GROUPS = ["minilm", "vision", "smollm"]
 def configure(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("groups", nargs="*", type=one_of(GROUPS), metavar="GROUP", help=" ".join(GROUPS))
     parser.add_argument("--threads", type=positive, default=1, metavar="N")
-    parser.add_argument("--rounds", type=positive, default=3, metavar="N", help="turns; all but SmolLM2 get four for each")
+    parser.add_argument("--rounds", type=positive, default=3, metavar="N", help="turns of SmolLM2; others get 4 N")
     parser.add_argument("--match", default="", metavar="TEXT", help="only cases whose name contains this")
     parser.add_argument("--json", type=Path, metavar="FILE")
 

@@ -16,15 +16,24 @@ from typing import Any
 
 ROOT = Path(__file__).parents[1]
 RESULTS = ROOT / "bench" / "results"
-RACES = {"race": "race", "layers": "layers --rounds 8", "formulas": "formulas --warm", "models": "models --rounds 2"}
+RACES = {
+    "race": "race", "layers": "layers --rounds 8", "convolutions": "convolutions --rounds 8",
+    "formulas": "formulas --warm", "models": "models --rounds 2",
+}  # fmt: skip
 PRINTED = ("everyday", "chain", "scale", "openblas")  # the manual shows these as they print
 LIBRARIES = {
     "numpy": "NumPy", "torch": "PyTorch", "onnxruntime": "ONNX Runtime", "jax": "JAX", "onednn": "oneDNN",
     "xnnpack": "XNNPACK", "openvino": "OpenVINO", "inductor": "torch.compile", "numba": "Numba",
 }  # fmt: skip
+OF_CONVOLUTIONS = "OpenVINO, PyTorch, NumPy, XNNPACK"
 HEADLINES = {
     "smollm": ("models", "[SmolLM2-135M](docs/models.md#speed), prompt and reply", "llama.cpp"),
     "minilm": ("models", "[MiniLM](docs/models.md#speed) in `float32`", "ONNX Runtime, OpenVINO"),
+    "vision": ("models", "[ResNet-18, ResNet-50 and MobileNetV2](docs/models.md#speed)", "ONNX Runtime, OpenVINO"),
+    "winograd": (
+        "convolutions", "[3 × 3 convolutions with `winograd=True`](docs/convolutions.md#speed)", OF_CONVOLUTIONS,
+    ),
+    "conv": ("convolutions", "[Convolutions and pools](docs/convolutions.md#speed)", OF_CONVOLUTIONS),
     "attention": ("layers", "[Attention and rope](docs/attention.md#speed)", "ONNX Runtime, OpenVINO, PyTorch, NumPy"),
     "dense": ("layers", "[Dense layers](docs/layers.md#speed)", "ONNX Runtime, OpenVINO, PyTorch, NumPy, XNNPACK"),
     "overall": (

@@ -1,6 +1,6 @@
 """Image classifiers with seeded random weights, and how each library runs them. Batch norms are already folded in.
 
-A network is written once, as steps on a `Builder`. pykernels gets the image channels-last, and the peers channels-first.
+A network is written once, as steps on a `Builder`. pykernels gets its image channels-last, and the peers as NCHW.
 """
 
 from __future__ import annotations
@@ -113,9 +113,11 @@ def pykernels(case: Case, inputs: Arrays, out: np.ndarray, threads: int) -> Call
         if step.op == "head":
             matrix = pk.pack(step.weight[:, :, 0, 0])
             return lambda x, addend: pk.dense(pk.avg_pool(x, x.shape[1:3])[:, 0, 0], matrix, step.bias, out=out)
-        return partial(
-            pk.conv, weights=pk.pack(step.weight), bias=step.bias, stride=step.stride, groups=step.groups, winograd=True,
-            padding=step.weight.shape[-1] // 2, activation={None: None, 6: pk.bounded_relu, np.inf: pk.relu}[step.upper],
+        weights, activation = pk.pack(step.weight), {None: None, 6: pk.bounded_relu, np.inf: pk.relu}[step.upper]
+        padding = step.weight.shape[-1] // 2
+        return lambda x, addend: pk.conv(
+            x, weights, step.bias, stride=step.stride, padding=padding, groups=step.groups, addend=addend,
+            activation=activation, winograd=True,
         )  # fmt: skip
 
     steps = steps_of(case)[1:]
@@ -125,7 +127,7 @@ def pykernels(case: Case, inputs: Arrays, out: np.ndarray, threads: int) -> Call
     def call() -> None:
         results: dict[int | None, Any] = {0: inputs[0]}
         for number, (layer, step, spent) in enumerate(layers, 1):
-            results[number] = layer(results[step.source], addend=results.get(step.addend))
+            results[number] = layer(results[step.source], results.get(step.addend))
             for k in spent:
                 results.pop(k, None)
 

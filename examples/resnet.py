@@ -1,7 +1,7 @@
 """Classify a photo with timm's ResNet-18 or ResNet-50.
 
-    pip install ".[examples]"
-    python examples/resnet.py [--model timm/resnet50.a1_in1k] PHOTO
+pip install ".[examples]"
+python examples/resnet.py [--model timm/resnet50.a1_in1k] PHOTO
 """
 
 import argparse
@@ -39,7 +39,9 @@ class ResNet:
         for block in sorted(name.removesuffix(".conv1.weight") for name in tensors if ".conv1." in name):
             depth = 3 if f"{block}.conv3.weight" in tensors else 2
             stride = 2 if block.endswith(".0") and block != "layer1.0" else 1  # it is that of the first 3 x 3 layer
-            convs = [conv(f"{block}.conv{i}", f"{block}.bn{i}", stride if i == depth - 1 else 1) for i in (1, 2, 3)[:depth]]
+            convs = [
+                conv(f"{block}.conv{i}", f"{block}.bn{i}", stride if i == depth - 1 else 1) for i in (1, 2, 3)[:depth]
+            ]
             projects = f"{block}.downsample.0.weight" in tensors
             shortcut = conv(f"{block}.downsample.0", f"{block}.downsample.1", stride) if projects else np.asarray
             self.blocks.append((shortcut, *convs))

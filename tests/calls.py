@@ -118,11 +118,27 @@ def _half_as_many_angles(x, cos, sin):
     return x, cos[:, : x.shape[1] // 2], sin[:, : x.shape[1] // 2]
 
 
+def _conv_on(storage=None, transposes=False):
+    """x's rows are the pixels of a line."""
+
+    def arrange(x, weight):
+        taps = np.stack([weight[:MOST_ROWS]] * 3, -1)
+        return x, pk.pack(taps.swapaxes(0, 1) if transposes else taps, storage, group=None)
+
+    return arrange
+
+
 LAYERS = [
     Call("dense", ["float32"] * 3, {"activation": pk.gelu}, _dense_on("bfloat16")),
     Call("dense", ["float32"] * 2, {"quantize_input": True}, _dense_on("int4")),
     Call("dense", [QU8, "float32", "int16"], {"dtype": Q8}, _dense_on("int8", group=None)),
     Call("dense", ["float64"] * 2, {}, lambda x, weight: (x, weight[:MOST_ROWS])),
+    Call("conv", ["float32"] * 2, {"padding": 1, "activation": pk.gelu}, _conv_on()),
+    Call("conv", [QU8, "float32"], {"padding": 1, "dtype": Q8}, _conv_on("int8")),
+    Call("conv_transpose", ["float16", "float32"], {"stride": 2}, _conv_on(transposes=True)),
+    Call("max_pool", ["float32"], {"window": (3,), "stride": 1, "padding": 1}),
+    Call("avg_pool", [Q8], {"window": (3,), "stride": 1, "padding": 1}),
+    Call("group_norm", ["float32"], {"groups": 1}),
     Call("attention", ["float32"] * 3, {"causal": True}, _many_queries),
     Call("attention", ["float64"] * 3, {}, _many_queries),  # only float64 shows the last bit of the default scale
     Call("attention", ["float64"] * 3, {"scale": 0.07}, _many_queries),

@@ -218,6 +218,9 @@ def work():
     h = x.astype(np.float16).T
     pk.attention(h, h, h), pk.rope(h, h[:, :20], h[:, :20]), pk.top_k(h, 3), pk.dense(h, h), pk.pack(h, 'int8')[0]
     pk.fuse(lambda x: (x * x + x * 2).sum(-1))(np.ones((3, 300_000))[:, ::2]), pk.add(h, h[0].astype(np.float32))
+    pk.conv(h[None], np.ones((3, 40, 1, 3)), padding=1), pk.conv(h, np.ones((40, 1, 3)), groups=40)
+    pk.conv(x.reshape(5, 8, 50), pk.pack(np.ones((64, 50, 3, 3), 'f4')), winograd=True), pk.max_pool(h, (3,))
+    pk.group_norm(h, 4)
     print(len(calls))
 
 threading.stack_size(max(64 * 1024, __import__("os").sysconf("SC_THREAD_STACK_MIN")))

@@ -10,6 +10,7 @@ import reference as ref
 import windows
 from memory import OUT_LAYOUTS, Fenced
 from samples import pick, random
+from stored_samples import STORED, values
 from test_dense import WEIGHTS, held, normal, per_row, rms
 from threadpoolctl import threadpool_limits
 
@@ -32,8 +33,8 @@ FORMS = {
     "groups": ((2, 9, 11, 36), (42, 12, 3, 3), {"groups": 3, "dilation": 2}),
     "depthwise": ((2, 9, 27, 35), (35, 1, 3, 3), {"groups": 35, "padding": 1}),
     "small groups": ((2, 9, 27, 36), (36, 4, 3, 3), {"groups": 9, "padding": 1}),
-    "winograd by 4": ((2, 19, 22, 40), (70, 40, 3, 3), {"padding": 1, "winograd": True}),
-    "winograd by 2": ((9, 2, 10, 40), (70, 40, 3, 3), {"padding": 1, "winograd": True}),
+    "winograd 4x4": ((2, 19, 22, 40), (70, 40, 3, 3), {"padding": 1, "winograd": True}),
+    "winograd 2x2": ((5, 6, 6, 56), (70, 56, 3, 3), {"padding": 1, "winograd": True}),
 }
 every_form = pytest.mark.parametrize("form", FORMS)
 
@@ -63,7 +64,9 @@ def draw_layer(seed, transposes):
     if transposes:
         sizes, shape = tuple(size % 7 + 1 for size in sizes), (options["groups"] * channels, outputs)
         steps = list(zip(sizes, window, options["stride"], options["dilation"], strict=True))
-        options["padding"] = tuple(tuple(rng.integers(0, ((n - 1) * s + (w - 1) * d) // 2 + 1, 2)) for n, w, s, d in steps)
+        options["padding"] = tuple(
+            tuple(rng.integers(0, ((n - 1) * s + (w - 1) * d) // 2 + 1, 2)) for n, w, s, d in steps
+        )
         options["output_padding"] = tuple(int(rng.integers(max(s, d))) for _, _, s, d in steps)
     return rng, (*windows.draw_batch(rng), *sizes, options["groups"] * channels), (*shape, *window), options
 
@@ -74,7 +77,11 @@ def test_random_geometries(name, seed):
     rng, x_shape, shape, options = draw_layer(seed, name == "conv_transpose")
     storage = rng.choice(list(WEIGHTS)) if seed % 2 else "float32"
     dtype = rng.choice(["float32", "float32", "float32", "float64", "float16", "bfloat16", "int16"])
-    x, w, (axis, place) = normal(x_shape, str(dtype)), WEIGHTS[storage](shape), windows.draw_placement(rng, len(shape) - 2)
+    x, w, (axis, place) = (
+        normal(x_shape, str(dtype)),
+        WEIGHTS[storage](shape),
+        windows.draw_placement(rng, len(shape) - 2),
+    )
     bias = normal(shape[1] * options["groups"] if name == "conv_transpose" else shape[0], seed=2)
     got = np.moveaxis(getattr(pk, name)(place(x), w, bias, axis=axis, **options), axis, -1)
     assert got.flags.c_contiguous
@@ -91,7 +98,9 @@ def test_8_bit_sums_are_exact(name, seed):
     formula, call = partial(getattr(windows, name), **options), partial(getattr(pk, name), axis=axis, **options)
     exact = formula(np.int64(x), np.int64(weight))
     bias = random(exact.shape[-1], "int16", 2)
-    ref.assert_equal(np.moveaxis(call(place(x), weight, bias), axis, -1), np.int32(exact + bias), f"{x_shape} {options}")
+    ref.assert_equal(
+        np.moveaxis(call(place(x), weight, bias), axis, -1), np.int32(exact + bias), f"{x_shape} {options}"
+    )
     # The scales are powers of two, so that float64 holds every result.
     has_batch = len(x_shape) >= len(shape)
     x_type = per_row(x.dtype, len(x)) if has_batch else pk.QuantType(x.dtype, 0.25, 7)
@@ -172,7 +181,9 @@ def test_next_to_a_protected_page(form, types):
     expected, bias = pk.conv(x, w, **options), np.zeros(len(w), np.int32 if x.dtype == np.uint8 else np.float32)
     for side in ("start", "end"):
         fences = [Fenced(array.nbytes) for array in (x, bias, expected)]
-        placed = [fence.place(array, side) for fence, array in zip(fences, (x, bias, np.zeros_like(expected)), strict=True)]
+        placed = [
+            fence.place(array, side) for fence, array in zip(fences, (x, bias, np.zeros_like(expected)), strict=True)
+        ]
         ref.assert_equal(pk.conv(placed[0], w, placed[1], out=placed[2], **options), expected)
         fences[2].assert_rest_untouched()
 
@@ -204,7 +215,9 @@ def test_errors_are_within_twice_numpys(x_shape, shape, groups):
     x, weight = normal(x_shape), normal(shape, seed=1)
     exact = windows.conv(ref.real(x), ref.real(weight), groups)
     unfolded = np.lib.stride_tricks.sliding_window_view(x, shape[2:], (0, 1))
-    theirs = np.tensordot(unfolded, weight, ((2, 3, 4), (1, 2, 3))) if groups == 1 else (unfolded * weight[:, 0]).sum((3, 4))
+    theirs = (
+        np.tensordot(unfolded, weight, ((2, 3, 4), (1, 2, 3))) if groups == 1 else (unfolded * weight[:, 0]).sum((3, 4))
+    )
     assert rms(pk.conv(x, weight, groups=groups) - exact) <= 2 * rms(theirs - exact)
 
 
@@ -235,9 +248,9 @@ def test_plans_name_the_form():
     for form in FORMS:
         x, w, options = layer(form)
         plan = pickle.loads(pickle.dumps(pk.plan(pk.conv, pk.Spec(x.shape, x.dtype), w, **options)))
-        assert f"/{forms.get(form, 'winograd' if 'winograd' in form else 'direct')}:" in plan.implementation
+        assert f"/{forms.get(form, form if 'winograd' in form else 'direct')}:" in plan.implementation
         ref.assert_equal(plan(x, w), pk.conv(x, w, **options))
-    x, w, options = layer("winograd by 4")
+    x, w, options = layer("winograd 4x4")
     assert "direct" in pk.plan(pk.conv, x, w[:], **options).implementation  # the transform would not be repaid
 
 
@@ -281,6 +294,25 @@ def test_weights_with_a_window_keep_their_values_and_pickle(storage):
     ref.assert_equal(pk.pack(w, "float32")[:], w[:])
     if storage == "float32":
         ref.assert_equal(w[:], normal((5, 7, 2, 3), seed=1))
+
+
+def stored_windows():
+    """name: (weights, their real values). stored/packed-windows-2.pickle holds the weights, and is never remade."""
+    real = values(3, 5, 2, 4)
+    steps = pk.QuantizedArray(np.int8(real * 8), pk.QuantType(np.int8, [1, 2, 4], [0, 3, -5], axis=0))
+    return {
+        "1-D": (pk.pack(real[..., 0], "bfloat16"), real[..., 0]),
+        "2-D": (pk.pack(steps), ref.real(steps)),
+        "3-D": (pk.pack(real.reshape(3, 5, 2, 2, 2)), real.reshape(3, 5, 2, 2, 2)),
+    }
+
+
+@once
+def test_stored_weights_with_a_window_open():
+    opened = pickle.loads((STORED / "packed-windows-2.pickle").read_bytes())
+    for name, (w, real) in stored_windows().items():
+        assert repr(opened[name]) == repr(w)
+        ref.assert_equal(opened[name][:], np.float32(real), name)
 
 
 X, WEIGHT = np.ones((1, 8, 9, 3), np.float32), np.ones((4, 3, 3, 3), np.float32)
@@ -356,4 +388,6 @@ def test_pytorch_agrees_and_its_tensors_are_taken():
     options = {"stride": (2, 3), "padding": (1, 2), "dilation": (2, 1), "groups": 2}
     for name, more in (("conv", {}), ("conv_transpose", {"output_padding": (1, 2)})):
         expected = getattr(torch.nn.functional, f"{name}2d")(x, weight, bias, **options, **more)
-        ref.assert_within(np.asarray(getattr(pk, name)(x, weight, bias, axis=1, **options, **more)), expected.numpy(), 1e-13)
+        ref.assert_within(
+            np.asarray(getattr(pk, name)(x, weight, bias, axis=1, **options, **more)), expected.numpy(), 1e-13
+        )

@@ -33,6 +33,10 @@ def result_type(name, x):
     function = getattr(pk, name)
     count = sum(p.default is p.empty for p in inspect.signature(function).parameters.values())
     others = {"bias_add": x[0], "dense": np.ones(x.shape, np.int8), "rope": x[:, :1]}.get(name, x)
+    kernel, window = np.ones((3, 3, 1), np.int8), (2,)
+    others = {"conv": kernel, "conv_transpose": kernel, "max_pool": window, "avg_pool": window, "group_norm": 1}.get(
+        name, others
+    )
     try:
         dtype = function(x, *[others] * (count - 1)).dtype
     except pk.UnsupportedError:
@@ -62,11 +66,9 @@ def test_reference_names_everything():
     assert [name for name in pk.__all__ if name[0] != "_" and not re.search(rf"`(pk\.)?{name}\b", text)] == []
 
 
-@pytest.mark.parametrize(
-    "page", ["README.md", "docs/quantization.md", "docs/layers.md", "docs/attention.md", "docs/fusion.md"]
-)
+@pytest.mark.parametrize("page", ["../README", "quantization", "layers", "convolutions", "attention", "fusion"])
 def test_examples_run(page):
-    run_examples(page)
+    run_examples(f"docs/{page}.md")
 
 
 @pytest.mark.parametrize("batch, heads, kv_heads", [(4, 4, 4), (2, 4, 2), (1, 3, 1)])

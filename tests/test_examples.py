@@ -91,7 +91,8 @@ def resnet_in_pytorch(tensors, images):
             block, stride, y = f"layer{stage}.{index}.", 2 if stage > 1 and not index else 1, x
             for i, step in enumerate((1, stride, 1) if is_deep else (stride, 1), 1):
                 y = conv(y.relu(), f"{block}conv{i}", f"{block}bn{i}", step)
-            x = (y + (x if x.shape == y.shape else conv(x, f"{block}downsample.0", f"{block}downsample.1", stride))).relu()
+            skip = x if x.shape == y.shape else conv(x, f"{block}downsample.0", f"{block}downsample.1", stride)
+            x = (y + skip).relu()
     return functional.linear(x.mean((2, 3)), tensors["fc.weight"].double(), tensors["fc.bias"].double()).numpy()
 
 

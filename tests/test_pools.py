@@ -138,7 +138,11 @@ def test_pytorch_agrees_on_ceil_mode():
         if size + 2 * padding + stride <= window:
             continue
         x, options = torch.from_numpy(random((1, 2, size))), {"stride": stride, "padding": padding, "ceil_mode": True}
-        ref.assert_equal(pk.max_pool(x.numpy(), (window,), axis=1, **options), torch.max_pool1d(x, window, **options).numpy())
+        ref.assert_equal(
+            pk.max_pool(x.numpy(), (window,), axis=1, **options), torch.max_pool1d(x, window, **options).numpy()
+        )
         for counts in (False, True):
             expected = torch.avg_pool1d(x, window, count_include_pad=counts, **options).numpy()
-            ref.assert_within(pk.avg_pool(x.numpy(), (window,), axis=1, count_padding=counts, **options), expected, 1e-6)
+            ref.assert_within(
+                pk.avg_pool(x.numpy(), (window,), axis=1, count_padding=counts, **options), expected, 1e-6
+            )

@@ -484,6 +484,7 @@ LONG_TASKS = {
     "pack": lambda: pk.pack(np.broadcast_to(np.float32(1), (1, 2**27)), "int4"),
     "attention": lambda: pk.attention(np.ones((64, 64)), *[np.broadcast_to(np.ones(64), (2**28, 64))] * 2),
     "column sums": lambda: pk.fuse(lambda x: np.sin(x**x).sum(0))(np.broadcast_to(np.ones(16), (2**28, 16))),
+    "group_norm": lambda: pk.group_norm(np.broadcast_to(np.ones(1, "f2"), (1, 2**15, 2**15)), 1, dtype=np.int8),
     "top_k": lambda: pk.top_k(np.broadcast_to(np.float32(1), 2**35), 2),
 }
 

@@ -381,7 +381,7 @@ def test_every_operation_keeps_the_scale_of_a_single_channel(call, shape):
         operands[2:] = [bias.astype(np.float32) for bias in operands[2:]]
     for i, operand in enumerate(operands):
         for axis in [d for d, length in enumerate(operand.shape) if length == 1]:
-            if (call.name, i, axis) == ("dense", 1, 1):  # weights cannot have a scale for each input
+            if call.name in ("dense", "conv", "conv_transpose") and i == 1 and axis:  # weights have no such scales
                 continue
             quantized = _with_one_channel(operand, axis)
             got = _real_results(call, [*operands[:i], quantized, *operands[i + 1 :]])

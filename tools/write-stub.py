@@ -12,12 +12,14 @@ import pykernels as pk
 from pykernels._call.arguments import Argument
 from pykernels._call.bind import Function
 from pykernels._ops.layer import Layer
+from pykernels._ops.pools import Pool
 from pykernels._ops.registry import CLASSES, FUNCTIONS, PUBLIC
 
 STUB = Path(__file__).parents[1] / "pykernels" / "__init__.pyi"
 HEAD = """\
 # Written by tools/write-stub.py. Other libraries' arrays, and tracers, take each function's last form.
 # mypy: disable-error-code="overload-overlap, overload-cannot-match"
+from collections.abc import Sequence
 from typing import Any, Literal, SupportsFloat, SupportsIndex, TypeAlias, TypeVar, overload
 
 import numpy as np
@@ -30,18 +32,19 @@ __all__ = {names}
 _Array: TypeAlias = NDArray[Any]
 _Plain: TypeAlias = _Array | np.generic | float
 _Axis: TypeAlias = int | str | tuple[int | str, ...] | None
+_Sizes: TypeAlias = int | str | Sequence[int | Sequence[int]] | None
 _Out = TypeVar("_Out")
 """
 TYPES = {
     "number": "SupportsFloat", "flag": "bool", "keepdims": "bool", "axis": "_Axis", "integer": "SupportsIndex",
-    "integers": "int | tuple[int, ...]",
+    "integers": "int | tuple[int, ...]", "sizes": "_Sizes",
 }  # fmt: skip
 
 
 def of_quantized(function: Function) -> set[str]:
     """The classes that a quantized first operand gives, found by planning."""
     if issubclass(CLASSES[function.__name__], Layer):
-        return {"_Array"}
+        return {"QuantizedArray" if issubclass(CLASSES[function.__name__], Pool) else "_Array"}
     found = set()
     required = [each for each in function.arguments if each.default is inspect.Parameter.empty]
     for storage in (np.int8, np.int32):

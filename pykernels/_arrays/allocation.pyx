@@ -45,7 +45,7 @@ cdef extern from "numpy/arrayobject.h":
 cdef enum:
     HUGE_PAGE = 2 << 20
     PAGES = 64 << 10       # a multiple of every system's page size
-    # A block starts with its size, and its data less than this after the header. The data's size is two words before it.
+    # A block starts with its size, and its data less than this after the header. The data's size is two words before.
     HEADER = 64
     MOST_BLOCKS = 8
     MOST_BYTES = 512 << 20

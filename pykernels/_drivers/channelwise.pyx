@@ -46,9 +46,10 @@ cdef char* share_out(const ChannelwiseJob* job, Scratch* scratch, char* free) no
     cdef const Slide* slides = job.images.slides
     cdef Py_ssize_t outputs = layout.box[layout.ndim - 1]
     cdef Py_ssize_t lines = slides[DEPTH].window * slides[HEIGHT].window * divide_up(slides[WIDTH].window, TERMS_A_RUN)
+    lines *= job.call.group_inputs if job.call.reduction == WEIGHTED_SUM else 0
     free += layout.scratch_bytes
     scratch.patch = take(&free, patch_bytes(job.images, job.channels))
-    scratch.lines = <Line*>take(&free, lines * job.call.group_inputs * sizeof(Line) * (job.call.reduction == WEIGHTED_SUM))
+    scratch.lines = <Line*>take(&free, lines * sizeof(Line))
     scratch.accumulator = take(&free, job.pixels * outputs * job.sum_bytes)
     if job.scale_sums:
         scratch.exact_sums = <float*>take(&free, job.pixels * outputs * sizeof(float))

@@ -1,7 +1,6 @@
-from collections.abc import Callable, Sequence
-from typing import Literal, NamedTuple, final
+from collections.abc import Callable, Iterable, Sequence
+from typing import Any, NamedTuple, final
 
-from .._weights.packed_weights import PackedWeights
 from .decode import Decoder
 from .gemm import GemmDriver
 
@@ -14,14 +13,14 @@ class ConvKernels(NamedTuple):
 @final
 class Pass:
     def __init__(
-        self, form: Literal["direct", "channelwise", "winograd"], slides: Sequence[tuple[int, ...]],
-        weights: PackedWeights, groups: int, laid_out: PackedWeights, side: int = 0,
+        self, form: str, slides: Sequence[tuple[int, ...]],
+        weights: Any, groups: int, laid_out: Any,
     ) -> None: ...  # fmt: skip
 
 @final
 class ConvDriver(GemmDriver):
     def __init__(
         self, name: str, decoders: Sequence[Decoder | None], accumulator_type: str, kernel: int, widen: int,
-        is_int8: bool, kernels: ConvKernels, passes_for: Callable[[tuple[int, ...], PackedWeights], Sequence[Pass]],
+        is_int8: bool, kernels: ConvKernels, passes_for: Callable[[tuple[int, ...], Any], Iterable[Pass]],
         axis: int,
     ) -> None: ...  # fmt: skip

@@ -16,15 +16,14 @@ from pykernels._kernels.panels cimport Panels
 from pykernels._kernels.windows.call cimport (
     AXES, WEIGHTED_SUM, ChannelwiseKernel, ExactSumsKernel, Slide, WinogradKernel,
 )
-from pykernels._weights.panels cimport Packed
 
 from collections import namedtuple
 
 ConvKernels = namedtuple("ConvKernels", "channelwise scale_exact_sums winograd multiply")
-cdef tuple FORMS = (b"direct", b"channelwise", b"winograd")
+cdef tuple FORMS = (b"direct", b"channelwise", b"winograd 2x2", b"winograd 4x4")
 
 cdef enum:
-    DIRECT, CHANNELWISE, WINOGRAD
+    DIRECT, CHANNELWISE, WINOGRAD_2X2, WINOGRAD_4X4
 
 cdef enum:
     MOST_KEPT = 64  # kinds of call, for one set of weights
@@ -32,20 +31,21 @@ cdef enum:
 
 @cython.final
 cdef class Pass:
-    """A convolution with these `weights`, which its form reads as `laid_out`. `side` is that of Winograd's squares.
+    """A convolution with these `weights`, which its form reads as `laid_out`.
 
     It holds neither of the two: each is the call's own weights, or a layout that those keep.
     """
 
-    cdef int form, spatial, side
+    cdef int form, spatial
     cdef Slide[AXES] slides
     cdef Py_ssize_t groups
     cdef const Panels* weights
     cdef const Panels* laid_out
 
-    def __init__(self, str form, slides, Packed weights not None, groups, Packed laid_out not None, side=0):
-        self.form, self.spatial, self.side, self.groups = FORMS.index(form.encode()), len(slides), side, groups
-        self.weights, self.laid_out = &weights.panels, &laid_out.panels
+    def __init__(self, str form, slides, weights, groups, laid_out):
+        self.form, self.spatial, self.groups = FORMS.index(form.encode()), len(slides), groups
+        self.weights = <const Panels*><uintptr_t>weights._address
+        self.laid_out = <const Panels*><uintptr_t>laid_out._address
         read_slides(self.slides, tuple(slides))
 
 
@@ -64,17 +64,18 @@ cdef class ConvDriver(GemmDriver):
         super().__init__(name, decoders, accumulator_type, kernel, widen, is_int8, False)
         self.channelwise = <ChannelwiseKernel><uintptr_t>kernels.channelwise
         self.scale_sums = <ExactSumsKernel><uintptr_t>(kernels.scale_exact_sums if is_int8 else 0)
-        self.winograd, self.multiply = <WinogradKernel><uintptr_t>kernels.winograd, <Multiply><uintptr_t>kernels.multiply
+        self.winograd = <WinogradKernel><uintptr_t>kernels.winograd
+        self.multiply = <Multiply><uintptr_t>kernels.multiply
         self.passes_for, self.axis = passes_for, axis
 
     cdef tuple passes_of(self, const LayerCall* call):
-        cdef Packed weights = <Packed>call.weights.owner
-        shape = as_tuple(call.work.view[0].shape, call.work.view[0].ndim)
-        passes = weights.passes.get((self, shape))
+        weights, shape = <object>call.weights.owner, as_tuple(call.work.view[0].shape, call.work.view[0].ndim)
+        cdef dict kept = weights._passes
+        passes = kept.get((self, shape))
         if passes is None:
-            if len(weights.passes) >= MOST_KEPT:
-                weights.passes.clear()
-            passes = weights.passes[self, shape] = tuple(self.passes_for(shape, weights))
+            if len(kept) >= MOST_KEPT:
+                kept.clear()
+            passes = kept[self, shape] = tuple(self.passes_for(shape, weights))
         return <tuple>passes
 
     cdef int run_pass(self, Pass each, Images* images, Gemm* gemm) except -1:
@@ -86,9 +87,10 @@ cdef class ConvDriver(GemmDriver):
         images.size = self.real_bytes if not self.scale_sums else 1 if each.form == DIRECT else sizeof(float)
         if each.form == DIRECT:
             return run_direct(&strips, gemm, images, each.slides, each.groups, outputs // each.groups)
-        if each.form == WINOGRAD:
+        if each.form != CHANNELWISE:
             squares.strips, squares.images, squares.kernel = strips, images, self.winograd
-            squares.call.side, squares.call.weights, squares.call.multiply = each.side, each.weights, self.multiply
+            squares.call.side = 2 if each.form == WINOGRAD_2X2 else 4
+            squares.call.weights, squares.call.multiply = each.weights, self.multiply
             return run_winograd(&squares, gemm, each.slides)
         job.images, job.kernel, job.sum_bytes = images, self.channelwise, self.real_bytes
         job.scale_sums, job.weight_scales, job.bias = self.scale_sums, each.weights.scale, &gemm.bias

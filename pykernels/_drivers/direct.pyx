@@ -1,4 +1,4 @@
-"""A convolution as a GEMM, whose rows are the windows where they lie in a patch. A task is a box, a group and a strip."""
+"""A convolution as a GEMM, whose rows are the windows in a patch. A task is a box, a group and a strip."""
 from pykernels._arrays.codes cimport F32, F64
 from pykernels._drivers.gemm cimport row_number, rows_for, run_strips, segment_for, share_out
 from pykernels._drivers.images cimport (
@@ -42,7 +42,8 @@ cdef inline void list_rows(const Images* images, const Box* box, Row image, Row*
     for n in range(box.extent[IMAGE]):
         for d in range(box.extent[DEPTH]):
             for h in range(box.extent[HEIGHT]):
-                first = box.patch + n * box.output_step[IMAGE] + d * box.output_step[DEPTH] + h * box.output_step[HEIGHT]
+                first = box.patch + n * box.output_step[IMAGE] + d * box.output_step[DEPTH]
+                first += h * box.output_step[HEIGHT]
                 for w in range(box.extent[WIDTH]):
                     rows[w] = Row(first + w * step, image.channel)
                 rows += box.extent[WIDTH]
@@ -173,7 +174,8 @@ cdef int run_direct(
         sums * inputs, <double>weights.panel_bytes * weights.outputs / PANEL + sums / outputs * new_inputs * 2
     )
     # Strips are equally wide, since a narrow one keeps the kernel less busy.
-    layer.layout.box[layer.layout.ndim - 1] = min(divide_up(outputs, divide_up(outputs, STRIP) * PANEL) * PANEL, outputs)
+    cdef Py_ssize_t panels = divide_up(outputs, divide_up(outputs, STRIP) * PANEL)
+    layer.layout.box[layer.layout.ndim - 1] = min(panels * PANEL, outputs)
     cdef Py_ssize_t most = rows_for(new_inputs * gemm.lhs_bytes, inputs, MOST_PIXELS)
     job.strips.rows, job.strips.multiply = choose_box(images, most, job.channels, nanoseconds), multiply_box
     job.strips.segment = segment_for(gemm, job.strips.rows) if gemm.gathers or weights.storage.zero else inputs

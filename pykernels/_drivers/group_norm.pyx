@@ -321,7 +321,8 @@ cdef void choose_box(GroupJob* job, Py_ssize_t groups, double nanoseconds) excep
     # With side-by-side groups the width depends on the threads, so the kernels' rows must not depend on it.
     cdef Py_ssize_t rows = TILE_ITEMS // layout.box[last]
     if last > 2:  # else the axis before is that of the groups
-        layout.box[last - 1] = min(max(rows & -MOST_ROWS, MOST_ROWS) if job.side_by_side else rows, layout.shape[last - 1])
+        rows = max(rows & -MOST_ROWS, MOST_ROWS) if job.side_by_side else rows
+        layout.box[last - 1] = min(rows, layout.shape[last - 1])
 
 
 @cython.final
@@ -368,4 +369,5 @@ cdef class GroupNormDriver(Driver):
         cdef Py_ssize_t tasks = call.layout.shape[0] * call.layout.shape[1]
         if job.side_by_side:
             tasks *= count_tiles(&call.layout, Span(call.layout.ndim - 1, call.layout.ndim))
-        return run_tasks(&call.threads, run_groups, &job, tasks, nanoseconds, share_out(&job, &task, NULL) - <char*>NULL)
+        cdef Py_ssize_t scratch_bytes = share_out(&job, &task, NULL) - <char*>NULL
+        return run_tasks(&call.threads, run_groups, &job, tasks, nanoseconds, scratch_bytes)

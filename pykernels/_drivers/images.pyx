@@ -17,6 +17,7 @@ from pykernels._runtime cimport team
 cdef enum:
     MOST_PATCH_BYTES = 1 << 20  # unless one window takes more
     OVERRUN_BYTES = 64          # kernels may read a vector past a copy's end
+    LONG_ROW = 48               # pixels
     FEWEST_SHARED = 12          # pixels or squares, below which a box is not cut for the threads' sake
 
 
@@ -109,6 +110,9 @@ cdef Py_ssize_t choose_box(Images* images, Py_ssize_t most, Py_ssize_t channels,
     """
     cdef const Layout* layout = &images.layer.layout
     cdef Py_ssize_t tasks, taken, threads = team.size_for(nanoseconds)
+    cdef Slide wide = images.slides[WIDTH]
+    if wide.output_step * images.slides[HEIGHT].output_step > 1 and wide.outputs >= LONG_ROW:
+        most = min(most, wide.outputs)  # only one row of a phase can be written where it lies
     while True:
         taken, tasks = fill_pixels(images, most), count_tasks(layout)
         is_uneven = tasks % threads and tasks < 6 * threads and taken >= 2 * FEWEST_SHARED

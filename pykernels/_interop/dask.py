@@ -140,7 +140,7 @@ def _with_settings(layer: Layer, **changes: object) -> Layer:
 
 
 def _in_parts(call: Call, layer: Windowed, shapes: Sequence[Shape]) -> Any:
-    """A call for each chunk along the first spatial axis that is cut, on the entries that its windows reach; or None."""
+    """A call for each chunk along the first spatial axis that is cut, on what its windows reach; or None."""
     (x, *others), window = call.operands, layer.window_of(*shapes)
     axes = layer.spatial_axes(x.shape, len(window))
     cut = [index for index, d in enumerate(axes) if takes(type(x)) and x.numblocks[d] > 1 and x.shape[d]]

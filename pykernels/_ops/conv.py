@@ -33,7 +33,9 @@ from .windows import (
 )
 
 MOST_PHASES = 2**16
-GROUPS = Argument("groups", "into how many runs the channels and the outputs are cut; a run reads only its own", 1, "integer")
+GROUPS = Argument(
+    "groups", "into how many runs the channels and the outputs are cut; a run reads only its own", 1, "integer"
+)
 
 
 def _weights_argument(layout: str) -> Argument:
@@ -61,8 +63,8 @@ class Convolution(Windowed, Weighted):
     def window_of(self, x: Shape, weights: Shape, *others: object) -> Shape:
         if len(weights) < 3 or 0 in weights[2:]:
             raise ValueError(
-                f"the weights have shape {weights}, but must be {self.layout}, with a window of 1 to 3 axes that is not "
-                "empty. For a matrix, call dense."
+                f"the weights have shape {weights}, but must be {self.layout}, with a window of 1 to 3 axes that is "
+                "not empty. For a matrix, call dense."
             )
         return weights[2:]
 
@@ -81,7 +83,9 @@ class Convolution(Windowed, Weighted):
                 f"take {channels} with groups={self.groups}. They are {self.layout}. {self.layout_hint(x, len(window))}"
             )
         if max(channels // self.groups, 1) * prod(window) > MOST_INPUTS:
-            raise ValueError(f"weights of shape {weights} pass the limit of 2**22 inputs for an output: cut the layer up")
+            raise ValueError(
+                f"weights of shape {weights} pass the limit of 2**22 inputs for an output: cut the layer up"
+            )
         return self.shape_with(x, self.slides(x, window), outputs)
 
     def driver(self, types: Types, results: Sequence[Type]) -> Driver:
@@ -154,7 +158,7 @@ class ConvTranspose(Convolution):
     arguments = IMAGES, _weights_argument(layout), BIAS
     keywords = (
         STRIDE,
-        replace(PADDING, doc="what is cut off the result: a number, or a tuple with a number or (before, after) an axis"),
+        replace(PADDING, doc="what is cut off the result: a number, or for each axis one or (before, after)"),
         Argument("output_padding", "entries added after the result's end, given as the stride is", 0, "sizes"),
         DILATION, GROUPS, CHANNEL_AXIS, *OUTPUT_STAGE,
     )  # fmt: skip
@@ -204,4 +208,6 @@ class ConvTranspose(Convolution):
         own = first - low * slide.stride, (high - 1) * slide.stride + slide.reach - stop
         pairs = with_entry([(s.before, s.after) for s in slides], index, own)
         padding = tuple((before, max(after, 0)) for before, after in pairs)
-        return Part(slice(low, high), {"padding": padding, "output_padding": tuple(max(-after, 0) for _, after in pairs)})
+        return Part(
+            slice(low, high), {"padding": padding, "output_padding": tuple(max(-after, 0) for _, after in pairs)}
+        )

@@ -15,8 +15,7 @@ MOST_EXACT_TERMS = 256  # products of 8-bit steps that float32 adds up exactly
 MOST_WINOGRAD_CHANNELS = 2048  # beyond these its rounding errors near their bound
 
 # Costs, in multiply-adds of the GEMM.
-WEIGHT_BYTE = 4  # its way from memory, which overlaps with the products
-CACHED_BYTES = 1 << 19
+BYTE_COSTS = {24 << 20: 8, 1 << 19: 4, -1: 0}  # of weights over this size, which come from memory or the L3 cache
 INPUT_POINT, SUM_POINT = 10, 10  # transforming one value
 LEAST_GAIN = 1.15  # so that an error of these estimates cannot make Winograd's form the slower one
 
@@ -26,7 +25,15 @@ def _in_panels(count: int) -> int:
 
 
 def _gemm_cost(rows: int, inputs: int, outputs: int, weight_bytes: int) -> int:
-    return max(rows * inputs * _in_panels(outputs), WEIGHT_BYTE * weight_bytes * (weight_bytes > CACHED_BYTES))
+    """Fetching the weights overlaps with the products."""
+    byte_cost = next(cost for size, cost in BYTE_COSTS.items() if weight_bytes > size)
+    return max(rows * inputs * _in_panels(outputs), byte_cost * weight_bytes)
+
+
+def _taps_inside(slide: Slide) -> int:
+    """Of all outputs, at a stride and a dilation of 1."""
+    starts = [tap - slide.before for tap in range(slide.window)]
+    return sum(len(range(max(start, 0), min(start + slide.outputs, slide.size))) for start in starts)
 
 
 def _winograd_side(slides: Sequence[Slide], weights: PackedWeights, images: int) -> int:
@@ -36,7 +43,8 @@ def _winograd_side(slides: Sequence[Slide], weights: PackedWeights, images: int)
         return 0
     if not 0 < channels <= MOST_WINOGRAD_CHANNELS or weights._is_for_one_call:
         return 0
-    costs = {0: _gemm_cost(images * prod(s.outputs for s in slides), 9 * channels, outputs, weights.nbytes) / LEAST_GAIN}
+    taps = images * prod(map(_taps_inside, slides))  # the direct form may skip the others
+    costs = {0: _gemm_cost(taps, channels, outputs, weights.nbytes) / LEAST_GAIN}
     for side in (2, 4):
         squares, points = images * prod(-(-s.outputs // side) for s in slides), (side + 2) ** 2
         transforms = INPUT_POINT * _in_panels(channels) + SUM_POINT * _in_panels(outputs)
@@ -46,7 +54,7 @@ def _winograd_side(slides: Sequence[Slide], weights: PackedWeights, images: int)
 
 
 def choose_pass(slides: Sequence[Slide], weights: PackedWeights, groups: int, sums: str, winograd_images: int) -> Pass:
-    """`sums` is "exact", or the type that they are made in. `winograd_images` is the batch, or 0 to forbid that form."""
+    """`sums` is "exact", or their type. `winograd_images` is the size of the batch, or 0 to forbid that form."""
     outputs, channels = len(weights) // groups, weights.shape[1]
     has_small_groups = groups > 1 and (channels == 1 or 0 < channels <= SMALL_GROUP and outputs < PANEL_OUTPUTS)
     if has_small_groups and (sums != "exact" or prod(weights.shape[1:]) <= MOST_EXACT_TERMS):
@@ -54,7 +62,12 @@ def choose_pass(slides: Sequence[Slide], weights: PackedWeights, groups: int, su
         return Pass("channelwise", slides, weights, groups, reals)
     if groups > 1 and outputs % PANEL_OUTPUTS:
         return Pass("direct", slides, weights, groups, in_whole_panels(weights, groups))
-    if winograd_images and groups == 1 and sums == "float32" and (side := _winograd_side(slides, weights, winograd_images)):
+    if (
+        winograd_images
+        and groups == 1
+        and sums == "float32"
+        and (side := _winograd_side(slides, weights, winograd_images))
+    ):
         if transformed := for_winograd(weights, kernel_module("winograd_float32").POINTS[side]):
-            return Pass("winograd", slides, as_reals(weights, sums), 1, transformed, side)
+            return Pass(f"winograd {side}x{side}", slides, as_reals(weights, sums), 1, transformed)
     return Pass("direct", slides, weights, groups, weights)

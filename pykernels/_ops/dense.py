@@ -42,7 +42,7 @@ class Dense(Weighted):
     def result_shape(self, x: Shape, weights: Shape, bias: Shape | None, *broadcasting: Shape | None) -> Shape:
         outputs, inputs, *window = weights
         if window:
-            raise ValueError(f"the weights have shape {weights}, but must be (outputs, inputs): with a window, call conv")
+            raise ValueError(f"the weights have shape {weights}, but must be (outputs, inputs): call conv")
         if x[-1:] != (inputs,):
             hint = ", and look transposed: pass weight.T" if x[-1:] == (outputs,) else ""
             raise ValueError(

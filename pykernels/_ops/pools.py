@@ -100,7 +100,9 @@ class AvgPool(Pool):
     """
 
     keywords = (*Pool.keywords, Argument("count_padding", "padding counts in the divisor", False, "flag"))
-    returns = "An array with x's float or quantized type and order of axes, and one entry a window along the spatial axes."
+    returns = (
+        "An array with x's float or quantized type and order of axes, and one entry a window along the spatial axes."
+    )
 
     def natural_type(self, types: Types) -> Type:
         (x,) = self.typed(types)
@@ -108,4 +110,6 @@ class AvgPool(Pool):
 
     def driver(self, types: Types, results: Sequence[Type]) -> Driver:
         (x,), (result,) = self.typed(types), results
-        return self.pool_driver("mean with padding" if self.count_padding else "mean", x, result, compute_type([x], result))
+        return self.pool_driver(
+            "mean with padding" if self.count_padding else "mean", x, result, compute_type([x], result)
+        )

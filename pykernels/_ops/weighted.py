@@ -101,7 +101,9 @@ class Weighted(Layer):
         is_exact = self.has_exact_sums(x, weights)
         step_bias = bias if bias and bias.is_integer and _has_8_bit_operands(x, weights) else None
         if step_bias and not is_exact:
-            raise UnsupportedError(f"an integer bias counts in steps of both scales, so it needs {self.one_scale_a_sum}")
+            raise UnsupportedError(
+                f"an integer bias counts in steps of both scales, so it needs {self.one_scale_a_sum}"
+            )
         if step_bias and step_bias.weak and step_bias.dtype != "int64":
             raise ValueError("an integer bias must fit 64 bits: pass a float")
         widen = kernel_module("gemm_float32").WIDEN

@@ -16,7 +16,10 @@ MOST_RESULT = 2**59
 IMAGES = Argument("x", "an array, plain or quantized: (..., *spatial, channels), or see `axis`", fits="own", typed=True)
 STRIDE = Argument("stride", "the window's step: a number, or a tuple with one for each spatial axis", 1, "sizes")
 PADDING = Argument(
-    "padding", 'a number; a tuple with a number or (before, after) for each spatial axis; "valid"; or "same"', 0, "sizes"
+    "padding",
+    'a number; a tuple with a number or (before, after) for each spatial axis; "valid"; or "same"',
+    0,
+    "sizes",
 )
 DILATION = Argument("dilation", "the distance between the window's taps, given as the stride is", 1, "sizes")
 CHANNEL_AXIS = Argument("axis", "that of the channels: the last, or the one before the spatial axes", -1, "integer")
@@ -136,8 +139,8 @@ class Windowed(Layer):
     def misfit(self, x: Shape, slides: Sequence[Slide]) -> str:
         reach, padded = tuple(s.reach for s in slides), tuple(s.size + s.before + s.after for s in slides)
         return (
-            f"the window reaches over {reach} entries, but x of shape {x} has only {padded} with its padding: pad more, "
-            f"or take a smaller window or dilation. {self.layout_hint(x, len(slides))}"
+            f"the window reaches over {reach} entries, but x of shape {x} has only {padded} with its padding: pad "
+            f"more, or take a smaller window or dilation. {self.layout_hint(x, len(slides))}"
         )
 
     def shape_with(self, x: Shape, slides: Sequence[Slide], channels: int) -> Shape:
@@ -158,5 +161,7 @@ class Windowed(Layer):
         end = min((stop - 1) * slide.stride - slide.before + slide.reach, slide.size + slide.after)
         low, high = (min(max(entry, 0), slide.size) for entry in (start, end))
         before = min(max(-start, 0), end - start)
-        padding = with_entry([(s.before, s.after) for s in slides], index, (before, end - start - before - (high - low)))
+        padding = with_entry(
+            [(s.before, s.after) for s in slides], index, (before, end - start - before - (high - low))
+        )
         return Part(slice(low, high), {"padding": padding})

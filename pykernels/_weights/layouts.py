@@ -24,7 +24,7 @@ def _kept(make: Callable[..., Layout]) -> Callable[..., Layout]:
         if (key := (make.__name__, *settings)) not in weights._layouts:
             with np.errstate(all="ignore"):
                 weights._layouts.setdefault(key, make(weights, *settings))  # another thread's may be in use by now
-        return weights._layouts[key]  # type: ignore[no-any-return]
+        return weights._layouts[key]
 
     return kept
 
@@ -79,7 +79,8 @@ def transposed(weights: PackedWeights, groups: int, taps: Taps) -> PackedWeights
     inputs, outputs, *_ = weights.shape
     values = _steps(weights) if weights._has_one_scale else _real_values(weights)
     if all(taps):
-        values = values[(..., *np.ix_(*taps))].reshape(groups, inputs // groups, outputs, *map(len, taps))
+        values = values[np.ix_(range(inputs), range(outputs), *taps)]
+        values = values.reshape(groups, inputs // groups, outputs, *map(len, taps))
         values = values.swapaxes(1, 2).reshape(groups * outputs, inputs // groups, *map(len, taps))
     else:
         values = np.empty((groups * outputs, 0, *[1] * len(taps)))

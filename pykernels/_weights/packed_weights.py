@@ -87,7 +87,7 @@ def _kept_storage(array: np.ndarray, quant: QuantType | None) -> str:
     if name not in (*FLOATS, "int8", "uint8"):
         what = f"{'quantized ' if quant else ''}{name} weights"
     elif quant and quant.axis not in (None, 0, -array.ndim):
-        what = "weights with a scale for each input (they are (outputs, inputs), so an output's scale has axis=0)"
+        what = "weights with scales along another axis than the first (they are (outputs, inputs), so that is axis=0)"
     else:
         return name
     raise UnsupportedError(f'{what} cannot be kept as they are: name a storage, as in pack(weight, "float32")')
@@ -202,7 +202,7 @@ class PackedWeights(Packed):
         return np.moveaxis(rows.reshape(*rows.shape[:-1], *shape[2:], shape[1]), -1, 1 - len(shape))
 
     def __array__(self, *args: Any, **kwargs: Any) -> NoReturn:
-        raise UnsupportedError("PackedWeights are not a NumPy array: pass them to a layer, or take w[:] for real values")
+        raise UnsupportedError("PackedWeights are no NumPy array: pass them to a layer, or take w[:] for real values")
 
     def __setattr__(self, name: str, value: object = None) -> NoReturn:
         raise AttributeError("PackedWeights cannot be changed; pack new ones")

@@ -94,7 +94,7 @@ cdef class Packed:
         if self.panels.data:
             raise AttributeError("PackedWeights cannot be changed; pack new ones")
         self.memory, self.panels, self.is_plain_integer = memory, panels, is_plain_integer
-        self._layouts, self.passes = {}, {}
+        self._layouts, self._passes = {}, {}
 
     def _keep_lone_row(self, row):
         """In a panel, one output's weights lie a whole row of lanes apart."""
@@ -108,6 +108,11 @@ cdef class Packed:
     def shape(self):
         """(outputs, inputs), and then the window if they have one."""
         return tuple([self.panels.shape[d] for d in range(filled(self).ndim)])
+
+    @property
+    def _address(self):
+        """Of the `Panels`, for a driver."""
+        return <uintptr_t>filled(self)
 
     @property
     def _has_one_scale(self):

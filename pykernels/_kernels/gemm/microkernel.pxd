@@ -127,7 +127,9 @@ cdef inline void microkernel(
                         elif vectors > 2 or fetched < block.ahead.to_fetch:
                             until += block.ahead.pace
                             fetched = fetch_until(&block.ahead, fetched, until)
-                        for_each(INPUT_MULTIPLE, add_input, &sums[0], at, offset, &x[0], k + skew, rows, vectors, storage)
+                        for_each(
+                            INPUT_MULTIPLE, add_input, &sums[0], at, offset, &x[0], k + skew, rows, vectors, storage
+                        )
                         k, offset = k + INPUT_MULTIPLE, offset + bytes_of(storage, INPUT_MULTIPLE)
                     while is_native and k < stop_at:  # other storages get an x that is padded with zeros
                         add_input(0, sums, at, offset, x, k + skew, rows, vectors, storage)

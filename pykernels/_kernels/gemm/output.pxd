@@ -40,7 +40,9 @@ cdef inline void add_row_if_used(int r, vec* sums, Plane plane, int used, int ve
         add_plane(r, sums, plane, vectors, count)
 
 
-cdef inline void store_row_if_used(int r, const vec* sums, Plane plane, int used, int vectors, int count) noexcept nogil:
+cdef inline void store_row_if_used(
+    int r, const vec* sums, Plane plane, int used, int vectors, int count
+) noexcept nogil:
     if r < used:
         store_row(r, sums, plane, vectors, count)
 
@@ -109,7 +111,9 @@ cdef inline void prefetch_plane(Plane plane, Py_ssize_t row, int first, int rows
         for_each(rows, prefetch_row, plane, vectors)
 
 
-cdef inline void prefetch_rows(const OutputStage* stage, Py_ssize_t row, int first, int rows, int vectors) noexcept nogil:
+cdef inline void prefetch_rows(
+    const OutputStage* stage, Py_ssize_t row, int first, int rows, int vectors
+) noexcept nogil:
     prefetch_plane(stage.out, row, first, rows, vectors)
     prefetch_plane(stage.before[1], row, first, rows, vectors)
     prefetch_plane(stage.after, row, first, rows, vectors)

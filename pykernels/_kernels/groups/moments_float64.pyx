@@ -21,14 +21,19 @@ cdef inline vec load_reals(const char* x, int count, bint is_float64) noexcept n
     return load(wide)
 
 
-cdef inline void take_row(int r, const Moments* call, vec* sums, Py_ssize_t i, int count, bint is_float64) noexcept nogil:
+cdef inline void take_row(
+    int r, const Moments* call, vec* sums, Py_ssize_t i, int count, bint is_float64
+) noexcept nogil:
     cdef vec x = load_reals(call.x.data + r * call.x.pitch + i * (8 if is_float64 else 4), count, is_float64)
     x = (x * load(call.factor + i) if is_float64 else x) - load(call.centre + i)
     sums[0], sums[1] = sums[0] + x if r else x, fma(x, x, sums[1]) if r else x * x
 
 
-cdef inline void add_sum(int k, const Moments* call, const vec* sums, Py_ssize_t i, int count, bint exactly) noexcept nogil:
-    cdef vec error, total = load(call.sums[k] + i), term = keep(first_lanes(count), sums[k]) if count < LANES else sums[k]
+cdef inline void add_sum(
+    int k, const Moments* call, const vec* sums, Py_ssize_t i, int count, bint exactly
+) noexcept nogil:
+    cdef vec error, total = load(call.sums[k] + i)
+    cdef vec term = keep(first_lanes(count), sums[k]) if count < LANES else sums[k]
     if exactly:
         error = load(call.errors[k] + i)
         add_compensated(&total, &error, term)

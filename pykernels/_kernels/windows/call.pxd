@@ -65,7 +65,7 @@ cdef struct ExactSums:
 
 
 cdef struct Winograd:
-    # The outputs are made in *squares*. A square's inputs and its sums have one value for each of (side + 2)^2 *points*.
+    # The outputs are made in *squares*. A square's inputs and sums have a value at each of (side + 2)^2 *points*.
     Box box                         # its patch is filled up to whole squares
     int side
     const Panels* weights           # float32, for squares that must be made directly

@@ -29,6 +29,7 @@ cdef inline void make_pixels(
     cdef const Panels* weights = row.call.weights
     cdef vec[PIXELS] sums
     cdef Py_ssize_t at, pixel = row.pixel + done
+    cdef int used = walk.pixels if v.checks else PIXELS
     cdef size_t output = row.call.first_output + first
     walk.offset = done * walk.output_step + (row.channel + first - row.first) * sizeof(real)
     for at from first <= at < stop by LANES:
@@ -36,11 +37,13 @@ cdef inline void make_pixels(
         if not v.permutes:
             walk.inputs = walk.outputs = min(stop - at, <Py_ssize_t>LANES)
         sum_windows(sums, walk, v)
-        finish_some(sums, stage, pixel, at, PIXELS, walk.pixels if v.checks else PIXELS, 1, LANES if v.taps else walk.outputs)
+        finish_some(sums, stage, pixel, at, PIXELS, used, 1, LANES if v.taps else walk.outputs)
         output, walk.offset = output + LANES, walk.offset + sizeof(vec)
 
 
-cdef inline Py_ssize_t make_vectors(const Row* row, Py_ssize_t first, bint permutes, int taps, int stride) noexcept nogil:
+cdef inline Py_ssize_t make_vectors(
+    const Row* row, Py_ssize_t first, bint permutes, int taps, int stride
+) noexcept nogil:
     # From output `first` on. Returns where it stopped, since a quick variant leaves the last part of a vector.
     cdef Slide slide = row.call.box.slides[WIDTH]  # copies, which no store can change
     cdef OutputStage stage = row.call.stage

@@ -129,6 +129,7 @@ cdef inline void pool_as(const Channelwise* call, Reduction reduction, bint is_l
     cdef const Box* box = &call.box
     cdef Py_ssize_t n, d, h, row = 0
     cdef Taps[4] taps
+    taps[WIDTH] = taps_of(call, WIDTH, 0)
     for n in range(box.extent[IMAGE]):
         for d in range(box.extent[DEPTH]):
             for h in range(box.extent[HEIGHT]):
