@@ -211,8 +211,14 @@ def sharing(arrays):
     return [np.shares_memory(x, y) for i, x in enumerate(arrays) for y in arrays[:i]]
 
 
+def orders(arrays):
+    """Each one's axes of several entries, from the slowest in memory."""
+    arrays = [x for x in arrays if isinstance(x, np.ndarray) and x.size]
+    return [sorted(np.flatnonzero(np.greater(x.shape, 1)).tolist(), key=lambda d: -abs(x.strides[d])) for x in arrays]
+
+
 def outcomes(program, wrap):
-    """Of each call: what it returned or raised, its arguments, which arrays share memory, and the state."""
+    """Of each call: what it returned or raised, its arguments, how arrays share and order memory, and the state."""
     names = scope(wrap) | {"state": program.state()}
     exec(program.source, names)
     function = wrap(names["program"])
@@ -226,8 +232,9 @@ def outcomes(program, wrap):
         if type(result) in (list, dict):  # these may hand out what an earlier call left in the state
             for key in list(result) if type(result) is dict else range(len(result)):
                 result[key] = with_arrays(result[key]) if call else result[key]
-        shared = sharing([*arguments, *(result if type(result) in (tuple, list) else [result])])
-        yield [result, arguments, shared], [vars(names["state"]), names["log"]], names["near"], raised
+        arrays = [*arguments, *(result if type(result) in (tuple, list) else [result])]
+        memory = [sharing(arrays), orders(arrays)]
+        yield [result, arguments, memory], [vars(names["state"]), names["log"]], names["near"], raised
 
 
 @contextlib.contextmanager
@@ -243,7 +250,7 @@ def difference(program):
     pairs = zip(outcomes(program, pk.jit), outcomes(program, lambda function: function), strict=True)
     for call, (got, expected) in enumerate(pairs):
         try:
-            require_same(got[0], expected[0], "result, arguments, sharing")
+            require_same(got[0], expected[0], "result, arguments, memory")
             require_same(got[1], expected[1], "state, log", may_be_lazy=True)
             require_same(got[2], expected[2], "near", may_be_lazy=True, bound=2000)  # NumPy's own sums err that much
         except AssertionError as error:

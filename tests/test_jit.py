@@ -64,6 +64,11 @@ def test_random_programs(seed):
         programs.check(each)
 
 
+@pytest.mark.parametrize("seed", [103943, 110465, 128423])
+def test_programs_that_turn_on_a_zeros_sign_or_the_order_in_memory(seed):
+    programs.check(seed)
+
+
 BINARY = [
     *operator.attrgetter(*"add sub mul truediv floordiv mod and_ or_ xor lshift rshift lt ge eq".split())(operator),
     np.maximum, np.minimum, np.logical_and, np.logical_xor, lambda a, b: np.where(a, a, b),

@@ -83,12 +83,16 @@ def clip(recorder: Any, a: Any, *bounds: Any, **named: Any) -> Any:
     except (OverflowError, ValueError):
         return NotImplemented
     a = a if a.dtype == dtype else a.astype(dtype)
+    if len(given) == 3 and np.ndim(low) == np.ndim(high) == 0:  # NumPy then keeps the sign of a's zero
+        return np.minimum(high, np.maximum(low, a))
     raised = a if low is None else np.maximum(a, low)
     return raised if high is None else np.minimum(raised, high)
 
 
 def round_(recorder: Any, a: Any, decimals: Any = 0, out: Any = None) -> Any:
     if out is not None or type(decimals) is not int or abs(decimals) > 22 or not (_takes(recorder, a) and _is_float(a)):
+        return NotImplemented
+    if decimals and not recorder.value_of(a).is_ordered:  # NumPy then has a rule of its own for the result's order
         return NotImplemented
     power = 10.0 ** abs(decimals)
     return np.rint(a * power) / power if decimals > 0 else np.rint(a / power) * power if decimals else np.rint(a)

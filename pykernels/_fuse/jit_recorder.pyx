@@ -24,6 +24,7 @@ from .._call.shapes import broadcast_shapes
 from .._errors import UnsupportedError
 from .nodes import CAPTURED, NUMBER
 from .operands import is_array_class
+from .orders import in_numpys_order
 from .outs import run_staged
 from .steps import WEAK_FLOAT, WEAK_INT, conversion, exact_loop
 from .traces import Trace
@@ -120,6 +121,10 @@ cdef object as_number_of(dtype, number):
 
 cdef inline Py_ssize_t bytes_of(Value value) noexcept:
     return 0 if value.dtype is None else value.size * (<cnp.dtype>value.dtype).itemsize
+
+
+cdef inline bint has_doubtful_order(Value value) noexcept:
+    return not value.is_ordered and len(value.shape) > 1
 
 
 cdef bint overlaps_itself(cnp.ndarray array) noexcept:
@@ -335,6 +340,8 @@ cdef class JitRecorder(Recorder):
             else:
                 made = runner.run(tape.operands(), None if out is None else [out])
             self.account(tape, trace, outputs, runner)
+            if out is None and any([has_doubtful_order(<Value>tape.values[place]) for place in outputs]):
+                made = in_numpys_order(tape, outputs, made)
             if out is None:
                 for place, array in zip(outputs, made):
                     (<Value>tape.values[place]).become(array, CAPTURED)
