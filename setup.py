@@ -52,6 +52,8 @@ GCC_UNROLLED = [
     *GCC_QUICK, "-ftree-vectorize", "-fcaller-saves", "-flra-remat", "-fschedule-insns2", "-frerun-cse-after-loop",
     "-fcse-follow-jumps",
 ]  # fmt: skip
+# Cython's temporaries lose `const`, and GCC cannot see that the register machine loads a block before it uses it.
+GCC_QUIET = ["-Wno-discarded-qualifiers", "-Wno-maybe-uninitialized", "-Wno-sign-compare"]
 SMALL_CALL = ".bind", ".call", ".resolve", ".execute", ".engine"  # a small call is mostly their bookkeeping
 DIRECTIVES = {
     "language_level": 3, "boundscheck": False, "wraparound": False, "initializedcheck": False, "cdivision": True,
@@ -84,13 +86,13 @@ def written(path: Path, text: str) -> Path:
 
 def chunk_texts() -> Iterator[Path]:
     """A kernel for each row of the table, and a register machine for each module's cheap rows."""
-    steps_of = runpy.run_path(str(KERNELS / "stretches" / "steps.py"))["steps_of"]
+    uops_of = runpy.run_path(str(KERNELS / "stretches" / "uops.py"))["uops_of"]
     machine = (KERNELS / "stretches" / "machine.pyx.in").read_text()
     for module, rows in runpy.run_path(str(KERNELS / "chunks" / "table.py"))["MODULES"].items():
         is_integer = module == "scalar"
         template = KERNELS / "chunks" / ("scalar.pyx.in" if is_integer else "real.pyx.in")
         yield written(Path("build", "chunks", f"{module}.pyx"), Tempita.sub(template.read_text(), rows=rows))
-        text = Tempita.sub(machine, steps=steps_of(rows, is_integer), is_integer=is_integer)
+        text = Tempita.sub(machine, uops=uops_of(rows, is_integer), is_integer=is_integer)
         yield written(Path("build", "chunks", f"machine_{module}.pyx"), text)
 
 
@@ -226,7 +228,7 @@ class Build(build_ext):
                 self.extensions = [module for module in self.extensions if f".{feature}_" not in module.name]
         for module in self.extensions:
             if gcc:
-                module.extra_compile_args += gcc_flags(module.name)
+                module.extra_compile_args += [*gcc_flags(module.name), *GCC_QUIET]
             if module.name.endswith(("team", "parallel")) and openmp:
                 module.extra_compile_args.append("-fopenmp")
                 module.extra_link_args.append("-fopenmp")

@@ -1,7 +1,8 @@
-"""The same values, placed in memory in awkward ways."""
+"""The same values, placed in memory in awkward ways; and how much memory a call takes."""
 
 import ctypes
 import mmap
+import tracemalloc
 
 import numpy as np
 
@@ -71,3 +72,15 @@ OUT_LAYOUTS = {
     "swapped": lambda x: x.astype(x.dtype.newbyteorder()) if x.dtype.name != "bfloat16" else x.copy(),
 }
 LAYOUTS = {**OUT_LAYOUTS, "read-only": _read_only}
+
+
+def peak_bytes(call, warms=True):
+    """If it `warms`, an earlier call has filled the caches."""
+    if warms:
+        call()
+    tracemalloc.start()
+    try:
+        call()
+        return tracemalloc.get_traced_memory()[1]
+    finally:
+        tracemalloc.stop()

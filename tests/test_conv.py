@@ -200,6 +200,15 @@ def test_an_odd_value_reaches_only_its_own_windows(form, odd):
     ref.assert_within(got[is_finite], exact[is_finite], 1e-5 * (odd if np.isfinite(odd) else 1))
 
 
+@pytest.mark.parametrize("name", ["conv", "conv_transpose"])
+@pytest.mark.parametrize("groups", [1, 8])
+def test_float64_sums_do_not_narrow_integer_weights(name, groups):
+    x, dtype = normal((9, 8), "float64"), pk.QuantType(np.int8, np.linspace(0.01, 0.02, 8), axis=0)
+    weight = random((8, 8 // groups, 3), dtype)
+    formula = partial(getattr(windows, name), groups=groups)
+    assert_sums(getattr(pk, name)(x, weight, groups=groups), formula, x, ref.real(weight), computed="float64")
+
+
 def test_out_may_be_x():
     x, w = normal((1, 20, 20, 16)), WEIGHTS["float32"]((16, 16, 3, 3))
     expected = pk.conv(x, w, padding=1, residual=x)
@@ -251,7 +260,8 @@ def test_plans_name_the_form():
         assert f"/{forms.get(form, form if 'winograd' in form else 'direct')}:" in plan.implementation
         ref.assert_equal(plan(x, w), pk.conv(x, w, **options))
     x, w, options = layer("winograd 4x4")
-    assert "direct" in pk.plan(pk.conv, x, w[:], **options).implementation  # the transform would not be repaid
+    for unpacked in (w[:], pk.Spec(w.shape, np.float32)):  # the transform would not be repaid
+        assert "direct" in pk.plan(pk.conv, x, unpacked, **options).implementation
 
 
 @once
@@ -259,7 +269,7 @@ def test_plans_name_the_form():
 def test_scratch_does_not_grow_with_the_image(form):
     (*_, channels), shape, options = FORMS[form]
     for dtype, side in itertools.product((np.float32, np.float16), (100, 10_000, 1_000_000)):
-        plan = pk.plan(pk.conv, pk.Spec((side, side, channels), dtype), pk.Spec(shape, np.float32), **options)
+        plan = pk.plan(pk.conv, pk.Spec((side, side, channels), dtype), pk.pack(np.ones(shape, np.float32)), **options)
         assert plan.scratch_bytes < plan.threads * 3 << 20
 
 
@@ -324,6 +334,7 @@ X, WEIGHT = np.ones((1, 8, 9, 3), np.float32), np.ones((4, 3, 3, 3), np.float32)
     [
         (partial(pk.conv, X.transpose(0, 3, 1, 2), WEIGHT), r"\(1, 3, 8, 9\).*NCHW, pass axis=1"),
         (partial(pk.conv, X, WEIGHT, axis=1), "NHWC"),
+        (partial(pk.conv, X, WEIGHT[:3, :1]), "pass groups="),
         (partial(pk.conv, X, WEIGHT, axis=2), "axis=-1"),
         (partial(pk.conv, X, WEIGHT, axis=4), "out of bounds"),
         (partial(pk.conv, X[0, 0], WEIGHT), "2 spatial axes"),
@@ -374,7 +385,7 @@ def test_dask_chunks_may_cut_the_image(name, seed):
     axis, place = windows.draw_placement(rng, len(shape) - 2)
     x, call = place(normal(x_shape)), partial(getattr(pk, name), weights=normal(shape, seed=1), axis=axis, **options)
     residual = call(x)
-    bias = normal(residual.shape[axis], seed=2)
+    bias = normal(residual.shape[axis], pk.QuantType(np.int8, 0.01) if seed % 2 else "float32", seed=2)
     lazy = call(da.from_array(x, [n // 3 + 1 for n in x.shape]), bias=bias, residual=da.from_array(residual, "auto"))
     assert isinstance(lazy, da.Array) and lazy.shape == residual.shape
     ref.assert_within(lazy.compute(), call(x, bias=bias, residual=residual), 1e-5 * np.abs(residual).max())

@@ -6,11 +6,11 @@ import math
 import pickle
 import sys
 import threading
-import tracemalloc
 import types
 
 import numpy as np
 import pytest
+from memory import peak_bytes
 from numpy.testing import assert_allclose, assert_array_equal
 from programs import fusing_everything
 from samples import pick, random
@@ -373,20 +373,11 @@ def test_a_cut_keeps_the_type_and_exact_integers():
     assert_array_equal(total, expected)
 
 
-def peak_bytes(call):
-    tracemalloc.start()
-    try:
-        call()
-        return tracemalloc.get_traced_memory()[1]
-    finally:
-        tracemalloc.stop()
-
-
 @pytest.mark.big
 def test_memory_is_bounded_over_many_steps(wrap):
     wrapped, x = wrap(iterated), np.ones(10)
     wrapped(x, 10_000)
-    assert peak_bytes(lambda: wrapped(x, pick(500_000, 50_000))) < 8e6
+    assert peak_bytes(lambda: wrapped(x, pick(500_000, 50_000)), warms=False) < 8e6
 
 
 def test_new_lengths_share_a_schedule(wrap, monkeypatch):
@@ -412,7 +403,7 @@ NESTED = {
 def test_a_reduction_of_a_reduction_holds_no_matrix(wrap, name):
     a, b, wrapped = random((1501, 3), "float64"), random((1100, 3), "float64", 1), wrap(NESTED[name])
     assert_allclose(wrapped(a, b), NESTED[name](a, b), 1e-9)
-    assert peak_bytes(lambda: wrapped(a, b)) < len(a) * len(b) * 8 / 4
+    assert peak_bytes(lambda: wrapped(a, b), warms=False) < len(a) * len(b) * 8 / 4
 
 
 def test_a_plan_counts_only_a_slab_and_out_may_be_an_operand():

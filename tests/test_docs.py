@@ -14,6 +14,15 @@ pytestmark = [pytest.mark.once, pytest.mark.big]
 ROOT = Path(__file__).parents[1]
 QUANTIZED = pk.QuantType(np.int8, 0.5, 1)
 CONVERSIONS = {"cast", "quantize", "dequantize"}
+# What follows x, where that is not x again.
+OTHER_OPERANDS = {
+    "bias_add": lambda x: x[0],
+    "rope": lambda x: x[:, :1],
+    "dense": lambda x: np.ones(x.shape, np.int8),
+    "group_norm": lambda x: 1,
+    **dict.fromkeys(["conv", "conv_transpose"], lambda x: np.ones((3, 3, 1), np.int8)),
+    **dict.fromkeys(["max_pool", "avg_pool"], lambda x: (2,)),
+}
 
 
 def type_table():
@@ -32,11 +41,7 @@ def type_table():
 def result_type(name, x):
     function = getattr(pk, name)
     count = sum(p.default is p.empty for p in inspect.signature(function).parameters.values())
-    others = {"bias_add": x[0], "dense": np.ones(x.shape, np.int8), "rope": x[:, :1]}.get(name, x)
-    kernel, window = np.ones((3, 3, 1), np.int8), (2,)
-    others = {"conv": kernel, "conv_transpose": kernel, "max_pool": window, "avg_pool": window, "group_norm": 1}.get(
-        name, others
-    )
+    others = OTHER_OPERANDS.get(name, lambda x: x)(x)
     try:
         dtype = function(x, *[others] * (count - 1)).dtype
     except pk.UnsupportedError:

@@ -2,13 +2,12 @@
 
 import math
 import pickle
-import tracemalloc
 from pathlib import Path
 
 import numpy as np
 import pytest
 import reference as ref
-from memory import LAYOUTS
+from memory import LAYOUTS, peak_bytes
 from samples import pick, random
 from scipy import special
 from threadpoolctl import threadpool_limits
@@ -42,16 +41,6 @@ def check(function, *arguments, fused=None, bound=2e-5):
 
 def passes(fused):
     return str(fused).count("# pass ")
-
-
-def peak_bytes(call):
-    call()
-    tracemalloc.start()
-    try:
-        call()
-        return tracemalloc.get_traced_memory()[1]
-    finally:
-        tracemalloc.stop()
 
 
 def layer_norm_backward(grad, x, weight):

@@ -112,6 +112,7 @@ def test_bad_input_and_empty_input():
     x = np.ones((2, 6, 5, 5))
     for arguments, options, message in [
         ((x, 3), {}, "NCHW, pass axis=1"),
+        ((x, 1, np.ones(6)), {}, "NCHW, pass axis=1"),
         ((x, 0), {"axis": 1}, "groups is 0"),
         ((x, 2), {"axis": 0}, "axis 0 is the batch"),
         ((x[0, 0, 0], 1), {}, "axis 0 is the batch"),

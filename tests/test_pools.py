@@ -74,6 +74,11 @@ def test_special_values(name, odd):
         assert_pool(name, getattr(pk, name)(x, **options), x, options)
 
 
+def test_a_maximum_of_64_bit_integers_saturates():
+    ref.assert_equal(pk.max_pool(np.int64([[-7, 3], [-5, 2]]), (2,), dtype=np.uint64), np.uint64([[0, 3]]))
+    ref.assert_equal(pk.max_pool(np.uint64([[2**63 + 1], [5]]), (2,), dtype=np.int64), np.int64([[2**63 - 1]]))
+
+
 def test_a_long_mean_of_one_sign():
     x = np.abs(random((pick(600, 100), 500, 3))) + 100
     ref.assert_ulp(pk.avg_pool(x, x.shape[:2]), ref.real(x).mean((0, 1), keepdims=True), 8)

@@ -1,5 +1,7 @@
 """softmax, log_softmax, logsumexp and the backward passes, in the float types."""
 
+import itertools
+
 import numpy as np
 import pytest
 import reference as ref
@@ -284,6 +286,13 @@ def test_a_float64_mask_beyond_float32_empties_no_row(shape, axis, function):
     np.moveaxis(mask, axis, 0)[2] = -1e300
     np.testing.assert_array_equal(function(x, axis, mask=mask), mask == -1e300)
     assert not pk.log_softmax(x, axis, mask=mask)[mask == -1e300].any()
+
+
+def test_a_float64_mask_beyond_float32_drops_no_nan():
+    for first, odd in itertools.product((0, -1e300), (np.nan, inf)):
+        assert np.isnan(pk.softmax(np.float32([1, odd, 2]), mask=[first, -1e305, first])).all()
+        ref.assert_equal(pk.logsumexp(np.float32([1, odd, 2]), mask=[0, -1e305, 0]), np.float32(odd))
+        ref.assert_equal(pk.softmax(np.float32([1, odd, 1]), mask=[first, -inf, first]), np.float32([0.5, 0, 0.5]))
 
 
 def test_a_float64_mask_beyond_float32_beside_minus_infinity():

@@ -1,4 +1,4 @@
-"""Step one of a call: from Python's arguments to a `Call`, with its parameters checked and its settings chosen."""
+"""Stage one of a call: from Python's arguments to a `Call`, with its parameters checked and its settings chosen."""
 cimport cython
 from cpython.float cimport PyFloat_CheckExact
 from cpython.long cimport PyLong_CheckExact

@@ -1,4 +1,4 @@
-"""Step three of a call: allocate the results, keep them apart from the operands, and run the program."""
+"""Stage three of a call: allocate the results, keep them apart from the operands, and run the program."""
 cimport numpy as cnp
 from cpython.object cimport PyObject
 from libc.stdint cimport uint64_t
@@ -10,7 +10,7 @@ from pykernels._call.call cimport Call, Operation
 from pykernels._call.program cimport Program
 from pykernels._call.resolve cimport lined_up_operands, resolve
 from pykernels._call.resolved cimport Resolved
-from pykernels._drivers.views cimport as_tuple, has_shape, view_array
+from pykernels._drivers.views cimport Extent, as_tuple, extent_of, has_shape, meet, view_array
 from pykernels._drivers.work cimport View, Work, broadcast_strides
 from pykernels._kernels.chunks.call cimport DIVIDED_BY_ZERO, SUSPECT_MASK
 
@@ -119,22 +119,6 @@ cdef inline cnp.ndarray allocate(Call call, const Resolved* resolved, const View
     return new_array(dtype, view.ndim, view.shape, NULL if plain else &strides[0])
 
 
-cdef struct Extent:
-    const char* low
-    const char* high
-
-
-cdef inline Extent extent_of(const View* view, Py_ssize_t size) noexcept:
-    cdef Extent extent = Extent(view.data, view.data + size)
-    cdef int d
-    for d in range(view.ndim):
-        if view.strides[d] > 0:
-            extent.high += view.strides[d] * (view.shape[d] - 1)
-        else:
-            extent.low += view.strides[d] * (view.shape[d] - 1)
-    return extent
-
-
 cdef bint is_same_memory(int ndim, const View* a, const View* b) noexcept:
     cdef Py_ssize_t[MAX_DIMS] first, second
     broadcast_strides(a, ndim, first)
@@ -173,7 +157,7 @@ cdef inline int keep_apart(Call call, Resolved* resolved, Program program, int r
         if resolved.array[k] == NULL:
             continue
         read = extent_of(&work.view[program.first_result + k - resolved.operands], item_size(resolved, k))
-        if read.high > written.low and written.high > read.low and shares_memory(resolved, k, result):
+        if meet(read, written) and shares_memory(resolved, k, result):
             raise ValueError("two results would be written to the same memory: pass separate arrays")
     for k in range(resolved.operands):
         is_driver_input = program.driver_reads >> k & 1
@@ -181,7 +165,7 @@ cdef inline int keep_apart(Call call, Resolved* resolved, Program program, int r
             continue
         read_size = item_size(resolved, k)
         read = extent_of(&work.view[k], read_size)
-        if read.high <= written.low or written.high <= read.low:
+        if not meet(read, written):
             continue
         work.may_stream = False
         may_be_out = read_size == size and not call.operation.line_results >> result & 1

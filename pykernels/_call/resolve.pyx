@@ -1,4 +1,4 @@
-"""Step two of a call: from shapes and types alone to the results' shapes and the program, or to a refusal."""
+"""Stage two of a call: from shapes and types alone to the results' shapes and the program, or to a refusal."""
 cimport numpy as cnp
 from cpython.float cimport PyFloat_CheckExact
 from cpython.long cimport PyLong_CheckExact

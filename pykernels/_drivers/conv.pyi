@@ -11,7 +11,7 @@ class ConvKernels(NamedTuple):
     multiply: int
 
 @final
-class Pass:
+class Phase:
     def __init__(
         self, form: str, slides: Sequence[tuple[int, ...]],
         weights: Any, groups: int, laid_out: Any,
@@ -21,6 +21,6 @@ class Pass:
 class ConvDriver(GemmDriver):
     def __init__(
         self, name: str, decoders: Sequence[Decoder | None], accumulator_type: str, kernel: int, widen: int,
-        is_int8: bool, kernels: ConvKernels, passes_for: Callable[[tuple[int, ...], Any], Iterable[Pass]],
+        is_int8: bool, kernels: ConvKernels, phases_for: Callable[[tuple[int, ...], Any], Iterable[Phase]],
         axis: int,
     ) -> None: ...  # fmt: skip

@@ -1,4 +1,4 @@
-"""The convolutions' driver. A call is one *pass* over x; or for `conv_transpose`, one for each phase of the stride."""
+"""The convolutions' driver. It runs a plain convolution for each *phase* of `conv_transpose`. `conv` has one phase."""
 cimport cython
 from cpython.exc cimport PyErr_CheckSignals
 from libc.stdint cimport uintptr_t
@@ -30,7 +30,7 @@ cdef enum:
 
 
 @cython.final
-cdef class Pass:
+cdef class Phase:
     """A convolution with these `weights`, which its form reads as `laid_out`.
 
     It holds neither of the two: each is the call's own weights, or a layout that those keep.
@@ -51,34 +51,34 @@ cdef class Pass:
 
 @cython.final
 cdef class ConvDriver(GemmDriver):
-    """`passes_for` takes x's shape and the weights. For the int8 kernel, x's decoder gives steps."""
+    """`phases_for` takes x's shape and the weights. For the int8 kernel, x's decoder gives steps."""
 
     cdef ChannelwiseKernel channelwise
     cdef ExactSumsKernel scale_sums
     cdef WinogradKernel winograd
     cdef Multiply multiply
-    cdef object passes_for
+    cdef object phases_for
     cdef int axis
 
-    def __init__(self, name, decoders, accumulator_type, kernel, widen, is_int8, kernels, passes_for, axis):
+    def __init__(self, name, decoders, accumulator_type, kernel, widen, is_int8, kernels, phases_for, axis):
         super().__init__(name, decoders, accumulator_type, kernel, widen, is_int8, False)
         self.channelwise = <ChannelwiseKernel><uintptr_t>kernels.channelwise
         self.scale_sums = <ExactSumsKernel><uintptr_t>(kernels.scale_exact_sums if is_int8 else 0)
         self.winograd = <WinogradKernel><uintptr_t>kernels.winograd
         self.multiply = <Multiply><uintptr_t>kernels.multiply
-        self.passes_for, self.axis = passes_for, axis
+        self.phases_for, self.axis = phases_for, axis
 
-    cdef tuple passes_of(self, const LayerCall* call):
+    cdef tuple phases_of(self, const LayerCall* call):
         weights, shape = <object>call.weights.owner, as_tuple(call.work.view[0].shape, call.work.view[0].ndim)
-        cdef dict kept = weights._passes
-        passes = kept.get((self, shape))
-        if passes is None:
+        cdef dict kept = weights._phases
+        phases = kept.get((self, shape))
+        if phases is None:
             if len(kept) >= MOST_KEPT:
                 kept.clear()
-            passes = kept[self, shape] = tuple(self.passes_for(shape, weights))
-        return <tuple>passes
+            phases = kept[self, shape] = tuple(self.phases_for(shape, weights))
+        return <tuple>phases
 
-    cdef int run_pass(self, Pass each, Images* images, Gemm* gemm) except -1:
+    cdef int run_phase(self, Phase each, Images* images, Gemm* gemm) except -1:
         cdef GemmJob strips
         cdef ChannelwiseJob job
         cdef WinogradJob squares
@@ -99,17 +99,17 @@ cdef class ConvDriver(GemmDriver):
         return run_channelwise(&job, each.slides, outputs)
 
     cdef int drive(self, LayerCall* call) except -1:
-        cdef tuple passes = self.passes_of(call)
+        cdef tuple phases = self.phases_of(call)
         cdef Cost* planned = call.threads.planned
-        cdef Cost most = Cost(FORMS[(<Pass>passes[0]).form], 1, 0)
+        cdef Cost most = Cost(FORMS[(<Phase>phases[0]).form], 1, 0)
         cdef Images images
         cdef Gemm gemm
         cdef int status = 0
-        open_images(&images, self, call, self.axis, (<Pass>passes[0]).spatial)
+        open_images(&images, self, call, self.axis, (<Phase>phases[0]).spatial)
         gemm.x = images.x
         self.open_along(&gemm.bias, call, 2, &images.axes[images.outer + AXES], 1)
-        for each in passes:
-            status |= self.run_pass(<Pass>each, &images, &gemm)
+        for each in phases:
+            status |= self.run_phase(<Phase>each, &images, &gemm)
             end_tasks(&call.threads)
             PyErr_CheckSignals()
             if planned:

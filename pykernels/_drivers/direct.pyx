@@ -51,12 +51,12 @@ cdef inline void list_rows(const Images* images, const Box* box, Row image, Row*
 
 
 cdef inline Py_ssize_t outputs_before(const Slide* slide, Py_ssize_t tap, Py_ssize_t entry) noexcept nogil:
-    # For how many this tap reads an earlier entry.
+    # The number of outputs whose `tap` reads x before `entry`.
     return min(divide_up(max(entry + slide.before - tap * slide.dilation, 0), slide.stride), slide.outputs)
 
 
 cdef inline void list_rows_of_tap(const Box* box, Py_ssize_t tap, short spare, short* listed) noexcept nogil:
-    # Those for which it is no padding.
+    # Lists the box's pixels whose `tap` lies inside x.
     cdef Py_ssize_t[AXES] first, stop
     cdef Py_ssize_t n, d, h, w, count = 0
     cdef const Slide* slide
@@ -96,8 +96,9 @@ cdef void multiply_box(const GemmJob* strips, const Worker* w, Tile* tile, char*
         find_patch(&box, job.images, image, group * job.channels, job.channels, patch, True)
         list_pieces(job, &box, tile.offsets)
         list_rows(job.images, &box, image, tile.row)
-        for tap in range(count_taps(box.slides) * strips.gemm.skips):
-            list_rows_of_tap(&box, tap, tile.rows, tile.listed + tap * tile.list_pitch)
+        if strips.gemm.skips:
+            for tap in range(count_taps(box.slides)):
+                list_rows_of_tap(&box, tap, tile.rows, tile.listed + tap * tile.list_pitch)
     tile.first_output, tile.first_bias = group * job.stored_outputs + first, group * job.outputs + first
     tile.outputs = w.width
     strips.kernel(tile)
@@ -108,7 +109,7 @@ cdef inline bint has_real_weights(const Gemm* gemm) noexcept:
 
 
 cdef inline bint must_gather(const Gemm* gemm) noexcept:
-    # Whether the float kernel must. Weights that are not reals are read in whole runs.
+    # Whether the float kernel must gather a row's pieces. Weights that are not reals are read in whole runs.
     return not has_real_weights(gemm) and gemm.piece % (PANEL if gemm.piece >= gemm.weights.inputs else LONGEST_RUN)
 
 
@@ -136,9 +137,9 @@ cdef bint can_read_in_place(const DirectJob* job) noexcept:
     cdef const Images* images = job.images
     cdef const Slide* slide
     cdef int a
-    for a in range(AXES * (not gemm.skips)):
+    for a in range(AXES):
         slide = &images.slides[a]
-        if slide.before > 0 or reach_of(slide, slide.outputs) - slide.before > slide.size:
+        if not gemm.skips and (slide.before > 0 or reach_of(slide, slide.outputs) - slide.before > slide.size):
             return False
     if job.taps_a_piece > 1 and images.x.strides[images.outer + WIDTH] != job.channels * images.size:
         return False
@@ -151,7 +152,7 @@ cdef bint can_read_in_place(const DirectJob* job) noexcept:
 cdef int run_direct(
     const GemmJob* strips, Gemm* gemm, Images* images, const Slide* slides, Py_ssize_t groups, Py_ssize_t outputs
 ) except -1:
-    """`outputs` are those of a group."""
+    """`outputs` is the number of outputs in one group."""
     cdef LayerCall* layer = images.layer
     cdef const Panels* weights = gemm.weights
     cdef DirectJob job = DirectJob(strips[0], images, weights.shape[1], outputs, weights.outputs // groups, 1)

@@ -3,7 +3,7 @@ from typing import NamedTuple
 from typing_extensions import disjoint_base
 
 class _StretchLimits(NamedTuple):
-    steps: int
+    uops: int
     arrays: int
     temporaries: int
     totals: int

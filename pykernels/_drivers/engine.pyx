@@ -14,7 +14,7 @@ from pykernels._drivers.tile cimport TileJob, run_tiles
 from pykernels._drivers.work cimport MAX_ARRAYS, MAX_OPERANDS
 from pykernels._kernels.chunks.call cimport MAX_ARGUMENTS, Kernel, KernelCall, Plane
 from pykernels._kernels.stretches.call cimport (
-    MOST_ARRAYS, MOST_OPERANDS, MOST_STEPS, MOST_TEMPORARIES, MOST_TOTALS, PREFETCH, Step, Stretch,
+    MOST_ARRAYS, MOST_OPERANDS, MOST_UOPS, MOST_TEMPORARIES, MOST_TOTALS, PREFETCH, Uop, Stretch,
 )
 from pykernels._runtime.machine cimport get_mode, restore_mode
 
@@ -27,8 +27,8 @@ LIMITS = {
     "arrays": MAX_OPERANDS, "arrays and scales": MAX_ARRAYS, "constants and temporaries": MAX_SLOTS,
     "paths": MAX_PATHS, "arguments of a kernel": MAX_ARGUMENTS,
 }
-STRETCH_LIMITS = namedtuple("StretchLimits", "steps arrays temporaries totals operands")(
-    MOST_STEPS, MOST_ARRAYS, MOST_TEMPORARIES, MOST_TOTALS, MOST_OPERANDS
+STRETCH_LIMITS = namedtuple("StretchLimits", "uops arrays temporaries totals operands")(
+    MOST_UOPS, MOST_ARRAYS, MOST_TEMPORARIES, MOST_TOTALS, MOST_OPERANDS
 )
 REDUCTIONS = ("", "sum", "max", "product", "integer_sum", "integer_max", "integer_product")
 
@@ -36,32 +36,32 @@ cdef Py_ssize_t last_cache_bytes = last_cache_size()
 
 
 cdef void add_prefetches(Stretch* stretch, int count) noexcept:
-    # One for each array, spread among the steps, since a burst would stall. The CPU follows one or two by itself.
-    cdef Step* step = stretch.with_prefetches
+    # One for each array, spread among the uops, since a burst would stall. The CPU follows one or two by itself.
+    cdef Uop* uop = stretch.with_prefetches
     cdef int i, k = 0, arrays = stretch.inputs + stretch.outputs
     for i in range(count):
-        step[0] = stretch.steps[i]
-        step += 1
+        uop[0] = stretch.uops[i]
+        uop += 1
         while arrays > 2 and k * count < (i + 1) * arrays:
-            step.code, step.operand[0] = PREFETCH, k
-            step, k = step + 1, k + 1
+            uop.code, uop.operand[0] = PREFETCH, k
+            uop, k = uop + 1, k + 1
 
 
 cdef Stretch* new_stretch(given, const Instruction* instruction, const Slot* slots) except NULL:
     cdef Stretch stretch
     cdef int i, k
-    memset(&stretch, 0, sizeof(Stretch))  # the step after the last has the code that ends a block
+    memset(&stretch, 0, sizeof(Stretch))  # the uop after the last has the code that ends a block
     stretch.inputs, stretch.totals, stretch.operands = given.inputs, len(given.reductions), instruction.arity
     stretch.outputs, stretch.lanes = len(given.outs) - stretch.totals, given.lanes
     for k in range(stretch.inputs + stretch.outputs + stretch.totals):
         stretch.size[k] = slots[instruction.arg[k]].size
     for k in range(stretch.totals):
         stretch.is_max[k] = given.reductions[k] == "max"
-    for i, (code, *operands) in enumerate(given.steps):
-        stretch.steps[i].code = code
+    for i, (code, *operands) in enumerate(given.uops):
+        stretch.uops[i].code = code
         for k in range(len(operands)):
-            stretch.steps[i].operand[k] = operands[k]
-    add_prefetches(&stretch, len(given.steps))
+            stretch.uops[i].operand[k] = operands[k]
+    add_prefetches(&stretch, len(given.uops))
     cdef Stretch* kept = <Stretch*>PyMem_Malloc(sizeof(Stretch))
     if not kept:
         raise MemoryError

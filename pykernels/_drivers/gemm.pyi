@@ -5,6 +5,8 @@ from typing_extensions import disjoint_base
 from .decode import Decoder
 from .layer import Driver
 
+STRIP_OUTPUTS: int
+
 @disjoint_base
 class GemmDriver(Driver):
     def __init__(

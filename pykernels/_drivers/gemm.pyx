@@ -18,6 +18,7 @@ from pykernels._kernels.panels cimport GROUP_MULTIPLE, PANEL
 from pykernels._runtime cimport team
 from pykernels._runtime.machine cimport want_mode
 
+STRIP_OUTPUTS = STRIP
 
 cdef enum:
     MOST_TILE_ROWS = 192

@@ -89,7 +89,7 @@ cdef inline void put_real(char* reals, Py_ssize_t i, double value, int size) noe
 
 
 cdef void find_tile(Task* task) noexcept nogil:
-    # Where x's reals lie, and how many.
+    # Points `task.moments` at the tile's entries of x, as reals.
     cdef const GroupJob* job = task.job
     cdef const Input* x = &job.x
     cdef const Layout* layout = task.w.layout
@@ -188,10 +188,10 @@ cdef inline double mean_of(const Task* task, int k, Py_ssize_t first) noexcept n
 
 
 cdef inline void set_numbers(Task* task, Py_ssize_t first, double mean, double scale) noexcept nogil:
-    # Those for normalizing the group that starts at this column. `mean` is that of its deviations.
+    # Sets the numbers that normalize the group which starts at this column. `mean` is the mean of its deviations.
     cdef double factor = task.moments.factor[first], centre = task.moments.centre[first], nearest = centre + mean
     cdef Py_ssize_t i
-    if not task.moments.is_float64:  # it must hold the deviations and the scale, which is only unbounded if they are 0
+    if not task.moments.is_float64:  # the factor makes the deviations and the scale fit float32
         factor = ldexp(1, -64 if scale < 1e-18 else 64 if scale > 1e18 and fabs(nearest) < 1e18 else 0)
         centre, mean, scale = centre * factor, mean * factor, FLT_MAX if scale / factor > FLT_MAX else scale / factor
         nearest = <float>(centre + mean)
@@ -308,7 +308,7 @@ cdef void lay_out_groups(GroupJob* job, const int* axes, int count, int channel_
     x.ndim = call.layout.ndim
 
 
-cdef void choose_box(GroupJob* job, Py_ssize_t groups, double nanoseconds) except *:
+cdef void choose_tile(GroupJob* job, Py_ssize_t groups, double nanoseconds) except *:
     cdef Layout* layout = &job.layer.layout
     cdef int last = layout.ndim - 1
     cdef Py_ssize_t parts, threads = team.size_for(nanoseconds)
@@ -342,12 +342,13 @@ cdef class GroupNormDriver(Driver):
 
     cdef int drive(self, LayerCall* call) except -1:
         cdef GroupJob job
+        cdef Input eps
         cdef Task task
         cdef int[MAX_DIMS] axes
         cdef int d, count = 2, ndim = call.work.ndim, channel_axis = (self.axis + ndim) % ndim
-        self.open_input(&job.x, call, 3, 1)
+        self.open_input(&eps, call, 3, 1)
         if not call.threads.planned:
-            decode_row(&job.x, first_row(&job.x), 0, 1, &job.eps)
+            decode_row(&eps, first_row(&eps), 0, 1, &job.eps)
         for d in range(2):
             self.open_along(&job.affine[d], call, 1 + d, &channel_axis, 1)
         self.open_input(&job.x, call, 0, ndim)
@@ -364,7 +365,7 @@ cdef class GroupNormDriver(Driver):
         job.side_by_side = axes[count - 1] == channel_axis and job.channels <= NARROW_GROUP
         lay_out_groups(&job, axes, count, channel_axis, self.groups)
         cdef double nanoseconds = call.work.size * (call.epilogue.nanoseconds + estimate_nanoseconds(4, job.size))
-        choose_box(&job, self.groups, nanoseconds)
+        choose_tile(&job, self.groups, nanoseconds)
         set_tiles(call, 0)
         cdef Py_ssize_t tasks = call.layout.shape[0] * call.layout.shape[1]
         if job.side_by_side:

@@ -35,7 +35,7 @@ cdef inline Py_ssize_t count_taps(const Slide* slides) noexcept nogil:
 
 
 cdef inline double count_pixels(const Images* images) noexcept nogil:
-    # Of the outputs.
+    # The output pixels of the whole call.
     cdef double count = 1
     cdef int d
     for d in range(images.outer + AXES):

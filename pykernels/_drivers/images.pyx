@@ -37,7 +37,7 @@ cdef int open_images(Images* images, Driver driver, LayerCall* call, int axis, i
 
 
 cdef int read_slides(Slide* slides, tuple spatial) except -1:
-    """From a tuple in the order of `Slide`'s fields for each spatial axis."""
+    """`spatial` has a tuple for each spatial axis, in the order of `Slide`'s fields."""
     cdef int a
     for a in range(AXES):
         slides[a] = Slide(1, 1, 1, 1, 0, 0, 1, 0, 1)
@@ -56,7 +56,7 @@ cdef void lay_out_images(Images* images, const Slide* slides, Py_ssize_t groups,
     for a in range(images.outer):
         append_axis(call, images.axes[a], images.x.shape[a], 1)
     for a in range(AXES):
-        append_axis(call, images.axes[images.outer + a], images.slides[a].outputs, slides[a].output_step)
+        append_axis(call, images.axes[images.outer + a], images.slides[a].outputs, slides[a].spacing)
     append_axis(call, channel_axis, groups, outputs)
     append_axis(call, channel_axis, outputs, 1)
     for m in range(call.epilogue.moving_count):
@@ -81,7 +81,7 @@ cdef inline Py_ssize_t count_entries(const Slide* slide, Py_ssize_t outputs) noe
 
 
 cdef Py_ssize_t patch_bytes(const Images* images, Py_ssize_t channels) noexcept nogil:
-    """The scratch for that of the layout's box."""
+    """The bytes of scratch for one box's patch."""
     cdef Py_ssize_t nbytes = channels * images.size
     cdef int a
     for a in range(AXES):
@@ -111,7 +111,7 @@ cdef Py_ssize_t choose_box(Images* images, Py_ssize_t most, Py_ssize_t channels,
     cdef const Layout* layout = &images.layer.layout
     cdef Py_ssize_t tasks, taken, threads = team.size_for(nanoseconds)
     cdef Slide wide = images.slides[WIDTH]
-    if wide.output_step * images.slides[HEIGHT].output_step > 1 and wide.outputs >= LONG_ROW:
+    if wide.spacing * images.slides[HEIGHT].spacing > 1 and wide.outputs >= LONG_ROW:
         most = min(most, wide.outputs)  # only one row of a phase can be written where it lies
     while True:
         taken, tasks = fill_pixels(images, most), count_tasks(layout)
@@ -122,7 +122,7 @@ cdef Py_ssize_t choose_box(Images* images, Py_ssize_t most, Py_ssize_t channels,
 
 
 cdef Row open_box(Box* box, const Images* images, const Worker* w) noexcept nogil:
-    """That of the worker's tile. Returns the first pixel of its first image."""
+    """Fills `box` in for the worker's tile. Returns the first pixel of the box's first image."""
     cdef Row row = first_row(&images.x)
     cdef int a
     box.slides = &images.slides[0]
@@ -164,7 +164,7 @@ cdef inline void copy_pixels(const Filling* filling, Row row, Py_ssize_t pixels,
 cdef inline void fill_run(
     const Filling* filling, Row row, bint is_inside, Py_ssize_t start, Py_ssize_t count, char* to
 ) noexcept nogil:
-    # Of neighbouring entries along the width.
+    # Copies or pads `count` neighbouring entries along the width.
     cdef const Input* x = &filling.images.x
     cdef Py_ssize_t first = min(max(-start, 0), count)
     cdef Py_ssize_t stop = min(max(filling.box.slides[WIDTH].size - start, first), count) if is_inside else first
@@ -196,7 +196,7 @@ cdef void fill_from(const Filling* filling, int axis, Row row, bint is_inside, c
 cdef void find_patch(
     Box* box, const Images* images, Row row, Py_ssize_t first_channel, Py_ssize_t channels, char* scratch, bint fills
 ) noexcept nogil:
-    """For some of the channels. `row` is what `open_box` gave. Unless it `fills` a copy, that is there already."""
+    """Points `box` at its patch. `row` is what `open_box` gave. If `fills` is false, scratch already holds the copy."""
     cdef const Slide* slide
     cdef Filling filling
     cdef Py_ssize_t outputs, pitch = channels * images.size

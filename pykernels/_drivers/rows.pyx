@@ -135,7 +135,7 @@ cdef class RowDriver(Driver):
     def __init__(self, name, decoders, accumulator_type, uintptr_t kernel, settings):
         super().__init__(name, decoders, accumulator_type)
         if len(decoders) > MAX_INPUTS or len(settings) > MAX_SETTINGS:
-            raise ValueError(f"a row kernel takes at most {MAX_INPUTS} inputs and {MAX_SETTINGS} settings")
+            raise ValueError(f"{name} takes at most {MAX_INPUTS} arrays, and {MAX_SETTINGS} integers in its settings")
         self.kernel = <RowKernel>kernel
         for k, setting in enumerate(settings):
             self.call.settings[k] = setting

@@ -22,3 +22,24 @@ cdef inline bint has_shape(const View* view, const Py_ssize_t* shape, int ndim) 
         if view.shape[d] != shape[d]:
             return False
     return True
+
+
+cdef struct Extent:
+    # The addresses between which an array lies.
+    const char* low
+    const char* high
+
+
+cdef inline Extent extent_of(const View* view, Py_ssize_t size) noexcept:
+    cdef Extent extent = Extent(view.data, view.data + size)
+    cdef int d
+    for d in range(view.ndim):
+        if view.strides[d] > 0:
+            extent.high += view.strides[d] * (view.shape[d] - 1)
+        else:
+            extent.low += view.strides[d] * (view.shape[d] - 1)
+    return extent
+
+
+cdef inline bint meet(Extent a, Extent b) noexcept:
+    return a.low < b.high and b.low < a.high

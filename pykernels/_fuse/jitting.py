@@ -12,7 +12,7 @@ import numpy as np
 
 from .._arrays.spec import Spec
 from .._call.call import Call
-from .._ops.declared import Declared
+from .._ops.formula import Formula
 from .exact_calls import EXACT_UFUNCS, WITH_STEPS, WITHOUT_STEPS, where_step
 from .jit_recorder import JitRecorder, may_be_lazy
 from .lazy import LazyArray
@@ -176,7 +176,7 @@ class Jitting(JitRecorder):
     def other_call(self, call: Call) -> Any:
         operation, value = call.operation, None
         is_new = call.out is None and call.dtype is None
-        if isinstance(operation, Declared) and operation.fusable and is_new and self.is_worth_fusing(call.operands):
+        if isinstance(operation, Formula) and operation.fusable and is_new and self.is_worth_fusing(call.operands):
             value = self._step_of_call(call, operation)
         if value is None:
             return self.hand_over_call(call)
@@ -185,7 +185,7 @@ class Jitting(JitRecorder):
             value = applied(step_of(squeeze, -1, (), value.dtype), (value,))
         return self.result(value)
 
-    def _step_of_call(self, call: Call, operation: Declared) -> Value | None:
+    def _step_of_call(self, call: Call, operation: Formula) -> Value | None:
         """None unless the function itself would take it, and cannot refuse it for its values."""
         pairs = list(zip(operation.operands, call.operands, strict=True))
         arrays = [(argument, x) for argument, x in pairs if isinstance(x, np.ndarray)]
@@ -198,7 +198,7 @@ class Jitting(JitRecorder):
         except (TypeError, ValueError, OverflowError):
             return None
         (dtype,), axis = found.dtypes, axis_of(call.axis)
-        if not isinstance(dtype, np.dtype) or not is_fusable(dtype) or operation.name == "power" and dtype.kind != "f":
+        if not isinstance(dtype, np.dtype) or not is_fusable(dtype) or operation.checks_integers and dtype.kind != "f":
             return None
         return self.step(step_of(operation, -1 if axis == (-1,) else axis, (), dtype), call.operands)
 

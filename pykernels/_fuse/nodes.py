@@ -30,6 +30,10 @@ class Method(NamedTuple):
     options: tuple[tuple[str, Any], ...] = ()
 
     @property
+    def reorders(self) -> bool:
+        return self.name == "transpose"
+
+    @property
     def keeps_elements(self) -> bool:
         """Whether it is a view that only adds, drops or reorders axes."""
         if self.name == "getitem":

@@ -12,7 +12,7 @@ from .nodes import Method
 from .tape import Tape
 
 
-def _through(method: Method, x: np.ndarray) -> np.ndarray:
+def _through(method: Method, x: Any) -> np.ndarray:
     places = method.places(x.ndim)
     kept = [d % x.ndim for d in places if d is not None]
     firsts = x.transpose(*kept, *(d for d in range(x.ndim) if d not in kept))[(..., *[0] * (x.ndim - len(kept)))]
@@ -23,7 +23,7 @@ def _stand_ins(tape: Tape) -> list[np.ndarray]:
     """For each value, an array that has its order, and at most two entries along each axis."""
     found: list[np.ndarray] = []
     for value in tape.values:
-        corner = (*[slice(2)] * len(value.shape), ...)
+        corner: Any = (*[slice(2)] * len(value.shape), ...)
         if value.step is None:
             found.append(np.asarray(value.array)[corner])
         elif isinstance(value.step.what, Method):
@@ -32,7 +32,7 @@ def _stand_ins(tape: Tape) -> list[np.ndarray]:
             pairs = zip(value.step.what.operands, value.args, strict=False)
             voters = [found[tape.place_of(arg)] for argument, arg in pairs if arg and argument.fits == "broadcast"]
             types: Any = [*[None] * len(voters), bool]
-            made = np.nditer([*voters, None], ["refs_ok"], op_dtypes=types).operands[-1]  # type: ignore[list-item]
+            made: Any = np.nditer([*voters, None], ["refs_ok"], op_dtypes=types).operands[-1]
             found.append(made[(..., *(slice(length) for length in value.shape[len(value.shape) - made.ndim :]))])
     return found
 

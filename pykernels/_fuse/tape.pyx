@@ -10,6 +10,8 @@ from libc.string cimport memcmp
 
 from pykernels._call.bind cimport fill
 from pykernels._call.cache cimport recall, remember
+from pykernels._drivers.views cimport extent_of, meet, view_array
+from pykernels._drivers.work cimport View
 
 from .._arrays.types import TYPE_NAMES
 from .._call.shapes import broadcast_shapes
@@ -46,8 +48,8 @@ cdef class Step:
         self.serial = steps = steps + 1
         self.what, self.axis, self.types, self.dtype, self.cost = what, axis, types, dtype, cost
         self.shaping, self.axes_rule, self.places = shaping, axes_rule, {}
-        self.divides = what.name == "divide" and not what.kernel
-        self.reorders = what.name == "transpose"
+        self.divides = getattr(what, "is_true_division", False)
+        self.reorders = getattr(what, "reorders", False)
 
 
 @cython.final
@@ -189,20 +191,12 @@ cpdef Value applied(Step step, args):
     return value
 
 
-cdef inline void extend(cnp.ndarray array, const char** low, const char** high) noexcept:
-    cdef int d
-    low[0], high[0] = array.data, array.data + cnp.PyArray_ITEMSIZE(array)
-    for d in range(array.ndim):
-        (high if array.strides[d] > 0 else low)[0] += array.strides[d] * (array.shape[d] - 1)
-
-
 cpdef bint may_overlap(cnp.ndarray a, cnp.ndarray b) noexcept:
     """As `np.may_share_memory`, in a tenth of its time."""
-    cdef const char* low[2]
-    cdef const char* high[2]
-    extend(a, &low[0], &high[0])
-    extend(b, &low[1], &high[1])
-    return low[0] < high[1] and low[1] < high[0]
+    cdef View first, second
+    view_array(&first, a)
+    view_array(&second, b)
+    return meet(extent_of(&first, cnp.PyArray_ITEMSIZE(a)), extent_of(&second, cnp.PyArray_ITEMSIZE(b)))
 
 
 cdef inline bint is_same(first, second) noexcept:

@@ -127,8 +127,10 @@ def _plain_operand(operand: Any) -> Any:
 
 def _layer_operand(argument: Argument, operand: Any) -> Any:
     if argument.takes != "weights":
-        is_shared = isinstance(operand, QuantizedArray) and operand.ndim < 2 and argument.fits in ("broadcast", "along")
-        return QuantizedArray(operand.data.copy(), operand.dtype) if is_shared else _plain_operand(operand)
+        is_shared = argument.fits == "along" or argument.fits == "broadcast" and getattr(operand, "ndim", 0) < 2
+        if is_shared and isinstance(operand, QuantizedArray):
+            return QuantizedArray(operand.data.copy(), operand.dtype)
+        return _plain_operand(operand)
     if takes(type(operand)):
         raise UnsupportedError("a layer takes no Dask weights: compute them, and pack them once")
     return pack(operand)

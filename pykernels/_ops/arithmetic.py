@@ -156,6 +156,7 @@ class Divide(Binary):
 
     def __init__(self, rounding: str | None) -> None:
         super().__init__(rounding=rounding)
+        self.is_true_division = not rounding
         if rounding:
             self.kernel, self.sensitive = f"divide_{rounding}", True
             self.on_integers = integers.quotient(self.kernel)
@@ -181,7 +182,7 @@ class Power(Binary):
     """
 
     arguments = A, replace(B, special=tuple(sorted({n / 2 for n in range(-12, 17)} | {*range(-8, 17)})))
-    sensitive = True
+    sensitive = checks_integers = True
     on_integers = staticmethod(integers.power)
 
     def formula(self, graph: Graph, a: Value, b: Value) -> Value:

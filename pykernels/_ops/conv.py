@@ -9,15 +9,15 @@ from typing import Any
 
 from .._arrays.types import Type
 from .._call.arguments import Argument, Shape
-from .._drivers.conv import ConvDriver, ConvKernels, Pass
+from .._drivers.conv import ConvDriver, ConvKernels, Phase
 from .._drivers.layer import Driver
 from .._runtime.targets import kernel_module
 from .._weights.layouts import transposed
 from .._weights.packed_weights import PackedWeights
-from .conv_forms import choose_pass
+from .conv_forms import choose_form
 from .declared import Types
 from .registry import function
-from .weighted import BIAS, OUTPUT_STAGE, OWN_OPERANDS, RESULT_TYPE, Weighted
+from .weighted import BIAS, EPILOGUE, OWN_OPERANDS, RESULT_TYPE, Weighted
 from .windows import (
     CHANNEL_AXIS,
     DILATION,
@@ -57,7 +57,7 @@ class Convolution(Windowed, Weighted):
     def channels_and_outputs(self, weights: Shape) -> tuple[int, int]:
         raise NotImplementedError
 
-    def passes(self, sums: str, x: Shape, weights: PackedWeights) -> Iterator[Pass]:
+    def phases(self, sums: str, x: Shape, weights: PackedWeights) -> Iterator[Phase]:
         raise NotImplementedError
 
     def window_of(self, x: Shape, weights: Shape, *others: object) -> Shape:
@@ -78,9 +78,12 @@ class Convolution(Windowed, Weighted):
             )
         channels, outputs = self.channels_and_outputs(weights)
         if x[self.axis] != channels:
+            hint = self.layout_hint(x, len(window))
+            if channels and x[self.axis] % channels == 0 and self.groups == 1 and x[-len(window) - 1] != channels:
+                hint = f"If the layer has groups, pass groups=. {hint}"
             raise ValueError(
                 f"x has shape {x}, with {x[self.axis]} channels along axis {self.axis}, but weights of shape {weights} "
-                f"take {channels} with groups={self.groups}. They are {self.layout}. {self.layout_hint(x, len(window))}"
+                f"take {channels} with groups={self.groups}. They are {self.layout}. {hint}"
             )
         if max(channels // self.groups, 1) * prod(window) > MOST_INPUTS:
             raise ValueError(
@@ -96,7 +99,7 @@ class Convolution(Windowed, Weighted):
             channelwise.KERNEL, channelwise.SCALE_EXACT_SUMS, kernel_module("winograd_float32").KERNEL,
             kernel_module("gemm_float32").MULTIPLY,
         )  # fmt: skip
-        return ConvDriver(*products, kernels, partial(self.passes, sums), self.axis)
+        return ConvDriver(*products, kernels, partial(self.phases, sums), self.axis)
 
 
 @function("conv", binds=False)
@@ -115,7 +118,7 @@ class Conv(Convolution):
     one_scale_a_sum = "one scale for each image of x and each output: pass a float bias, or pack with group=None"
     arguments = IMAGES, _weights_argument(layout), BIAS
     keywords = (
-        STRIDE, PADDING, DILATION, GROUPS, CHANNEL_AXIS, *OUTPUT_STAGE,
+        STRIDE, PADDING, DILATION, GROUPS, CHANNEL_AXIS, *EPILOGUE,
         Argument("winograd", "allow Winograd's algorithm where it is faster. It rounds more", False, "flag"),
     )  # fmt: skip
     winograd: bool
@@ -123,12 +126,12 @@ class Conv(Convolution):
     def channels_and_outputs(self, weights: Shape) -> tuple[int, int]:
         return weights[1] * self.groups, weights[0]
 
-    def passes(self, sums: str, x: Shape, weights: PackedWeights) -> Iterator[Pass]:
+    def phases(self, sums: str, x: Shape, weights: PackedWeights) -> Iterator[Phase]:
         images = prod(x[: len(x) - len(weights.shape) + 1])
-        yield choose_pass(self.slides(x, weights.shape[2:]), weights, self.groups, sums, images * self.winograd)
+        yield choose_form(self.slides(x, weights.shape[2:]), weights, self.groups, sums, self.winograd, images)
 
 
-def _phases(slide: Slide) -> Iterator[tuple[Slide, tuple[int, ...]]]:
+def _phases_along(slide: Slide) -> Iterator[tuple[Slide, tuple[int, ...]]]:
     """Outputs a stride apart have the same taps. They are a plain convolution, with those taps in reverse."""
     common = gcd(slide.stride, slide.dilation)
     period, dilation = slide.stride // common, slide.dilation // common
@@ -160,7 +163,7 @@ class ConvTranspose(Convolution):
         STRIDE,
         replace(PADDING, doc="what is cut off the result: a number, or for each axis one or (before, after)"),
         Argument("output_padding", "entries added after the result's end, given as the stride is", 0, "sizes"),
-        DILATION, GROUPS, CHANNEL_AXIS, *OUTPUT_STAGE,
+        DILATION, GROUPS, CHANNEL_AXIS, *EPILOGUE,
     )  # fmt: skip
     output_padding: Any
 
@@ -191,14 +194,16 @@ class ConvTranspose(Convolution):
             "pass less padding, which is cut off the result, and an x that is not empty"
         )
 
-    def passes(self, sums: str, x: Shape, weights: PackedWeights) -> Iterator[Pass]:
-        for phase in product(*map(_phases, self.slides(x, weights.shape[2:]))):
-            slides, taps = zip(*phase, strict=True)
+    def phases(self, sums: str, x: Shape, weights: PackedWeights) -> Iterator[Phase]:
+        phases = [
+            tuple(zip(*each, strict=True)) for each in product(*map(_phases_along, self.slides(x, weights.shape[2:])))
+        ]
+        of_taps = transposed(weights, self.groups, frozenset(taps for _, taps in phases), sums)
+        for slides, taps in phases:
             if all(taps):
-                yield choose_pass(slides, transposed(weights, self.groups, taps), self.groups, sums, 0)
-            else:  # only the output stage reaches these outputs
-                slides = tuple(slide._replace(window=1) for slide in slides)
-                yield choose_pass(slides, transposed(weights, self.groups, ((),) * len(taps)), 1, sums, 0)
+                yield choose_form(slides, of_taps[taps], self.groups, sums)
+            else:  # only the epilogue reaches these outputs
+                yield choose_form([slide._replace(window=1) for slide in slides], of_taps[taps], 1, sums)
 
     def part(self, slides: Sequence[Slide], index: int, first: int, stop: int) -> Part:
         slide = slides[index]

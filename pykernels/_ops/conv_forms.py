@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from math import prod
 
-from .._drivers.conv import Pass
+from .._drivers.conv import Phase
 from .._runtime.targets import kernel_module
 from .._weights.layouts import as_reals, for_winograd, in_whole_panels
 from .._weights.packed_weights import PackedWeights
@@ -31,13 +31,13 @@ def _gemm_cost(rows: int, inputs: int, outputs: int, weight_bytes: int) -> int:
 
 
 def _taps_inside(slide: Slide) -> int:
-    """Of all outputs, at a stride and a dilation of 1."""
+    """The number of (output, tap) pairs inside x, at a stride and a dilation of 1."""
     starts = [tap - slide.before for tap in range(slide.window)]
     return sum(len(range(max(start, 0), min(start + slide.outputs, slide.size))) for start in starts)
 
 
 def _winograd_side(slides: Sequence[Slide], weights: PackedWeights, images: int) -> int:
-    """That of the fastest squares, or 0 where the direct form is as good."""
+    """The side of the fastest squares, or 0 where the direct form is as good."""
     outputs, channels, *window = weights.shape
     if window != [3, 3] or any(s.stride != 1 or s.dilation != 1 for s in slides):
         return 0
@@ -53,21 +53,18 @@ def _winograd_side(slides: Sequence[Slide], weights: PackedWeights, images: int)
     return min(costs, key=costs.__getitem__)
 
 
-def choose_pass(slides: Sequence[Slide], weights: PackedWeights, groups: int, sums: str, winograd_images: int) -> Pass:
-    """`sums` is "exact", or their type. `winograd_images` is the size of the batch, or 0 to forbid that form."""
+def choose_form(
+    slides: Sequence[Slide], weights: PackedWeights, groups: int, sums: str, winograd: bool = False, images: int = 1
+) -> Phase:
+    """`sums` is "exact", or their type. `winograd` allows that form, whose cost depends on the number of `images`."""
     outputs, channels = len(weights) // groups, weights.shape[1]
     has_small_groups = groups > 1 and (channels == 1 or 0 < channels <= SMALL_GROUP and outputs < PANEL_OUTPUTS)
     if has_small_groups and (sums != "exact" or prod(weights.shape[1:]) <= MOST_EXACT_TERMS):
         reals = as_reals(weights, "float32", True) if sums == "exact" else as_reals(weights, sums)
-        return Pass("channelwise", slides, weights, groups, reals)
+        return Phase("channelwise", slides, weights, groups, reals)
     if groups > 1 and outputs % PANEL_OUTPUTS:
-        return Pass("direct", slides, weights, groups, in_whole_panels(weights, groups))
-    if (
-        winograd_images
-        and groups == 1
-        and sums == "float32"
-        and (side := _winograd_side(slides, weights, winograd_images))
-    ):
+        return Phase("direct", slides, weights, groups, in_whole_panels(weights, groups))
+    if winograd and groups == 1 and sums == "float32" and (side := _winograd_side(slides, weights, images)):
         if transformed := for_winograd(weights, kernel_module("winograd_float32").POINTS[side]):
-            return Pass(f"winograd {side}x{side}", slides, as_reals(weights, sums), 1, transformed)
-    return Pass("direct", slides, weights, groups, weights)
+            return Phase(f"winograd {side}x{side}", slides, as_reals(weights, sums), 1, transformed)
+    return Phase("direct", slides, weights, groups, weights)

@@ -8,7 +8,7 @@ from .._drivers.gemm import GemmDriver
 from .._drivers.layer import Driver
 from .declared import Types
 from .registry import function
-from .weighted import BIAS, OUTPUT_STAGE, RESULT_TYPE, Weighted
+from .weighted import BIAS, EPILOGUE, RESULT_TYPE, Weighted
 
 
 @function("dense", binds=False)
@@ -31,7 +31,7 @@ class Dense(Weighted):
         BIAS,
     )  # fmt: skip
     keywords = (
-        *OUTPUT_STAGE,
+        *EPILOGUE,
         Argument(
             "quantize_input", "round a float x to 8 bits, so that integer weights get integer products", False, "flag"
         ),

@@ -34,6 +34,8 @@ class Formula(Declared):
     sensitive = True  # it can magnify the rounding of a dequantized operand, which must then be held in float64
     gives_flags, flag_type = False, "bool"  # as the last step of a fused function, it keeps that type
     keeps_flags = False  # NumPy gives bool where all its operands are
+    is_true_division = False  # a fused function builds a divisor in, if that is a power of two
+    checks_integers = False  # it may refuse integer operands for their values
     is_plain_reduction = False  # one cheap reduction, with no check
     sums_across = False  # it adds the lines up entry by entry, and not each along itself
     merges_by = ""  # "sum", "max" or a function's name: what gives a line's result from those of its parts

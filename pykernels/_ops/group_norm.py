@@ -39,14 +39,16 @@ class GroupNorm(Layer):
         self.arguments = (*self.arguments[:2], *(replace(each, axis=settings["axis"]) for each in self.arguments[2:]))
         super().__init__(**settings)
 
-    def result_shape(self, x: Shape, *others: Shape | None) -> Shape:
+    def result_shape(self, x: Shape, weight: Shape | None, bias: Shape | None, eps: Shape) -> Shape:
         if len(x) < 2 or axes_of((self.axis,), len(x)) == (0,):
             raise ValueError(
                 f"x has shape {x} and axis is {self.axis}, but axis 0 is the batch, and the channels need another: "
                 "for one image, pass x[None]"
             )
+        hint = " If x has its channels first, as in NCHW, pass axis=1." * (self.axis % len(x) != 1)
+        if x[1] != x[self.axis] and (x[1],) in (weight, bias):
+            raise ValueError(f"weight and bias need a value for each entry along axis {self.axis} of {x}.{hint}")
         if not 0 < self.groups < 2**63 or x[self.axis] % self.groups:
-            hint = " If x has its channels first, as in NCHW, pass axis=1." * (self.axis % len(x) != 1)
             raise ValueError(
                 f"groups is {self.groups}, but must divide the {x[self.axis]} channels along axis {self.axis} of x, "
                 f"which has shape {x}.{hint}"

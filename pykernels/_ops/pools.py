@@ -43,8 +43,7 @@ class Pool(Windowed):
     count_padding = False
 
     def __init__(self, **settings: Any) -> None:
-        super().__init__(**settings)
-        self.stride = self.window if self.stride is None else self.stride
+        super().__init__(**settings | {"stride": settings["window" if settings["stride"] is None else "stride"]})
 
     def window_of(self, *shapes: Any) -> Shape:
         if not (isinstance(self.window, tuple) and 1 <= len(self.window) <= 3):

@@ -133,6 +133,12 @@ def _within_float32(graph: Graph, x: Value, mask: Value, keeps: Sequence[Value],
     return [x, convert(graph, _where(graph, has_weight, graph.apply("subtract", mask, shift), mask), "float32")]
 
 
+def _keeping_nan(graph: Graph, x: Value, addend: Value, mask: Value) -> Value:
+    """A finite entry of a float64 mask may narrow to an `addend` of -inf, which must not drop a NaN or +inf of x."""
+    is_dropped = convert(graph, graph.apply("is_equal", mask, -np.inf, 1), "float32")
+    return _where(graph, graph.apply("is_less", x, np.inf, 1), addend, _where(graph, is_dropped, addend, 0))
+
+
 class Logits(NamedTuple):
     x: Value  # with what is dropped at -inf
     factor: Value | float  # the positive scale that is still to apply
@@ -215,8 +221,13 @@ class Forward(OnBlocked):
         limits, addend = named["limits"].stored if "limits" in named else None, None
         if added:
             addend = load(graph, added, compute)
-            if graph.fallback and added.stored.dtype == "float64" != compute and not self.gives_one_value_a_line:
-                x, addend = _within_float32(graph, x, added.stored, keeps, limits)
+            narrows = added.stored.dtype == "float64" != compute
+            if narrows and not graph.fallback:
+                graph.check("is_not_finite", *graph.reduce("sum", "identity", x, limits=limits))
+            elif narrows:
+                if not self.gives_one_value_a_line:
+                    x, addend = _within_float32(graph, x, added.stored, keeps, limits)
+                addend = _keeping_nan(graph, x, addend, added.stored)
             x, scale = graph.apply("add_mask", x, addend, _narrow(graph, scale, compute, False) if scale else 1), None
         elif scale and not (between and between[0] >= TINY_SCALE):
             factor, scale = _split_scale(graph, scale)

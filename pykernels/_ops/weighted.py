@@ -20,7 +20,7 @@ from .layer import ACCUMULATOR, Layer, decoders
 ADD = Add(saturate=False)
 OWN_OPERANDS = 6  # x, the weights, the bias, the addend, the residual and the accumulator; the activation's follow
 BIAS = Argument("bias", "one value an output", None)
-OUTPUT_STAGE = (
+EPILOGUE = (
     Argument("addend", "an array that broadcasts to the result, and is added before the activation", None),
     Argument("activation", "an elementwise function of one array, as `fuse` takes it", None, "activation"),
     Argument("residual", "an array that broadcasts to the result", None),

@@ -36,7 +36,7 @@ class Slide(NamedTuple):
     after: int
     outputs: int
     first_output: int = 0
-    output_step: int = 1
+    spacing: int = 1
 
     @property
     def reach(self) -> int:
@@ -107,7 +107,7 @@ class Windowed(Layer):
     def layout_hint(self, x: Shape, count: int) -> str:
         if self.axis % len(x) == len(x) - 1:
             return f"If x has its channels first, as in NCHW, pass axis={len(x) - count - 1}."
-        return "If x has its channels last, as in NHWC, leave axis away."
+        return "If x has its channels last, as in NHWC, omit axis."
 
     def slides(self, x: Shape, window: Shape) -> tuple[Slide, ...]:
         count = len(window)

@@ -37,8 +37,7 @@ def decoder(stored: Type, to: str, rounding: Rounding = "nearest") -> Decoder:
     """It gives real values as `to`.
 
     "to odd" gives float32 numbers that are to be rounded to 16 bits. "in order" keeps numbers beyond the range of
-    float32 finite and apart, as the entries of a mask need. "in steps" takes the zero point off, and leaves the scale
-    away.
+    float32 finite and apart, as the entries of a mask need. "in steps" takes the zero point off, and omits the scale.
     """
     varies = bool(stored.quant and stored.quant.per_channel)
     quant = stored.quant and Quantization(0, 0, scale_varies=varies, zero_varies=varies)

@@ -45,7 +45,7 @@ class Stretch(NamedTuple):
 
     module: str
     lanes: int  # of a vector
-    steps: list[tuple[int, ...]]  # each a code and its operands
+    uops: list[tuple[int, ...]]  # each a code and its operands
     inputs: int  # the instruction's first arguments; its others are scalars
     outs: tuple[Value, ...]  # the outputs, and then each reduction's terms
     reductions: tuple[str, ...]

@@ -3,6 +3,7 @@
 from collections.abc import Callable
 from typing import NamedTuple
 
+from .._arrays.types import FLOATS
 from .graph import SCALAR, TILE, Graph, Instruction, Value
 
 MISSING = -1
@@ -21,6 +22,8 @@ class StageSlots(NamedTuple):
 def output_stage(graph: Graph, result: Value, slot_of: Callable[[Value | None], int]) -> StageSlots | None:
     """None unless the graph's instructions on tiles are of that form."""
     held = graph.accumulator
+    if held and held.dtype not in FLOATS:
+        return None
     arrays = [each for each in graph.inputs if each and each.level == TILE and each is not held]
     before: list[int] = []
     clamp: Instruction | None = None

@@ -7,17 +7,17 @@ from functools import cache
 from .._arrays.types import SIZES
 from .._drivers.engine import STRETCH_LIMITS as LIMITS
 from .._kernels.chunks.table import MODULES
-from .._kernels.stretches.steps import COMMUTING, Step, steps_of
+from .._kernels.stretches.uops import COMMUTING, Uop, uops_of
 from . import kernels
 from .graph import LINE, SCALAR, TILE, Instruction, Stretch, Value
 
 INTEGERS = "scalar"  # the module of the integer kernels, and so of their machine
-Encoded = tuple[Step, list[Value]]  # with the operands that are not the accumulator
+Encoded = tuple[Uop, list[Value]]  # with the operands that are not the block
 
 
 @cache
-def _codes(module: str) -> dict[Step, int]:
-    return {step: code for code, step in enumerate(steps_of(MODULES[module], module == INTEGERS))}
+def _codes(module: str) -> dict[Uop, int]:
+    return {uop: code for code, uop in enumerate(uops_of(MODULES[module], module == INTEGERS))}
 
 
 def _counts(values: Iterable[Value]) -> defaultdict[Value, int]:
@@ -42,7 +42,7 @@ def _machine_of(inst: Instruction) -> tuple[str, int, bool] | None:
 
 
 def _with_products(members: list[Instruction], reads: defaultdict[Value, int]) -> list[Instruction]:
-    """`a + b * c` is one step, which rounds twice. Else `a` would have to leave the accumulator for `b * c`."""
+    """`a + b * c` is one uop, which rounds twice. Else `a` would have to leave the block for `b * c`."""
     joined: list[Instruction] = []
     for inst in members:
         if len(joined) > 1 and inst.name in ("add", "subtract") and inst.args[0].dtype in ("float32", "float64"):
@@ -57,8 +57,8 @@ def _with_products(members: list[Instruction], reads: defaultdict[Value, int]) -
     return joined
 
 
-def _steps_for(inst: Instruction, held: Value | None, module: str) -> Iterator[tuple[Encoded, Value | None]]:
-    """Those that do it while the accumulator holds `held`, each with what that holds afterwards."""
+def _uops_for(inst: Instruction, held: Value | None, module: str) -> Iterator[tuple[Encoded, Value | None]]:
+    """Those that do it while the block holds `held`, each with what that holds afterwards."""
     first = inst.args[0]
     dtype = first.dtype if module == INTEGERS else ""
 
@@ -66,9 +66,9 @@ def _steps_for(inst: Instruction, held: Value | None, module: str) -> Iterator[t
         for args in (inst.args, inst.args[::-1]) if inst.name in COMMUTING else (inst.args,):
             at = next((k for k, arg in enumerate(args) if arg.memory is held), -1)
             form = "".join("a" if k == at else "m" if arg.level else "s" for k, arg in enumerate(args))
-            if (step := Step(inst.name, form, dtype, inst.reduces)) in _codes(module):
+            if (uop := Uop(inst.name, form, dtype, inst.reduces)) in _codes(module):
                 others = [arg for k, arg in enumerate(args) if k != at]
-                return ((step, [*inst.writes, *others]), held) if inst.reduces else ((step, others), inst.out)
+                return ((uop, [*inst.writes, *others]), held) if inst.reduces else ((uop, others), inst.out)
         return None
 
     is_narrow = module not in (INTEGERS, first.dtype)
@@ -76,34 +76,34 @@ def _steps_for(inst: Instruction, held: Value | None, module: str) -> Iterator[t
         yield found
         return
     if is_narrow or first.memory is not held:
-        load = Step("load", "m", first.dtype if is_narrow else "") if first.level else Step("load", "s", dtype)
+        load = Uop("load", "m", first.dtype if is_narrow else "") if first.level else Uop("load", "s", dtype)
         yield (load, [first]), first.memory
-    if found := fitting(first.memory):  # a copy needs no step
+    if found := fitting(first.memory):  # a copy needs no uop
         yield found
 
 
 def _encoded(members: list[Instruction], outputs: Sequence[Value], module: str) -> list[Encoded]:
-    """The steps. A value is stored if it is an output, or if a step reads it from memory."""
+    """The uops. A value is stored if it is an output, or if a uop reads it from memory."""
     computing: list[list[Encoded]] = []
     held = None
     for inst in members:
         assert inst.out
-        found = list(_steps_for(inst, held, module))
+        found = list(_uops_for(inst, held, module))
         computing.append([encoded for encoded, _ in found])
         if inst.reduces:
             held = found[-1][1]
         else:  # a narrow result has its value only once it is stored
             held = inst.out if module in (INTEGERS, inst.out.dtype) else None
-    read = {arg.memory for steps in computing for _, args in steps for arg in args}
+    read = {arg.memory for uops in computing for _, args in uops for arg in args}
     encoded: list[Encoded] = []
-    for inst, steps in zip(members, computing, strict=True):
+    for inst, uops in zip(members, computing, strict=True):
         assert inst.out
-        encoded += steps
+        encoded += uops
         if module not in (INTEGERS, inst.out.dtype):
-            encoded.append((Step("store", "m", inst.out.dtype), [inst.out]))
+            encoded.append((Uop("store", "m", inst.out.dtype), [inst.out]))
         elif not inst.reduces and (inst.out in read or inst.out in outputs):
             may_stream = module != INTEGERS and [inst.out] == outputs and inst.out not in read
-            encoded.append((Step("store_result" if may_stream else "store", "m"), [inst.out]))
+            encoded.append((Uop("store_result" if may_stream else "store", "m"), [inst.out]))
     return encoded
 
 
@@ -154,12 +154,12 @@ def _joined(members: list[Instruction], reads: defaultdict[Value, int]) -> list[
 
     numbers = arguments | {value: LIMITS.operands + number for value, number in temporaries.items()}
     numbers |= {total: k for k, total in enumerate(totals)}
-    steps = [(_codes(module)[step], *(numbers[_key(arg)] for arg in args)) for step, args in encoded]
+    uops = [(_codes(module)[uop], *(numbers[_key(arg)] for arg in args)) for uop, args in encoded]
     lanes = kernels.vector_bytes() // size
-    access = 1 / lanes  # the cost of a kernel's loads and stores, which a step saves
+    access = 1 / lanes  # the cost of a kernel's loads and stores, which a uop saves
     cost = sum(max(kernels.choose(inst)[0].cost - access, 0) for inst in members) + access
     kinds = tuple(inst.reduces for inst in reductions)
-    stretch = Stretch(module, lanes, steps, len(inputs), (*outputs, *terms), kinds, cost)
+    stretch = Stretch(module, lanes, uops, len(inputs), (*outputs, *terms), kinds, cost)
     name = ">".join(inst.reduces or inst.name for inst in members)
     return [
         Instruction(name, (*inputs, *scalars), stretch.outs[-1], flush, totals=tuple(totals), stretch=stretch),

@@ -10,11 +10,11 @@ import numpy as np
 from .._arrays.quant_type import QuantType
 from .._arrays.quantized import QuantizedArray
 from .._arrays.types import FLOATS
+from .._drivers.gemm import STRIP_OUTPUTS as STRIP
 from .packed_weights import PackedWeights
 from .panels import PANEL_OUTPUTS, TABLE
 
 Layout = TypeVar("Layout")
-STRIP = 4 * PANEL_OUTPUTS
 Taps = tuple[tuple[int, ...], ...]  # the chosen ones along each axis of the window
 
 
@@ -33,9 +33,15 @@ def _real_values(weights: PackedWeights) -> np.ndarray:
     return weights._rows(np.arange(len(weights)), is_wide=True)
 
 
+def _scales_and_zero_points(weights: PackedWeights) -> tuple[np.ndarray, np.ndarray]:
+    """Of each output of integer weights. The zero points are those of the stored unsigned bytes."""
+    _panels, _group_scales, scales, zero_points, _totals = weights._parts()
+    return scales.view(np.float32)[: len(weights)], zero_points[: len(weights)]
+
+
 def _steps(weights: PackedWeights) -> np.ndarray:
     """The stored integers less their zero points, of weights that have no groups."""
-    scales = weights._parts()[2].view(np.float32)[: len(weights)]
+    scales, _ = _scales_and_zero_points(weights)
     return np.rint(_real_values(weights).T / np.where(scales, scales, 1)).T
 
 
@@ -45,7 +51,7 @@ def _converted(weights: PackedWeights, real: str, in_steps: bool) -> PackedWeigh
 
 
 def as_reals(weights: PackedWeights, real: str, in_steps: bool = False) -> PackedWeights:
-    """In the storage `real`. `in_steps` leaves their scales away."""
+    """In the storage `real`. `in_steps` omits their scales."""
     return weights if weights.storage == real else _converted(weights, real, in_steps)
 
 
@@ -71,24 +77,28 @@ def in_whole_panels(weights: PackedWeights, groups: int) -> PackedWeights:
 
 
 @_kept
-def transposed(weights: PackedWeights, groups: int, taps: Taps) -> PackedWeights:
-    """From (inputs, outputs / groups, *window), the weights of the convolution that has these taps.
+def transposed(weights: PackedWeights, groups: int, phases: frozenset[Taps], real: str) -> dict[Taps, PackedWeights]:
+    """From (inputs, outputs / groups, *window), the weights of the plain convolution that each phase is.
 
-    Integers stay so only if they share one scale, since a scale for each input would vary within a sum.
+    Integers stay so only if they share one scale, since a scale for each input would vary within a sum. Other integers
+    become `real`.
     """
     inputs, outputs, *_ = weights.shape
-    values = _steps(weights) if weights._has_one_scale else _real_values(weights)
-    if all(taps):
-        values = values[np.ix_(range(inputs), range(outputs), *taps)]
-        values = values.reshape(groups, inputs // groups, outputs, *map(len, taps))
-        values = values.swapaxes(1, 2).reshape(groups * outputs, inputs // groups, *map(len, taps))
-    else:
+    whole = _steps(weights) if weights._has_one_scale else _real_values(weights)
+
+    def of_phase(taps: Taps) -> PackedWeights:
         values = np.empty((groups * outputs, 0, *[1] * len(taps)))
-    if not weights._has_one_scale:
-        storage = weights.storage if weights.storage in FLOATS else "float32"
-        return PackedWeights(values, None if storage == "float64" else storage)
-    scale, zero = weights._parts()[2].view(np.float32)[:1].sum(), int(weights._parts()[3][:1].sum())
-    return PackedWeights(QuantizedArray((values + zero).astype(np.uint8), QuantType(np.uint8, scale or 1, zero)))
+        if all(taps):
+            values = whole[np.ix_(range(inputs), range(outputs), *taps)]
+            values = values.reshape(groups, inputs // groups, outputs, *map(len, taps))
+            values = values.swapaxes(1, 2).reshape(groups * outputs, inputs // groups, *map(len, taps))
+        if not weights._has_one_scale:
+            storage = weights.storage if weights.storage in FLOATS else real
+            return PackedWeights(values, None if storage == "float64" else storage)
+        scale, zero = next(zip(*_scales_and_zero_points(weights), strict=True), (1, 0))
+        return PackedWeights(QuantizedArray((values + zero).astype(np.uint8), QuantType(np.uint8, scale or 1, zero)))
+
+    return {taps: of_phase(taps) for taps in phases}
 
 
 @_kept

@@ -87,7 +87,7 @@ def _kept_storage(array: np.ndarray, quant: QuantType | None) -> str:
     if name not in (*FLOATS, "int8", "uint8"):
         what = f"{'quantized ' if quant else ''}{name} weights"
     elif quant and quant.axis not in (None, 0, -array.ndim):
-        what = "weights with scales along another axis than the first (they are (outputs, inputs), so that is axis=0)"
+        what = "weights with scales along another axis than the first (for dense and conv, the outputs' axis=0)"
     else:
         return name
     raise UnsupportedError(f'{what} cannot be kept as they are: name a storage, as in pack(weight, "float32")')
@@ -233,13 +233,13 @@ def _restored(storage: Any = None, shape: Any = None, group: Any = None, is_plai
 
 def as_packed(weights: np.ndarray | QuantizedArray | Spec | float) -> Packed:
     """Weights that a call got unpacked. A `Spec` stands for zeros, since no plan depends on the weights' values."""
-    if not isinstance(weights, Spec):
-        packed = pack(weights)
-        object.__setattr__(packed, "_is_for_one_call", True)
-        return packed
-    dtype = weights.dtype
-    zeros = np.broadcast_to(np.zeros((), dtype.storage if isinstance(dtype, QuantType) else dtype), weights.shape)
-    return pack(QuantizedArray(zeros, dtype) if isinstance(dtype, QuantType) else zeros)
+    if isinstance(weights, Spec):
+        dtype = weights.dtype
+        zeros = np.broadcast_to(np.zeros((), dtype.storage if isinstance(dtype, QuantType) else dtype), weights.shape)
+        weights = QuantizedArray(zeros, dtype) if isinstance(dtype, QuantType) else zeros
+    packed = pack(weights)
+    object.__setattr__(packed, "_is_for_one_call", True)
+    return packed
 
 
 def pack(

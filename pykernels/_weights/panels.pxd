@@ -6,7 +6,7 @@ cdef class Packed:
     cdef Panels panels
     cdef object memory, lone_rows
     cdef readonly dict _layouts  # other forms of these weights, which some calls need
-    cdef readonly dict _passes   # the convolution driver's, by the kind of call
+    cdef readonly dict _phases   # the convolution driver's, by the kind of call
     cdef readonly bint is_plain_integer  # it was packed from plain int8 or uint8
 
 

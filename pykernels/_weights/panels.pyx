@@ -94,7 +94,7 @@ cdef class Packed:
         if self.panels.data:
             raise AttributeError("PackedWeights cannot be changed; pack new ones")
         self.memory, self.panels, self.is_plain_integer = memory, panels, is_plain_integer
-        self._layouts, self._passes = {}, {}
+        self._layouts, self._phases = {}, {}
 
     def _keep_lone_row(self, row):
         """In a panel, one output's weights lie a whole row of lanes apart."""

@@ -45,7 +45,7 @@ class Row(NamedTuple):
 
     @property
     def is_cheap(self) -> bool:
-        """Whether it can be a step of the register machine, which has one narrow argument at most: the first."""
+        """Whether it can be a uop of the register machine, which has one narrow argument at most: the first."""
         first, *others = self.arguments
         if self.name in CHEAP_INTEGERS and first in (*SIGNED, *UNSIGNED):
             return True

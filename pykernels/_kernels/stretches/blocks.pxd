@@ -1,7 +1,7 @@
-# The register machine's walk over a tile, which is the same for every type. `Run` does the steps for some blocks.
+# The register machine's walk over a tile, which is the same for every type. `Run` does the uops for some blocks.
 #
 # A block is made of *parts* of four vectors. They follow each other in a row, or else lie in as many rows, so that
-# short rows fill blocks too. The steps know only whole blocks: at a row's end they repeat some elements, or use copies.
+# short rows fill blocks too. The uops know only whole blocks: at a row's end they repeat some elements, or use copies.
 from libc.math cimport INFINITY
 from libc.stdint cimport uintptr_t
 
@@ -14,7 +14,7 @@ from pykernels._kernels.simd.dot cimport REGISTERS
 from pykernels._kernels.simd.simd cimport (
     LANES, copy_few, first_lanes, load, prefetch, real, repeat_item, select, splat, store, vec,
 )
-from pykernels._kernels.stretches.call cimport MOST_ARRAYS, MOST_OPERANDS, MOST_TEMPORARIES, MOST_TOTALS, Step, Stretch
+from pykernels._kernels.stretches.call cimport MOST_ARRAYS, MOST_OPERANDS, MOST_TEMPORARIES, MOST_TOTALS, Uop, Stretch
 
 
 cdef extern from * nogil:
@@ -31,7 +31,7 @@ cdef enum:
 
 
 cdef inline int parts() noexcept nogil:
-    # The accumulator takes half of the registers.
+    # A block takes half of the registers.
     return REGISTERS // (2 * PART)
 
 
@@ -47,7 +47,7 @@ cdef struct Machine:
     const Stretch* stretch
     int arrays      # the operands that lie in memory, one item an element
     int summed_rows  # whose terms go to `sums`; with none, the terms are stored
-    const Step* steps
+    const Uop* uops
     bint repeats    # no output is an input, so an element may be done twice
     unsigned periodic  # the inputs, as bits, that repeat a row of `period` elements
     Py_ssize_t period
@@ -64,7 +64,7 @@ ctypedef void (*Run)(Machine* machine, Py_ssize_t blocks) noexcept nogil
 ctypedef vec (*Term)(int v, const vec* block, Operand x) noexcept nogil
 
 
-# What the steps are made of. `p`, `v`, `kind` and `is_max` are constants.
+# What the uops are made of. `p`, `v`, `kind` and `is_max` are constants.
 
 cdef inline vec vector_of(Operand x, int v, Kind kind) noexcept nogil:
     return load_as(kind, x.at + v // PART * x.pitch + v % PART * LANES * size_of(kind))
@@ -97,10 +97,10 @@ cdef inline void store_terms(int p, const vec* block, Operand x, Term term, Oper
     store_four(to.at + p * to.pitch, terms[0], terms[1], terms[2], terms[3], REAL, False)
 
 
-cdef inline void add_block(Machine* m, const vec* block, const Step* step, Term term, bint is_max) noexcept nogil:
-    # The step's operands are where its terms would be stored, the total's number, and what `term` reads.
-    cdef Operand x = m.operand[step.operand[2]], to = m.operand[step.operand[0]]
-    cdef Sum* sums = m.sums[step.operand[1]]
+cdef inline void add_block(Machine* m, const vec* block, const Uop* uop, Term term, bint is_max) noexcept nogil:
+    # The uop's operands are where its terms would be stored, the total's number, and what `term` reads.
+    cdef Operand x = m.operand[uop.operand[2]], to = m.operand[uop.operand[0]]
+    cdef Sum* sums = m.sums[uop.operand[1]]
     cdef Sum in_register
     if m.summed_rows > 1:
         for_each(parts(), add_part, block, x, term, sums, 1, is_max)
@@ -327,7 +327,7 @@ cdef inline int run_stretch(const KernelCall* call, Run run) noexcept nogil:
     cdef bint are_short = call.width < LONG_ROW * block and call.width & block - 1
     cdef int k, v, rows, first_term = stretch.inputs + stretch.outputs
     m.stretch, m.summed_rows, m.streams, m.next_stride, m.fetched = stretch, 0, False, call.next_stride, 0
-    m.steps, m.repeats = &stretch.with_prefetches[0] if call.is_uncached else &stretch.steps[0], True
+    m.uops, m.repeats = &stretch.with_prefetches[0] if call.is_uncached else &stretch.uops[0], True
     for k in range(stretch.inputs):
         for v in range(stretch.inputs, first_term):
             m.repeats &= call.arg[k].data != call.arg[v].data

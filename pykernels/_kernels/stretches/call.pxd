@@ -1,11 +1,11 @@
-# A *stretch* is a run of cheap instructions, which the register machine does as one kernel. Its *steps* work on an
-# accumulator of 8 or 16 vectors; all of them run for one such block of elements, and then for the next.
+# A *stretch* is a run of cheap instructions, which the register machine does as one kernel. Its micro-operations,
+# or *uops*, work on a *block* of 8 or 16 vector registers. All run for one block of elements, and then for the next.
 from libc.stdint cimport uint8_t, uint16_t
 
 
 cdef enum:
-    STEP_OPERANDS = 6
-    MOST_STEPS = 96
+    UOP_OPERANDS = 6
+    MOST_UOPS = 96
     MOST_ARRAYS = 12    # with the next two, these bound the machine's share of the L1 cache
     MOST_TEMPORARIES = 5
     MOST_TOTALS = 4
@@ -16,9 +16,9 @@ cdef enum:
     END, PREFETCH  # the first two codes of every machine
 
 
-cdef struct Step:
-    uint16_t code  # its index in the machine's list of steps
-    uint8_t operand[STEP_OPERANDS]
+cdef struct Uop:
+    uint16_t code  # its index in the machine's list of uops
+    uint8_t operand[UOP_OPERANDS]
 
 
 cdef struct Stretch:
@@ -28,5 +28,5 @@ cdef struct Stretch:
     int lanes                   # of a vector
     uint8_t size[MOST_ARRAYS]   # of each input's, output's and term's items
     uint8_t is_max[MOST_TOTALS]
-    Step steps[MOST_STEPS]
-    Step with_prefetches[MOST_STEPS + MOST_ARRAYS]  # the same, for arrays that are not in the cache
+    Uop uops[MOST_UOPS]
+    Uop with_prefetches[MOST_UOPS + MOST_ARRAYS]  # the same, for arrays that are not in the cache

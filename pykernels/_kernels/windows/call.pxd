@@ -17,7 +17,7 @@ cdef enum:
 cdef struct Slide:
     # How the window moves along one axis. Tap t of output i reads entry i * stride + t * dilation - before.
     Py_ssize_t size, window, stride, dilation, before, after, outputs
-    Py_ssize_t first_output, output_step  # where the outputs lie in the result; `conv_transpose` interleaves several
+    Py_ssize_t first_output, spacing  # where the outputs lie in the result; `conv_transpose` interleaves several
 
 
 cdef struct Box:
@@ -49,7 +49,7 @@ cdef struct Channelwise:
     const Panels* weights           # reals
     Py_ssize_t group_inputs, group_outputs
     Py_ssize_t first_output, outputs
-    Py_ssize_t channels             # that the patch has, from the first of the first output's group on
+    Py_ssize_t channels             # in the patch, which starts at the first output's group
     OutputStage stage
     Line* lines                     # scratch
 

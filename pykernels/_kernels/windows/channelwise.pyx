@@ -13,18 +13,23 @@ from pykernels._kernels.windows.call cimport (
 from pykernels._kernels.windows.lines cimport PIXELS, Variant, Walk, sum_windows
 
 
-cdef struct Row:
-    # Of the box, and the task's outputs from `first` to `stop`.
+cdef enum:
+    GROUP_RUN = 36  # terms. Plain NumPy adds a group's few channels apart, so longer runs would err twice as much
+
+
+cdef struct PixelRow:
+    # One row of the box's pixels, with the task's outputs from `first` to `stop`.
     const Channelwise* call
     Walk walk
-    Py_ssize_t pixel    # its first, as a row of the stage's planes
+    Py_ssize_t pixel    # the first pixel's row in the stage's planes
     Py_ssize_t first, stop
-    Py_ssize_t channel  # that output `first` reads first, counted from the patch's first
-    int quick_taps      # those of the window's width, or 0 if no quick variant may serve
+    Py_ssize_t channel  # the first that output `first` reads, counted within the patch
+    int quick_taps      # the window's width, or 0 if no quick variant may serve
 
 
 cdef inline void make_pixels(
-    const Row* row, Walk* walk, const OutputStage* stage, Py_ssize_t done, Py_ssize_t first, Py_ssize_t stop, Variant v
+    const PixelRow* row, Walk* walk, const OutputStage* stage, Py_ssize_t done, Py_ssize_t first, Py_ssize_t stop,
+    Variant v,
 ) noexcept nogil:
     cdef const Panels* weights = row.call.weights
     cdef vec[PIXELS] sums
@@ -42,7 +47,7 @@ cdef inline void make_pixels(
 
 
 cdef inline Py_ssize_t make_vectors(
-    const Row* row, Py_ssize_t first, bint permutes, int taps, int stride
+    const PixelRow* row, Py_ssize_t first, bint permutes, int taps, int stride
 ) noexcept nogil:
     # From output `first` on. Returns where it stopped, since a quick variant leaves the last part of a vector.
     cdef Slide slide = row.call.box.slides[WIDTH]  # copies, which no store can change
@@ -61,28 +66,28 @@ cdef inline Py_ssize_t make_vectors(
     return stop
 
 
-cdef inline Py_ssize_t make_if_quick(const Row* row, bint permutes, int taps, int stride) noexcept nogil:
+cdef inline Py_ssize_t make_if_quick(const PixelRow* row, bint permutes, int taps, int stride) noexcept nogil:
     # Returns how many outputs it made.
     if row.quick_taps != taps or row.walk.overlap_stride != stride or row.stop - row.first < LANES:
         return 0
     return make_vectors(row, row.first, permutes, taps, stride) - row.first
 
 
-cdef void make_depthwise_row(const Row* row) noexcept nogil:
+cdef void make_depthwise_row(const PixelRow* row) noexcept nogil:
     cdef Py_ssize_t first = make_if_quick(row, False, 3, 1) + make_if_quick(row, False, 3, 2)
     first += make_if_quick(row, False, 5, 1) + make_if_quick(row, False, 7, 1)
     if first < row.stop:
         make_vectors(row, first, False, 0, 0)
 
 
-cdef void make_grouped_row(const Row* row) noexcept nogil:
+cdef void make_grouped_row(const PixelRow* row) noexcept nogil:
     cdef bint is_whole = row.walk.inputs == LANES
     if not (is_whole and make_if_quick(row, True, 3, 1) + make_if_quick(row, True, 3, 2)):
         make_vectors(row, row.first, True, 0, 0)
 
 
 cdef Py_ssize_t list_lines(const Channelwise* call, const char* x, Py_ssize_t d, Py_ssize_t h) noexcept nogil:
-    # Those of one row of the box that are no padding. Returns their number.
+    # Lists the lines of one row's windows that are no padding, and returns their number.
     cdef const Box* box = &call.box
     cdef const Slide* deep = &box.slides[DEPTH]
     cdef const Slide* high = &box.slides[HEIGHT]
@@ -99,13 +104,13 @@ cdef Py_ssize_t list_lines(const Channelwise* call, const char* x, Py_ssize_t d,
                     line.x += channel * sizeof(real)
                     line.weights = (tap * call.group_inputs + channel) * PANEL * sizeof(real)
                     line.entry, line.taps = k * wide.dilation, min(wide.window - k, <Py_ssize_t>TERMS_A_RUN)
-                    line.starts_run = in_run + line.taps > TERMS_A_RUN
+                    line.starts_run = in_run + line.taps > (GROUP_RUN if call.group_inputs > 1 else TERMS_A_RUN)
                     in_run = line.taps if line.starts_run else in_run + line.taps
                     line += 1
     return line - call.lines
 
 
-cdef void make_box(Row* row, void (*make_row)(const Row* row) noexcept nogil) noexcept nogil:
+cdef void make_box(PixelRow* row, void (*make_row)(const PixelRow* row) noexcept nogil) noexcept nogil:
     cdef const Box* box = &row.call.box
     cdef Py_ssize_t n, d, h
     row.pixel = 0
@@ -118,7 +123,7 @@ cdef void make_box(Row* row, void (*make_row)(const Row* row) noexcept nogil) no
                 row.pixel += box.extent[WIDTH]
 
 
-cdef void make_groups(Row* row) noexcept nogil:
+cdef void make_groups(PixelRow* row) noexcept nogil:
     # A vector takes as many outputs as have their first inputs within one vector of x.
     cdef const Channelwise* call = row.call
     cdef word[MOST_LANES] lanes
@@ -143,8 +148,8 @@ cdef void make_groups(Row* row) noexcept nogil:
 
 cdef void channelwise(const Channelwise* call) noexcept nogil:
     cdef const Slide* slide = &call.box.slides[WIDTH]
-    cdef Py_ssize_t lines = call.group_inputs * call.box.slides[DEPTH].window * call.box.slides[HEIGHT].window
-    cdef Row row
+    cdef Py_ssize_t lines = call.box.slides[DEPTH].window * call.box.slides[HEIGHT].window
+    cdef PixelRow row
     cdef Walk* walk = &row.walk
     row.call, row.first, row.stop, row.channel = call, 0, call.outputs, 0
     row.quick_taps = slide.window if lines * slide.window <= TERMS_A_RUN else 0

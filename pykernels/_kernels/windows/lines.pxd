@@ -16,7 +16,7 @@ cdef enum:
 cdef struct Variant:
     # Constants, wherever these functions are inlined.
     bint permutes     # an output's lane is not that of its input
-    int taps, stride  # of a *quick* variant, for whole vectors and a window of one run; 0 in the one that serves all
+    int taps, stride  # of a *quick* variant, for whole vectors and a small window; 0 in the one that serves all
     bint checks       # some pixels may be missing, and some taps may be padding
 
 
@@ -112,12 +112,12 @@ cdef inline void sum_windows(vec* sums, const Walk* walk, Variant v) noexcept no
     aside.is_used = False
     for_each(PIXELS, clear_sum, sums)
     for i in range(walk.line_count):
-        if v.taps:
-            add_taps(sums, walk, &walk.lines[i], 0, v.taps, v.stride, v)
-            continue
-        if walk.lines[i].starts_run:
+        if (v.permutes or not v.taps) and walk.lines[i].starts_run:
             for_each(PIXELS, put_aside, sums, &aside)
             aside.is_used = True
-        add_line(sums, walk, &walk.lines[i], v)
+        if v.taps:
+            add_taps(sums, walk, &walk.lines[i], 0, v.taps, v.stride, v)
+        else:
+            add_line(sums, walk, &walk.lines[i], v)
     if aside.is_used:
         for_each(PIXELS, take_back, sums, &aside)

@@ -19,7 +19,7 @@ cdef enum:
 
 
 cdef struct Taps:
-    # Those of one window along one axis that are no padding.
+    # One window's taps along one axis that are no padding.
     Py_ssize_t offset, step  # in bytes; the first from the patch's start
     Py_ssize_t count
     Py_ssize_t counted       # in a mean's divisor
