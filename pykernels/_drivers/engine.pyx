@@ -14,7 +14,7 @@ from pykernels._drivers.tile cimport TileJob, run_tiles
 from pykernels._drivers.work cimport MAX_ARRAYS, MAX_OPERANDS
 from pykernels._kernels.chunks.call cimport MAX_ARGUMENTS, Kernel, KernelCall, Plane
 from pykernels._kernels.stretches.call cimport (
-    MOST_ARRAYS, MOST_OPERANDS, MOST_UOPS, MOST_TEMPORARIES, MOST_TOTALS, PREFETCH, Uop, Stretch,
+    MOST_ARRAYS, MOST_OPERANDS, MOST_TEMPORARIES, MOST_TOTALS, MOST_UOPS, PREFETCH, Stretch, Uop,
 )
 from pykernels._runtime.machine cimport get_mode, restore_mode
 
@@ -36,13 +36,14 @@ cdef Py_ssize_t last_cache_bytes = last_cache_size()
 
 
 cdef void add_prefetches(Stretch* stretch, int count) noexcept:
-    # One for each array, spread among the uops, since a burst would stall. The CPU follows one or two by itself.
+    # One for each array, spread among the uops, since a burst would stall. The CPU follows one or two by itself,
+    # unless several totals leave long gaps between the loads.
     cdef Uop* uop = stretch.with_prefetches
     cdef int i, k = 0, arrays = stretch.inputs + stretch.outputs
     for i in range(count):
         uop[0] = stretch.uops[i]
         uop += 1
-        while arrays > 2 and k * count < (i + 1) * arrays:
+        while arrays + (stretch.totals > 1) > 2 and k * count < (i + 1) * arrays:
             uop.code, uop.operand[0] = PREFETCH, k
             uop, k = uop + 1, k + 1
 

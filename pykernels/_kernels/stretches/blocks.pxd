@@ -19,9 +19,11 @@ from pykernels._kernels.stretches.call cimport MOST_ARRAYS, MOST_OPERANDS, MOST_
 
 cdef extern from * nogil:
     """
-    #define pk_of_this_thread(size) ({ static __thread char memory[size] __attribute__((aligned(64))); memory; })
+    #define pk_of_this_thread(size) ({ static __thread char memory[size] __attribute__((aligned(64))); \\
+        char* found = memory; __asm__("" : "+r"(found)); found; })
     """
-    void* of_this_thread "pk_of_this_thread"(size_t size)  # the same memory at each call
+    # The same memory at each call. The empty asm makes GCC keep the address, which takes a function call to find.
+    void* of_this_thread "pk_of_this_thread"(size_t size)
 
 
 cdef enum:
