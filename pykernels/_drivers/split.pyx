@@ -1,8 +1,9 @@
+# distutils: extra_compile_args = -O3
 """The driver for lines longer than a tile, and for empty ones.
 
 Each reduction that waits for another takes a pass over a group of lines, in which the earlier kernels run again, so
 memory stays flat. A line is cut into parts by its length alone, and their totals are merged in order: the thread count
-cannot change a result.
+cannot change a result. The compiler vectorizes the loops over a tile's totals.
 """
 from libc.math cimport INFINITY
 from libc.stdint cimport INT64_MIN, int64_t, uint8_t, uint64_t
@@ -98,26 +99,41 @@ cdef void start_totals(const Passes* p, Partial* totals) noexcept nogil:
             totals[ordinal * 2 * p.lines + i] = start
 
 
+cdef inline void merge_tile(
+    Reduction reduction, Partial* totals, const char* slot, bint single, Py_ssize_t lines
+) noexcept nogil:
+    cdef Py_ssize_t i
+    if single and reduction == SUM:  # a double needs no compensation for these
+        for i in range(lines):
+            totals[i].value += (<const float*>slot)[i]
+    else:
+        for i in range(lines):
+            merge(reduction, &totals[i], (<const float*>slot)[i] if single else (<const double*>slot)[i])
+
+
+cdef inline void hand_back(const Partial* totals, char* slot, bint single, Py_ssize_t lines) noexcept nogil:
+    cdef Py_ssize_t i
+    if single:
+        for i in range(lines):
+            (<float*>slot)[i] = totals[i].value
+    else:
+        for i in range(lines):
+            (<double*>slot)[i] = totals[i].value
+
+
 cdef void exchange(
     Worker* w, const Instruction* instruction, Partial* totals, Py_ssize_t pitch, bint outward
 ) noexcept nogil:
     # Merges the tile's results of a reduction into `totals`, or replaces them by the finished `totals`.
-    cdef Py_ssize_t i
     cdef char* slot
     cdef bint single
     cdef int k
     for k in range(1 + (instruction.totals[1] >= 0)):
         slot, single = w.plane[instruction.totals[k]].data, w.code.slots[instruction.totals[k]].size == 4
-        for i in range(w.lines):
-            if outward and single and instruction.reduction == SUM:  # a double needs no compensation for these
-                totals[k * pitch + i].value += (<float*>slot)[i]
-            elif outward:
-                value = (<float*>slot)[i] if single else (<double*>slot)[i]
-                merge(instruction.reduction, &totals[k * pitch + i], value)
-            elif single:
-                (<float*>slot)[i] = totals[k * pitch + i].value
-            else:
-                (<double*>slot)[i] = totals[k * pitch + i].value
+        if outward:
+            merge_tile(instruction.reduction, totals + k * pitch, slot, single, w.lines)
+        else:
+            hand_back(totals + k * pitch, slot, single, w.lines)
 
 
 cdef inline bint is_in_pass(const Passes* p, const Instruction* instruction, int ordinal) noexcept nogil:
