@@ -220,7 +220,8 @@ def work():
     pk.fuse(lambda x: (x * x + x * 2).sum(-1))(np.ones((3, 300_000))[:, ::2]), pk.add(h, h[0].astype(np.float32))
     pk.conv(h[None], np.ones((3, 40, 1, 3)), padding=1), pk.conv(h, np.ones((40, 1, 3)), groups=40)
     pk.conv(x.reshape(5, 8, 50), pk.pack(np.ones((64, 50, 3, 3), 'f4')), winograd=True), pk.max_pool(h, (3,))
-    pk.group_norm(h, 4)
+    pk.group_norm(h, 4), pk.conv_transpose(h, pk.pack(np.ones((40, 6, 3)), 'int8'), stride=2), pk.avg_pool(h, (3,))
+    pk.conv(pk.quantize(x, q.dtype), pk.pack(np.ones((10, 5, 3)), 'int8'), groups=10, activation=pk.relu)
     print(len(calls))
 
 threading.stack_size(max(64 * 1024, __import__("os").sysconf("SC_THREAD_STACK_MIN")))

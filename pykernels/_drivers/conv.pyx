@@ -99,7 +99,10 @@ cdef class ConvDriver(GemmDriver):
         return run_channelwise(&job, each.slides, outputs)
 
     cdef int drive(self, LayerCall* call) except -1:
-        cdef tuple phases = self.phases_of(call)
+        # Finding the phases may run Python code, which on a small stack has no room below the frame of `run_phases`.
+        return self.run_phases(call, self.phases_of(call))
+
+    cdef int run_phases(self, LayerCall* call, tuple phases) except -1:
         cdef Cost* planned = call.threads.planned
         cdef Cost most = Cost(FORMS[(<Phase>phases[0]).form], 1, 0)
         cdef Images images

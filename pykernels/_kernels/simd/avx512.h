@@ -82,8 +82,10 @@ PK_INLINE pk_vec pk_load_half(const void *p) { return _mm512_cvtph_ps(_mm256_loa
 PK_INLINE void pk_store_half(void *p, pk_vec x) { _mm256_storeu_si256(p, _mm512_cvtps_ph(x, _MM_FROUND_TO_NEAREST_INT)); }
 #endif
 
-__attribute__((target("avx512vbmi"), unused))
-static void pk_lookup_vbmi(uint8_t *out, const uint8_t *in, ptrdiff_t n, const __m512i *part) {
+#ifndef PK_SIMDE /* whose functions are built for AVX2, and would be passed their vectors in the wrong place */
+__attribute__((target("avx512vbmi")))
+#endif
+static __attribute__((unused)) void pk_lookup_vbmi(uint8_t *out, const uint8_t *in, ptrdiff_t n, const __m512i *part) {
     const __m512i a = part[0], b = part[1], c = part[2], d = part[3];
     for (ptrdiff_t i = 0; i < n; i += 64) {
         __m512i x = _mm512_loadu_si512(in + i);
