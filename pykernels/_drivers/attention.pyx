@@ -10,7 +10,7 @@ from libc.stdint cimport uint8_t, uint64_t, uintptr_t
 from pykernels._arrays.codes cimport item_size
 from pykernels._drivers cimport parallel
 from pykernels._drivers.code cimport Code
-from pykernels._drivers.layer cimport Driver, LayerCall, estimate_nanoseconds, run_epilogue, set_tiles
+from pykernels._drivers.layer cimport Driver, LayerCall, append_axis, estimate_nanoseconds, run_epilogue, set_tiles
 from pykernels._drivers.layout cimport Layout, Span, count_tiles
 from pykernels._drivers.parallel cimport Parallel
 from pykernels._drivers.tile cimport Worker, fetch_tile, seek, start_worker
@@ -45,13 +45,8 @@ cdef inline bint is_broadcast(const Input* x, int axis) noexcept:
 
 cdef void add_axis(AttentionJob* job, Attention* attention, int axis, Py_ssize_t length, Py_ssize_t step) noexcept:
     # An axis of the layout, which takes `step` entries at a time along this axis of the operands.
-    cdef const Code* code = job.layer.epilogue
-    cdef Layout* layout = &job.layer.layout
-    cdef int m, k, d = layout.ndim, ndim = job.layer.work.ndim, own = axis + ndim - attention.q.ndim
-    layout.ndim, layout.shape[d], layout.box[d], attention.operand_axis[d] = d + 1, length, 1, axis
-    for m in range(code.moving_count):
-        k = code.moving[m]
-        layout.strides[k][d] = job.layer.strides[k * ndim + own] * step if own >= 0 else 0
+    attention.operand_axis[job.layer.layout.ndim] = axis
+    append_axis(job.layer, axis + job.layer.work.ndim - attention.q.ndim, length, step)
 
 
 cdef void choose_tiles(AttentionJob* job, Attention* attention) noexcept:

@@ -2,7 +2,7 @@ from pykernels._arrays.axes cimport MAX_DIMS
 from pykernels._drivers.layer cimport Driver, LayerCall
 from pykernels._drivers.tile cimport Worker
 from pykernels._kernels.input cimport Input, Row
-from pykernels._kernels.windows.call cimport AXES, Box, Slide
+from pykernels._kernels.windows.call cimport AXES, DEPTH, HEIGHT, WIDTH, Box, Slide
 
 
 cdef struct Images:
@@ -31,7 +31,7 @@ cdef void find_patch(
 
 
 cdef inline Py_ssize_t count_taps(const Slide* slides) noexcept nogil:
-    return slides[1].window * slides[2].window * slides[3].window
+    return slides[DEPTH].window * slides[HEIGHT].window * slides[WIDTH].window
 
 
 cdef inline double count_pixels(const Images* images) noexcept nogil:
