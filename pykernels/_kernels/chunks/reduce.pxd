@@ -4,7 +4,7 @@ from libc.math cimport INFINITY
 
 from pykernels._kernels.chunks.access cimport REAL, Formula, load_some, prefetch_ahead, prefetch_next, store_some
 from pykernels._kernels.chunks.call cimport MAX_ARGUMENTS, KernelCall
-from pykernels._kernels.math.axis cimport Pair, pair
+from pykernels._kernels.math.axis cimport Pair, add_compensated, pair
 from pykernels._kernels.simd.simd cimport (
     LANES, equal, first_lanes, keep, larger, mask, max_lanes, prefetch, real, select, splat, store, store_first,
     sum_lanes, vec,
@@ -32,11 +32,9 @@ cdef inline vec add_four(vec block, const vec* terms, bint is_max) noexcept nogi
 
 
 cdef inline void close_block(Sum* s) noexcept nogil:
-    # Knuth's two-sum, so that the error does not grow with the length.
-    cdef vec total = s.total + s.block
-    cdef vec part = total - s.total
-    s.lost = s.lost + ((s.total - (total - part)) + (s.block - part))
-    s.total, s.block = total, splat(0)
+    # Compensated, so that the error does not grow with the length.
+    add_compensated(&s.total, &s.lost, s.block)
+    s.block = splat(0)
 
 
 cdef inline vec settle(const Sum* s) noexcept nogil:
