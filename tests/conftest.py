@@ -3,11 +3,14 @@
 import hypothesis
 import pytest
 import samples
+from threadpoolctl import ThreadpoolController
 
 import pykernels as pk
 from pykernels._runtime import targets
 
 pytest.register_assert_rewrite("reference", "memory")
+
+OPENMP, THREADS = ThreadpoolController().select(user_api="openmp"), pk.get_num_threads()
 
 # A test with one of these markers runs only with the option of the same name, whatever -m and -k say.
 OPT_IN = {
@@ -65,6 +68,12 @@ def pytest_collection_modifyitems(config, items):
         left_out.add("big")
     config.hook.pytest_deselected(items=[item for item in items if any(map(item.get_closest_marker, left_out))])
     items[:] = [item for item in items if not any(map(item.get_closest_marker, left_out))]
+
+
+@pytest.fixture(autouse=True)
+def whole_team():
+    """PyTorch lowers OpenMP's limit to the number of physical cores, which could leave later tests with one thread."""
+    OPENMP.limit(limits=THREADS)
 
 
 @pytest.fixture(autouse=True)
