@@ -21,7 +21,7 @@ from huggingface_hub import snapshot_download
 from jinja2 import TemplateError
 from safetensors import SafetensorError
 from safetensors.numpy import load_file
-from transformers import AutoConfig, AutoTokenizer, GenerationConfig
+from transformers import AutoConfig, AutoTokenizer, GenerationConfig, TextStreamer
 
 import pykernels as pk
 
@@ -30,6 +30,7 @@ HANDLED = {
     "model_type": "llama", "hidden_act": "silu", "attention_bias": False, "mlp_bias": False,
     "is_causal": True, "quantization_config": None, "transformers_weights": None,
 }  # fmt: skip
+AS_TEXT: dict[str, Any] = {"skip_special_tokens": True, "clean_up_tokenization_spaces": False}
 
 swiglu = pk.fuse(lambda gate, up: pk.silu(gate) * up)
 
@@ -40,14 +41,13 @@ def fetch(model: str, *patterns: str) -> Path:
 
 def read_tensors(model: str) -> dict[str, np.ndarray]:
     """Those of the one file of weights, or else of the shards that the index names."""
-    names = ["model.safetensors"]
     folder = fetch(model, "model.safetensors", "model.safetensors.index.json")
-    if not (folder / "model.safetensors").exists():
-        if not (index := folder / "model.safetensors.index.json").exists():
-            raise ValueError(f"{model} has neither model.safetensors nor {index.name}")
-        names = sorted(set(json.loads(index.read_bytes())["weight_map"].values()))
-        folder = fetch(model, *names)
-    return {key: tensor for name in names for key, tensor in load_file(folder / name).items()}
+    if (folder / "model.safetensors").exists():
+        return load_file(folder / "model.safetensors")
+    if not (index := folder / "model.safetensors.index.json").exists():
+        raise ValueError(f"{model} has neither model.safetensors nor {index.name}")
+    shards = sorted(set(json.loads(index.read_bytes())["weight_map"].values()))
+    return {key: tensor for name in shards for key, tensor in load_file(fetch(model, name) / name).items()}
 
 
 def frequencies(rope: dict[str, Any], head_dim: int) -> np.ndarray:
@@ -153,27 +153,23 @@ class Chat:
         return self.tokenizer.apply_chat_template(messages, add_generation_prompt=True, return_dict=False)
 
     def decode(self, ids: list[int]) -> str:
-        """Without a last character whose bytes are not all there yet."""
-        text = self.tokenizer.decode(ids, skip_special_tokens=True, clean_up_tokenization_spaces=False)
-        return text.rstrip("\ufffd")
+        return self.tokenizer.decode(ids, **AS_TEXT)
 
 
 def main(args: argparse.Namespace) -> None:
     if min(args.tokens, args.top_k) < 1 or not args.temperature >= 0:
         raise ValueError("--tokens and --top-k must be 1 or more, and --temperature 0 or more")
     model, chat = Llama(args.model, args.storage, args.quantize_input), Chat(args.model)
-    prompt, reply, shown, times = chat.encode(args.prompt), [], 0, [time.perf_counter()]
+    prompt, screen, times = chat.encode(args.prompt), TextStreamer(chat.tokenizer, **AS_TEXT), [time.perf_counter()]
     for token in model.generate(prompt, args.tokens, args.top_k, args.temperature, args.seed):
         times.append(time.perf_counter())
         if token in model.ends:
             break
-        reply.append(token)
-        text = chat.decode(reply)
-        print(text[shown:], end="", flush=True)
-        shown = len(text)
-    print(f"\nprompt: {len(prompt)} tokens, {len(prompt) / (times[1] - times[0]):.0f} tokens a second")
+        screen.put(np.array([token]))
+    screen.end()
+    print(f"prompt: {len(prompt)} tokens, {len(prompt) / (times[1] - times[0]):.0f} tokens a second")
     if later := len(times) - 2:
-        print(f"reply: {len(reply)} tokens, {later / (times[-1] - times[1]):.1f} tokens a second")
+        print(f"reply: {later + 1} tokens, {later / (times[-1] - times[1]):.1f} tokens a second")
 
 
 if __name__ == "__main__":
@@ -181,12 +177,7 @@ if __name__ == "__main__":
     parser.add_argument("prompt", nargs="?", default="Why is the sky blue?")
     parser.add_argument("--model", default=MODEL, help="a name on Hugging Face, or a folder")
     parser.add_argument("--storage", default="bfloat16", choices=["float32", "float16", "bfloat16", "int8", "int4"])
-    parser.add_argument(
-        "--quantize-input",
-        action=argparse.BooleanOptionalAction,
-        default=True,
-        help="for int8 and int4: 8-bit products",
-    )
+    parser.add_argument("--quantize-input", action=argparse.BooleanOptionalAction, default=True, help="8-bit products")
     parser.add_argument("--tokens", type=int, default=200, help="the most in the reply")
     parser.add_argument("--top-k", type=int, default=1, help="draw from this many tokens; 1 is greedy")
     parser.add_argument("--temperature", type=float, default=0.8)
