@@ -13,7 +13,7 @@ import numpy as np
 from .._errors import UnsupportedError
 from .nodes import refuse
 from .operands import as_leaf, memory_of
-from .tape import Value, may_overlap, set_writable
+from .tape import Traced, may_overlap, set_writable
 
 SMALL = 256 << 10  # bytes
 SAMPLE = 1024  # elements
@@ -54,7 +54,7 @@ def refuse_change() -> UnsupportedError:
 
 class Capture(NamedTuple):
     array: Any
-    value: Value
+    value: Traced
     memory: np.ndarray
     sample: bytes
     locked: list[np.ndarray]
@@ -63,7 +63,7 @@ class Capture(NamedTuple):
 class Captures(dict[int, Capture]):
     """Those that are not copied, by the identity of each."""
 
-    def value_of(self, array: Any) -> Value:
+    def value_of(self, array: Any) -> Traced:
         if (known := self.get(id(array))) is None:
             value = as_leaf(array)
             if type(array) in (list, tuple) or (memory := memory_of(value.array)) is None:

@@ -17,13 +17,13 @@ from .members import method_named
 from .nodes import Method
 from .numpy_calls import CLASSIFIERS, OF_SHAPES, REDUCTIONS, reduction_of
 from .steps import is_fusable, step_of
-from .tape import Value
+from .tape import Traced
 
 LONGEST_ARGMAX = 1 << 12  # NumPy is quicker on longer lines than the pass that it would save
 LONGEST_PRODUCT = 1 << 10  # of floats; a longer one would be made in parts, which may overflow where NumPy's does not
 
 
-def _result(recorder: JitRecorder, value: Value | None) -> Any:
+def _result(recorder: JitRecorder, value: Traced | None) -> Any:
     return NotImplemented if value is None else recorder.result(value)
 
 
@@ -55,7 +55,7 @@ def copy(recorder: Any, x: Any, *rest: Any, **options: Any) -> Any:
     return recorder.wrapped(recorder.unwrapped(x).copy(*rest, **options))
 
 
-def where_step(recorder: JitRecorder, condition: Any, a: Any, b: Any) -> Value | None:
+def where_step(recorder: JitRecorder, condition: Any, a: Any, b: Any) -> Traced | None:
     operands = condition, a, b
     if any(x is None for x in operands) or not (isinstance(condition, np.ndarray) and _takes(recorder, *operands)):
         return None

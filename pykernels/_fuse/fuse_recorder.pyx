@@ -11,7 +11,7 @@ from pykernels._call.bind cimport Binder, count_of, fill, items_of, keywords_of,
 from pykernels._call.call cimport Call, Operation, new_call
 from pykernels._fuse.lazy cimport CLOSED, FUSING, LazyArray, Operator, Recorder
 from pykernels._fuse.runner cimport Runner, runner_for
-from pykernels._fuse.tape cimport Step, Tape, Value, add_argument, leaf, may_overlap, start_step, tape_of
+from pykernels._fuse.tape cimport Step, Tape, Traced, add_argument, leaf, may_overlap, start_step, tape_of
 
 import numpy as np
 
@@ -64,10 +64,10 @@ cdef class FuseRecorder(Recorder):
             return WeakFloat(given) if PyFloat_CheckExact(given) else WeakInt(given)
         return self.other_argument(given, position)
 
-    def lazy_argument(self, given, Value value, bint is_given):
+    def lazy_argument(self, given, Traced value, bint is_given):
         return self.new_argument(given, value, is_given)
 
-    cdef LazyArray new_argument(self, given, Value value, bint is_given):
+    cdef LazyArray new_argument(self, given, Traced value, bint is_given):
         cdef LazyArray lazy = self.new_lazy(given, value)
         value.is_given, lazy.derived_from = is_given, value
         self.arguments.append(lazy)
@@ -93,7 +93,7 @@ cdef class FuseRecorder(Recorder):
     def value_of(self, operand):
         return self.value(operand)
 
-    cdef Value value(self, operand):
+    cdef Traced value(self, operand):
         if isinstance(operand, LazyArray) and (<LazyArray>operand)._recorder is self:
             root = operand if (<LazyArray>operand)._root is None else (<LazyArray>operand)._root
             if (<LazyArray>root)._is_stale:
@@ -107,23 +107,23 @@ cdef class FuseRecorder(Recorder):
             return self.copy_of(<cnp.ndarray>operand)
         return leaf(operand, CAPTURED) if isinstance(operand, numpy_scalar) else self.capture(operand)
 
-    cdef Value copy_of(self, cnp.ndarray array):
+    cdef Traced copy_of(self, cnp.ndarray array):
         for lazy in self.updated:
             if shares_memory(array, (<LazyArray>lazy)._array):
                 raise refuse_shared_memory()
         self.copies = {} if self.copies is None else self.copies
         cdef cnp.ndarray copy = cnp.PyArray_NewCopy(array, cnp.NPY_KEEPORDER)
         known = self.copies.get(<size_t><PyObject*>array)
-        if known is None or not is_equal_copy((<Value>known).array, copy):
+        if known is None or not is_equal_copy((<Traced>known).array, copy):
             known = self.copies[<size_t><PyObject*>array] = leaf(copy, CAPTURED)
-        return <Value>known
+        return <Traced>known
 
     def record(self, Step step, tuple operands, bint has_gaps=False):
         """If it `has_gaps`, None stands for an operand that is left away."""
         return self.add_step(step, items_of(operands), len(operands), has_gaps)
 
     cdef LazyArray add_step(self, Step step, PyObject** operands, Py_ssize_t count, bint has_gaps):
-        cdef Value value = start_step(step)
+        cdef Traced value = start_step(step)
         cdef Py_ssize_t i
         self.steps += 1
         # A loop's tapes are equal if each is cut at the same step.
@@ -198,7 +198,7 @@ cdef class FuseRecorder(Recorder):
             return self.update_captured(op, target, other)
         cdef tuple operands = (target, other)
         cdef LazyArray lazy = <LazyArray>target, result = self.on_operator(op, items_of(operands), 2), each
-        cdef Value before = lazy.current()
+        cdef Traced before = lazy.current()
         if isinstance(lazy._array, numpy_scalar) or lazy._array is None and before.step and before.shape == ():
             return result  # a scalar cannot change, so its name is bound anew
         if lazy._root is not None:
@@ -250,7 +250,7 @@ cdef Runner plain_runner(Tape tape, trace, list outs, list dtypes, Py_ssize_t re
         if outs[i] is None:
             continue
         out, writes = <cnp.ndarray>outs[i], True
-        if (<object>out).shape != (<Value>tape.values[tape.outputs[i]]).shape or not cnp.PyArray_ISWRITEABLE(out):
+        if (<object>out).shape != (<Traced>tape.values[tape.outputs[i]]).shape or not cnp.PyArray_ISWRITEABLE(out):
             return None
         for j in range(i):
             if outs[j] is not None and may_overlap(out, <cnp.ndarray>outs[j]):
@@ -262,7 +262,7 @@ cdef Runner plain_runner(Tape tape, trace, list outs, list dtypes, Py_ssize_t re
 
 cdef bint gains_by_hoisting(Tape tape, trace, out, dtype) except -1:
     # Whether the result is large, and some step could run on smaller plain operands.
-    cdef Value value, result = tape.values[len(tape.values) - 1]
+    cdef Traced value, result = tape.values[len(tape.values) - 1]
     cdef double size = 1
     cdef bint is_uneven = False
     for length in result.shape or ():
@@ -286,7 +286,7 @@ cdef Call one_pass(Tape tape, chain, out, dtype):
     cdef tuple operands = PyTuple_New(len(sources))
     cdef Py_ssize_t i
     for i in range(len(sources)):
-        fill(operands, i, None if sources[i] is None else (<Value>tape.values[<Py_ssize_t>sources[i]]).array)
+        fill(operands, i, None if sources[i] is None else (<Traced>tape.values[<Py_ssize_t>sources[i]]).array)
     return new_call(<Operation>chain, operands, out, dtype)
 
 
@@ -314,7 +314,7 @@ cdef class Ending:
     def job(self):
         return Job(self.tape, self.trace, self.outs, self.dtypes, self.targets, self.is_tuple)
 
-    def fresh_result(self, Value value):
+    def fresh_result(self, Traced value):
         """The index of the result that is this value as a new array of its default type, or None."""
         for i in range(len(self.outs)):
             if self.tape.values[self.tape.outputs[i]] is value and self.outs[i] is None and self.dtypes[i] is None:
@@ -339,11 +339,11 @@ cdef class Ending:
         return runner.run(self.tape.operands(), self.outs + self.targets)[: len(self.outs)]
 
 
-def ending_of(Value value, dtype=None, target=None):
+def ending_of(Traced value, dtype=None, target=None):
     """For a new array of this value, or for the update of a `target`, which is its first operand."""
     cdef Ending ending = Ending.__new__(Ending)
     ending.outs, ending.dtypes, ending.targets = ([None], [dtype], []) if target is None else ([], [], [target])
-    value.target = value.target if target is None else <Value>value.arg[0]
+    value.target = value.target if target is None else <Traced>value.arg[0]
     ending.tape = tape_of([value])
     ending.trace = ending.tape.trace(Trace)
     return ending
@@ -439,7 +439,7 @@ cdef class FusedCall(Binder):
     cdef int show(self, Ending ending, Py_ssize_t count, tuple names) except -1:
         # It keeps no array alive. Mostly the last call had the same trace, and then only its leaves are new.
         cdef Shown shown = self._shown
-        cdef Value value
+        cdef Traced value
         cdef Py_ssize_t place
         if shown.trace is not ending.trace:
             shown.trace, shown.leaves = ending.trace, [None] * len(ending.tape.values)
@@ -447,7 +447,7 @@ cdef class FusedCall(Binder):
         shown.outputs, shown.runner, shown.count, shown.keywords = ending.tape.outputs, ending.runner, count, names
         shown.kept = ONE if ending.kept is ONE else [index_in(ending.targets, each) for each in ending.kept]
         for place in range(min(len(leaves), len(ending.tape.values))):
-            value = <Value>ending.tape.values[place]
+            value = <Traced>ending.tape.values[place]
             if value.label is number_label or value.label is captured_label and isinstance(value.array, numpy_scalar):
                 leaves[place] = value.array
             elif value.label is captured_label:

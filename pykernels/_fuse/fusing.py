@@ -38,7 +38,7 @@ from .operands import (
     viewed,
 )
 from .steps import axis_of, name_of, real_loop, step_of
-from .tape import Tape, Value, applied
+from .tape import Tape, Traced, applied
 from .weak import Weak
 
 OUTSIDE = "do it outside, and pass its result in"
@@ -77,17 +77,17 @@ def _add_users_line(error: UnsupportedError) -> None:
             return
 
 
-def _leaves(value: Value) -> list[Value]:
+def _leaves(value: Traced) -> list[Traced]:
     return [each for each in Tape([value]).values if each.step is None]
 
 
-def _is_in_memory(value: Value) -> bool:
+def _is_in_memory(value: Traced) -> bool:
     """Whether it can be computed now, to a NumPy array."""
     arrays = (each.array for each in _leaves(value))
     return not any(isinstance(x, Placeholder) or has_own_meaning(x) or dask.takes(type(x)) for x in arrays)
 
 
-def _unfused_type(value: Value) -> Type:
+def _unfused_type(value: Traced) -> Type:
     ending = ending_of(value)
     return ending.trace.expressions(ending.tape.arrays).of[ending.tape.outputs[0]].type
 
@@ -105,7 +105,7 @@ class Fusing(FuseRecorder):
         self.has_matrix |= isinstance(given, np.matrix)
         return self.lazy_argument(given, as_leaf(given, position), not (is_scalar or isinstance(given, list | tuple)))
 
-    def capture(self, operand: Any) -> Value:
+    def capture(self, operand: Any) -> Traced:
         if isinstance(operand, LazyArray):
             if operand._is_fusing:
                 raise refuse("use an array of another call", "pass it as an argument")
@@ -236,7 +236,7 @@ class Fusing(FuseRecorder):
         value = view._value()
         return self.lazy(value.array, value) if isinstance(value.array, np.generic) else view
 
-    def derived(self, value: Value, views: Sequence[Method]) -> Value:
+    def derived(self, value: Traced, views: Sequence[Method]) -> Traced:
         is_layers = isinstance(value.array, Placeholder) and not isinstance(value.array, Spec | Unknown)
         if value.step is None and not is_layers:
             array = value.array

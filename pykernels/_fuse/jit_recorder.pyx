@@ -11,7 +11,7 @@ from pykernels._call.cache cimport keep
 from pykernels._call.call cimport Call
 from pykernels._fuse.lazy cimport JITTING, LazyArray, Operator, Recorder
 from pykernels._fuse.runner cimport Runner, runner_for
-from pykernels._fuse.tape cimport Step, Tape, Value, add_argument, applied, leaf, may_overlap, start_step, tape_of
+from pykernels._fuse.tape cimport Step, Tape, Traced, add_argument, applied, leaf, may_overlap, start_step, tape_of
 
 from _thread import RLock  # that of `threading` is this, behind a function in Python
 from math import prod
@@ -119,11 +119,11 @@ cdef object as_number_of(dtype, number):
     return float(number) if (<cnp.dtype>dtype).type_num == cnp.NPY_FLOAT64 else dtype.type(number)
 
 
-cdef inline Py_ssize_t bytes_of(Value value) noexcept:
+cdef inline Py_ssize_t bytes_of(Traced value) noexcept:
     return 0 if value.dtype is None else value.size * (<cnp.dtype>value.dtype).itemsize
 
 
-cdef inline bint has_doubtful_order(Value value) noexcept:
+cdef inline bint has_doubtful_order(Traced value) noexcept:
     return not value.is_ordered and len(value.shape) > 1
 
 
@@ -141,7 +141,7 @@ cdef bint overlaps_itself(cnp.ndarray array) noexcept:
     return False
 
 
-cpdef Value converted(Value value, dtype):
+cpdef Traced converted(Traced value, dtype):
     """As a new value, also if it has that type. None if NumPy must convert it."""
     step = conversion(value.dtype, dtype)
     return None if step is None else applied(<Step>step, (value,))
@@ -211,8 +211,8 @@ cdef class JitRecorder(Recorder):
         """Of a lazy array or a NumPy array."""
         return self.value(operand)
 
-    cdef Value value(self, operand):
-        cdef Value value
+    cdef Traced value(self, operand):
+        cdef Traced value
         if self.owns(operand):
             value = (<LazyArray>operand).current()
             if value.step is not None or not self.exposed or not self.is_exposed(value.array):
@@ -254,9 +254,9 @@ cdef class JitRecorder(Recorder):
                 return False
         return not reports_errors()
 
-    cpdef Value step(self, Step step, tuple operands, tuple dtypes=(), tuple defaults=()):
+    cpdef Traced step(self, Step step, tuple operands, tuple dtypes=(), tuple defaults=()):
         """None where NumPy must have its say. `dtypes` has the type that each number is converted to."""
-        cdef Value value = start_step(step)
+        cdef Traced value = start_step(step)
         cdef Py_ssize_t i
         try:
             for i in range(len(operands)):
@@ -284,7 +284,7 @@ cdef class JitRecorder(Recorder):
             return WEAK_FLOAT if PyFloat_CheckExact(operand) else WEAK_INT
         return np.asarray(operand).dtype
 
-    cdef Value ufunc_step(self, ufunc, tuple operands):
+    cdef Traced ufunc_step(self, ufunc, tuple operands):
         if len(operands) > 2 or not self.is_worth_fusing(operands):
             return None
         first = self.dtype_in_step(operands[0])
@@ -296,7 +296,7 @@ cdef class JitRecorder(Recorder):
             return None
         return self.step((<tuple>loop)[0], operands, (<tuple>loop)[2], (<tuple>loop)[1])
 
-    cpdef object result(self, Value value):
+    cpdef object result(self, Traced value):
         """What the function gets for a step: a lazy array, or a NumPy scalar."""
         if not value.shape:
             self.compute([value])
@@ -308,7 +308,7 @@ cdef class JitRecorder(Recorder):
     cdef inline bint has_several_pending(self) noexcept:
         return self.first != NULL and (<LazyArray>self.first).after != NULL
 
-    cdef after(self, Value value):
+    cdef after(self, Traced value):
         """Once a lazy array holds this new value."""
         self.weight = self.weight + 1 if value.cost > 6 or self.has_several_pending() else 0
         if value.is_volatile:
@@ -322,7 +322,7 @@ cdef class JitRecorder(Recorder):
 
     cpdef compute(self, list values, out=None):
         """Each value becomes a leaf; or the one value is written to `out`."""
-        cdef Value value
+        cdef Traced value
         cdef Runner runner
         cdef Py_ssize_t place
         cdef list made = None
@@ -340,11 +340,11 @@ cdef class JitRecorder(Recorder):
             else:
                 made = runner.run(tape.operands(), None if out is None else [out])
             self.account(tape, trace, outputs, runner)
-            if out is None and any([has_doubtful_order(<Value>tape.values[place]) for place in outputs]):
+            if out is None and any([has_doubtful_order(<Traced>tape.values[place]) for place in outputs]):
                 made = in_numpys_order(tape, outputs, made)
             if out is None:
                 for place, array in zip(outputs, made):
-                    (<Value>tape.values[place]).become(array, CAPTURED)
+                    (<Traced>tape.values[place]).become(array, CAPTURED)
                 self.settle()
             if not self.first:
                 self.weight = 0
@@ -352,7 +352,7 @@ cdef class JitRecorder(Recorder):
     cdef tuple outputs_of(self, Tape tape, trace):
         # The tape's own, and the costly values that are needed more than once. A value's `origin` is the trace that
         # computed it without storing it. That trace learns to store it, since it is needed again now.
-        cdef Value value, arg
+        cdef Traced value, arg
         cdef set places = set(trace.worth_storing)
         cdef list needed = [tape.values[place] for place in tape.outputs]
         for value in tape.values:
@@ -365,15 +365,15 @@ cdef class JitRecorder(Recorder):
         return tape.outputs + tuple(sorted(places.difference(tape.outputs))) if places else tape.outputs
 
     cdef int account(self, Tape tape, trace, tuple outputs, Runner runner) except -1:
-        cdef Value value
+        cdef Traced value
         cdef Py_ssize_t place, nbytes, steps
         cdef bint is_strided = False  # NumPy is then as slow as beyond the cache
         for place in range(len(tape.values)):
-            value = <Value>tape.values[place]
+            value = <Traced>tape.values[place]
             if cnp.PyArray_CheckExact(value.array):
                 is_strided |= not cnp.PyArray_ISONESEGMENT(<cnp.ndarray>value.array)
             elif value.step is not None:
-                nbytes = bytes_of(value if value.step.axes_rule is None else <Value>value.arg[0])
+                nbytes = bytes_of(value if value.step.axes_rule is None else <Traced>value.arg[0])
                 steps = value.step.cost * (value.origin is None) - (place in outputs)
                 self.gain += steps * nbytes * (SAVING if is_strided or nbytes > CACHED_BYTES else CACHED_SAVING)
                 value.origin = trace, place
@@ -409,9 +409,9 @@ cdef class JitRecorder(Recorder):
 
     # Writes.
 
-    cpdef bint write(self, target, Value value) except -1:
+    cpdef bint write(self, target, Traced value) except -1:
         """To all of a lazy array or a NumPy array. False, with nothing done, if NumPy must."""
-        cdef Value own = (<LazyArray>target).current() if self.owns(target) else leaf(target, CAPTURED)
+        cdef Traced own = (<LazyArray>target).current() if self.owns(target) else leaf(target, CAPTURED)
         cdef bint is_rebound = own.step is not None and (<LazyArray>target)._root is None
         is_rebound = is_rebound and own.is_ordered and value.is_ordered
         stored = value if own.dtype is value.dtype and not is_rebound else converted(value, own.dtype)
@@ -437,7 +437,7 @@ cdef class JitRecorder(Recorder):
             return False
         if not any([self.owns(x) and (<LazyArray>x).current().step is not None for x in inputs]):
             return False
-        cdef Value value = self.ufunc_step(ufunc, inputs)
+        cdef Traced value = self.ufunc_step(ufunc, inputs)
         if value is None or value.dtype is not target.dtype and not np.can_cast(value.dtype, target.dtype, "same_kind"):
             return False
         return self.write(target, value)
@@ -457,7 +457,7 @@ cdef class JitRecorder(Recorder):
         return arrays
 
     cdef object apply(self, ufunc, function, tuple operands):
-        cdef Value value = self.ufunc_step(ufunc, operands)
+        cdef Traced value = self.ufunc_step(ufunc, operands)
         if value is not None:
             return self.result(value)
         arrays = self.arrays_in_memory(operands)

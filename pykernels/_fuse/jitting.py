@@ -18,7 +18,7 @@ from .jit_recorder import JitRecorder, may_be_lazy
 from .lazy import LazyArray
 from .nodes import CAPTURED, WHOLE, Method, held_key
 from .steps import Loop, axis_of, is_fusable, step_of
-from .tape import Tape, Value, applied, leaf
+from .tape import Tape, Traced, applied, leaf
 
 # What can neither keep an array nor hand out another's memory.
 INERT = (type(None), type(...), bool, int, float, complex, str, bytes, slice, range, type, np.generic, np.dtype)
@@ -185,7 +185,7 @@ class Jitting(JitRecorder):
             value = applied(step_of(squeeze, -1, (), value.dtype), (value,))
         return self.result(value)
 
-    def _step_of_call(self, call: Call, operation: Formula) -> Value | None:
+    def _step_of_call(self, call: Call, operation: Formula) -> Traced | None:
         """None unless the function itself would take it, and cannot refuse it for its values."""
         pairs = list(zip(operation.operands, call.operands, strict=True))
         arrays = [(argument, x) for argument, x in pairs if isinstance(x, np.ndarray)]
@@ -247,7 +247,7 @@ class Jitting(JitRecorder):
                 return self.view_of(lazy, method)
         return self.wrapped(method.apply(self.array_of(lazy)))
 
-    def derived(self, value: Value, views: Sequence[Method]) -> Value:
+    def derived(self, value: Traced, views: Sequence[Method]) -> Traced:
         for method in views:
             if value.step is None:
                 value = leaf(method.apply(value.array), CAPTURED)
@@ -257,11 +257,11 @@ class Jitting(JitRecorder):
                 value = self._from_parts(value, method)
         return value
 
-    def _from_parts(self, value: Value, method: Method) -> Value:
+    def _from_parts(self, value: Traced, method: Method) -> Traced:
         """A slice of elementwise steps is those steps on slices of their operands, and likewise a reshape."""
         steps = [each for each in Tape([value]).values if each.step]
         self.compute([e for e in steps if isinstance(e.step.what, Method) or e.step.what.reduces or e.step.axis != -1])
-        tape, parts = Tape([value]), list[Value]()
+        tape, parts = Tape([value]), list[Traced]()
         for each in tape.values:
             if each.step is not None:
                 parts.append(applied(each.step, tuple(arg and parts[tape.place_of(arg)] for arg in each.args)))

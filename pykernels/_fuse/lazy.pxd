@@ -2,7 +2,7 @@ cimport cython
 from cpython.object cimport PyObject
 
 from pykernels._call.call cimport Call, Deferred
-from pykernels._fuse.tape cimport Step, Value
+from pykernels._fuse.tape cimport Step, Traced
 
 
 cdef enum Rank:  # of a recorder; the highest among a call's operands takes the call
@@ -22,7 +22,7 @@ cdef class Recorder:
     cdef readonly Py_ssize_t runs    # under `jit`, how often it has computed values
     cdef long thread                 # under `jit`, the only one that has used it; 0 once there is a second
 
-    cdef LazyArray new_lazy(self, array, Value value)
+    cdef LazyArray new_lazy(self, array, Traced value)
     cpdef list pending(self)
     cpdef settle(self)
     cdef int share(self) except -1
@@ -44,20 +44,20 @@ cdef class LazyArray(Deferred):
     cdef object __weakref__
     cdef readonly Recorder _recorder
     cdef public object _array   # its memory, if it has any; under `fuse`, the argument that it stands for
-    cdef Value value            # None if it is its array
+    cdef Traced value            # None if it is its array
     # A view has no value of its own. It is derived from its root's whenever that has changed, and after each run, which
     # may have freed the root from memory that the view's old value still reads.
     cdef readonly LazyArray _root
     cdef readonly tuple _views
-    cdef Value derived_from
+    cdef Traced derived_from
     cdef Py_ssize_t derived_at  # the recorder's `runs`
     cdef public bint _is_stale  # under `fuse`, it shares memory with an argument that was updated
     cdef PyObject* before
     cdef PyObject* after
     cdef bint is_pending
 
-    cdef Value current(self)
-    cdef void assign(self, Value value) noexcept
+    cdef Traced current(self)
+    cdef void assign(self, Traced value) noexcept
     cdef void unlink(self) noexcept
 
 

@@ -79,14 +79,14 @@ make_quick_to_call(Forwarding)
 cdef class Recorder:
     """This class records nothing, and hands all to NumPy. It serves the lazy arrays that have outlived their call."""
 
-    cdef LazyArray new_lazy(self, array, Value value):
+    cdef LazyArray new_lazy(self, array, Traced value):
         cdef LazyArray lazy = LazyArray.__new__(LazyArray)
         lazy._recorder, lazy._array = self, array
         self.alive += 1
         lazy.assign(value)
         return lazy
 
-    def lazy(self, array, Value value=None):
+    def lazy(self, array, Traced value=None):
         return self.new_lazy(array, value)
 
     def view_of(self, LazyArray lazy, method):
@@ -282,7 +282,7 @@ cdef class LazyArray(Deferred):
                 (<LazyArray>self.after).before = self.before
         self.is_pending = False
 
-    cdef void assign(self, Value value) noexcept:
+    cdef void assign(self, Traced value) noexcept:
         self.unlink()
         if value is not None and (value.step is not None or self._array is None):
             self.before, self.after, self.is_pending = NULL, self._recorder.first, True
@@ -291,14 +291,14 @@ cdef class LazyArray(Deferred):
                 (<LazyArray>self.after).before = <PyObject*>self
         self.value = value
 
-    def _assign(self, Value value):
+    def _assign(self, Traced value):
         self.assign(value)
 
     def _value(self):
         return self.current()
 
-    cdef Value current(self):
-        cdef Value base
+    cdef Traced current(self):
+        cdef Traced base
         if self._root is not None:
             base = self._root.current()
             if base.step is None and self._recorder.rank != FUSING:

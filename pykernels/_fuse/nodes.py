@@ -8,11 +8,13 @@ import numpy as np
 from .._arrays.types import Type
 from .._call.shapes import axes_of
 from .._errors import UnsupportedError
+from .._ops.formula import Formula
 
 Places = tuple[int | None, ...]  # for each axis of a value, that of another; None where its length is 1
 # Where an operand comes from, unless it is an argument, which has its position.
 CAPTURED, NUMBER = -1, -2
 VIEWS = ("getitem", "transpose", "squeeze", "reshape")
+METHOD_COSTS = dict.fromkeys(VIEWS, 0) | {"max": 1, "min": 1, "any": 1, "all": 1, "sum": 2, "mean": 2}
 WHOLE = (None, None, None)  # the slice `:`, as `held_key` has it
 
 
@@ -28,6 +30,10 @@ class Method(NamedTuple):
 
     name: str
     options: tuple[tuple[str, Any], ...] = ()
+
+    @property
+    def numpy_cost(self) -> int:
+        return METHOD_COSTS.get(self.name, Formula.numpy_cost)
 
     @property
     def reorders(self) -> bool:

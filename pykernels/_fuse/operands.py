@@ -15,7 +15,7 @@ from .._arrays.spec import Placeholder, Spec
 from .._errors import UnsupportedError
 from .._interop import dask, pandas, xarray
 from .nodes import CAPTURED, Method, Spilled
-from .tape import Value, leaf, may_overlap
+from .tape import Traced, leaf, may_overlap
 
 
 class NeedsArguments(UnsupportedError):
@@ -62,7 +62,7 @@ def has_own_meaning(value: object) -> bool:
     return xarray.takes(kind) or pandas.takes(kind) or issubclass(kind, BlockedArray | np.matrix)
 
 
-def as_leaf(value: Any, label: int | Spilled = CAPTURED) -> Value:
+def as_leaf(value: Any, label: int | Spilled = CAPTURED) -> Traced:
     if value is None:
         raise UnsupportedError("a step of a fused function takes arrays and numbers, not None")
     if type(value) is np.ndarray or isinstance(value, np.generic):

@@ -4,7 +4,7 @@ from pykernels._call.call cimport Call, Operation
 
 
 @cython.final
-cdef class Pass:
+cdef class PassCall:
     cdef readonly Operation chain
     cdef readonly list sources, results, sums, dead
     cdef readonly tuple space

@@ -3,7 +3,7 @@ from typing import Any, final
 from .._call.call import Call, Operation
 
 @final
-class Pass:
+class PassCall:
     def __init__(
         self, chain: Operation, space: tuple[int, ...], axes: tuple[int, ...] | None, sources: list[Any],
         results: list[Any], sums: list[Any], dead: list[int],

@@ -15,7 +15,7 @@ cnp.import_array()
 
 
 @cython.final
-cdef class Pass:
+cdef class PassCall:
     """One call of a chain.
 
     `sources` has a `Source` for each operand, and `results` a `Result`. The `sums` are the slot, shape and type of
@@ -85,8 +85,8 @@ cdef class Runner:
         if outs is not None:
             values[first:] = outs
         for one in self.passes:
-            if type(one) is Pass:
-                (<Pass>one).run(values)
+            if type(one) is PassCall:
+                (<PassCall>one).run(values)
             else:
                 one.run(values)
         return values[first:]

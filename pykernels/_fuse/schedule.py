@@ -185,7 +185,7 @@ class Schedule:
     def _shape(self, buffer: Buffer) -> Shape:
         return (buffer.expression if buffer.result is None else self.results[buffer.result]).shape
 
-    def _runner_pass(self, one: Pass, actual: Callable[[Shape], Shape], dead: list[int]) -> runner.Pass:
+    def _runner_pass(self, one: Pass, actual: Callable[[Shape], Shape], dead: list[int]) -> runner.PassCall:
         chain, sources = self.chains[one]
         results = [
             Result(self.none, None, self._dtype(buffer)) if _is_across(buffer)
@@ -194,7 +194,7 @@ class Schedule:
         ]  # fmt: skip
         sums = [(self.slots[b], actual(b.expression.shape), self._dtype(b)) for b in one.buffers if _is_across(b)]
         sources = [source._replace(shape=actual(source.shape)) for source in sources]
-        return runner.Pass(chain, actual(one.space), one.axes, sources, results, sums, dead)
+        return runner.PassCall(chain, actual(one.space), one.axes, sources, results, sums, dead)
 
 
 def _members(group: Pass | dict[Pass, int]) -> list[Pass]:

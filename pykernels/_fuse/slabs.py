@@ -59,7 +59,7 @@ def in_groups(passes: Sequence[Pass]) -> Iterator[Pass | dict[Pass, int]]:
 
 
 class Slabs(NamedTuple):
-    passes: list[runner.Pass]
+    passes: list[runner.PassCall]
     axes: list[int]
     length: int
     inner: dict[int, Shape]  # the slots of the temporaries that no other pass reads, and their whole shapes
@@ -83,7 +83,7 @@ class Slabs(NamedTuple):
         for slot in (slot for one in self.passes for slot in one.dead):
             values[slot] = None
 
-    def _run_slab(self, one: runner.Pass, values: list[Any], key: tuple[slice, ...]) -> None:
+    def _run_slab(self, one: runner.PassCall, values: list[Any], key: tuple[slice, ...]) -> None:
         call = one.call(values)
         operands = [
             x[key] if source.shape and source.shape[len(key) - 1] > 1 and source.slot not in self.inner else x

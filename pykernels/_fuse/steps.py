@@ -9,7 +9,7 @@ import numpy as np
 
 from .._arrays.types import TYPE_NAMES, Type
 from .expressions import formula
-from .nodes import VIEWS, Method
+from .nodes import Method
 from .tape import Step
 
 # A ufunc's name, and that of its operation.
@@ -31,15 +31,6 @@ ON_INTEGERS = {
 }  # fmt: skip
 ON_BOOLS = {"add": "logical_or", "maximum": "logical_or", "multiply": "logical_and", "minimum": "logical_and"}
 BY_KIND = {"f": ON_REALS, "i": ON_REALS | ON_INTEGERS, "u": ON_REALS | ON_INTEGERS, "b": ON_REALS | ON_BOOLS}
-# About how many additions a step costs NumPy. Any other counts as COSTLY.
-COSTS = dict.fromkeys("""
-    add subtract multiply negative abs square minimum maximum astype relu equal not_equal less less_equal greater
-    greater_equal bitwise_and bitwise_or bitwise_xor invert logical_and logical_or logical_xor logical_not
-    integer_negative integer_abs integer_square integer_sign left_shift right_shift round floor ceil trunc sign degrees
-    radians max min any all
-""".split(), 1) | dict.fromkeys(("divide", "sqrt", "sum", "mean"), 2) | {"where": 4}  # fmt: skip
-COSTS |= dict.fromkeys(VIEWS, 0)
-COSTLY = 24
 WEAK_INT, WEAK_FLOAT = (int,), (float,)  # in a key, where `int` itself would equal a dtype
 
 
@@ -55,11 +46,11 @@ class Loop(NamedTuple):
 def step_of(what: Any, axis: Any = -1, types: tuple[str, ...] = (), dtype: np.dtype | None = None) -> Step:
     """`what` is a `Formula` or a `Method`. With a `dtype` it is a step of `jit`."""
     if isinstance(what, Method):
-        return Step(what, axis, types, dtype, COSTS.get(what.name, COSTLY), 1, what)
+        return Step(what, axis, types, dtype, what.numpy_cost, 1, what)
     fitting = ("broadcast", "within", "same", *["along"] * (axis == -1))
     shaping = sum(1 << k for k, argument in enumerate(what.operands) if argument.fits in fitting)
     lines = Method("sum", (("axis", axis), ("keepdims", True))) if what.gives_one_value_a_line else None
-    return Step(what, axis, types, dtype, COSTS.get(what.name, COSTLY), shaping, lines)
+    return Step(what, axis, types, dtype, what.numpy_cost, shaping, lines)
 
 
 def axis_of(axis: Any) -> int | tuple[int, ...] | None:

@@ -22,7 +22,7 @@ cdef class Step:
 
 @cython.final
 @cython.no_gc
-cdef class Value:
+cdef class Traced:
     cdef readonly Step step    # None for a leaf
     cdef int arity
     cdef PyObject* arg[MOST_ARGUMENTS]  # it owns these; NULL for an operand that is left away
@@ -36,7 +36,7 @@ cdef class Value:
     cdef public bint is_given  # it depends on an array argument
     cdef bint is_volatile      # it reads memory that may change unseen
     cdef public object origin  # under `fuse`, how a view of an argument was taken; under `jit`, where it last ran
-    cdef Value target
+    cdef Traced target
     # For a walk.
     cdef Py_ssize_t stamp, place, cursor
     cdef PyObject* link  # the step that waits for it; once a leaf is on the tape, the leaf before
@@ -55,20 +55,20 @@ cdef class Tape:
     cdef Py_ssize_t length  # of its key
 
     cdef int walk(self, list roots) except -1
-    cdef int add(self, Value value) except -1
+    cdef int add(self, Traced value) except -1
     cdef list operands(self)
     cdef object trace(self, make)
     cpdef list reading(self, array)
 
 
-cdef inline Value start_step(Step step):
+cdef inline Traced start_step(Step step):
     # `add_argument` follows for each operand, and then `complete`.
-    cdef Value value = Value.__new__(Value)
+    cdef Traced value = Traced.__new__(Traced)
     value.step = step
     return value
 
 
-cdef inline void add_argument(Value value, Value arg) noexcept:
+cdef inline void add_argument(Traced value, Traced arg) noexcept:
     if arg is not None:
         Py_INCREF(arg)
     value.arg[value.arity] = NULL if arg is None else <PyObject*>arg
@@ -76,6 +76,6 @@ cdef inline void add_argument(Value value, Value arg) noexcept:
 
 
 cdef Tape tape_of(list roots)
-cpdef Value leaf(array, label, tuple shape=*)
-cpdef Value applied(Step step, args)
+cpdef Traced leaf(array, label, tuple shape=*)
+cpdef Traced applied(Step step, args)
 cpdef bint may_overlap(cnp.ndarray a, cnp.ndarray b) noexcept

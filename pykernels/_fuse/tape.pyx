@@ -55,7 +55,7 @@ cdef class Step:
 @cython.final
 @cython.no_gc
 @cython.freelist(64)
-cdef class Value:
+cdef class Traced:
     """A leaf, which is an array or a number, or a step on other values."""
 
     def become(self, array, label):
@@ -74,14 +74,14 @@ cdef class Value:
         while self.arity:
             self.arity -= 1
             arg = self.arg[self.arity]
-            if arg != NULL and reference_count(arg) == 1 and (<Value>arg).arity:
-                (<Value>arg).link, dropped = dropped, arg
+            if arg != NULL and reference_count(arg) == 1 and (<Traced>arg).arity:
+                (<Traced>arg).link, dropped = dropped, arg
             else:
                 Py_XDECREF(arg)
         if not is_dropping:
             is_dropping = True
             while dropped:
-                arg, dropped = dropped, (<Value>dropped).link
+                arg, dropped = dropped, (<Traced>dropped).link
                 Py_XDECREF(arg)
             is_dropping = False
 
@@ -98,10 +98,10 @@ cdef class Value:
             self.cost += TOTAL_COST
         for k in range(self.arity):
             if self.arg[k]:
-                self.is_given |= (<Value>self.arg[k]).is_given
-                self.is_volatile |= (<Value>self.arg[k]).is_volatile
-                self.is_ordered &= (<Value>self.arg[k]).is_ordered
-                self.cost = min(self.cost + (<Value>self.arg[k]).cost, <int>MOST_COST)
+                self.is_given |= (<Traced>self.arg[k]).is_given
+                self.is_volatile |= (<Traced>self.arg[k]).is_volatile
+                self.is_ordered &= (<Traced>self.arg[k]).is_ordered
+                self.cost = min(self.cost + (<Traced>self.arg[k]).cost, <int>MOST_COST)
         if self.dtype is not None:
             for length in self.shape:
                 size *= <double>length
@@ -144,9 +144,9 @@ cdef bint has_c_order(cnp.ndarray array) noexcept:
     return True
 
 
-cpdef Value leaf(array, label, tuple shape=()):
+cpdef Traced leaf(array, label, tuple shape=()):
     """`shape` is for what is no NumPy array."""
-    cdef Value value = Value.__new__(Value)
+    cdef Traced value = Traced.__new__(Traced)
     value.set_array(array, label)
     if not cnp.PyArray_CheckExact(array):
         value.shape = shape
@@ -164,13 +164,13 @@ cdef tuple broadcast_pair(tuple a, tuple b):
     return longer
 
 
-cdef inline tuple shape_of_step(Value value):
+cdef inline tuple shape_of_step(Traced value):
     cdef tuple shape = (), own
     cdef Step step = value.step
     cdef int k
     for k in range(value.arity):
         if step.shaping >> k & 1 and value.arg[k]:
-            own = (<Value>value.arg[k]).shape
+            own = (<Traced>value.arg[k]).shape
             if own is None:
                 return None
             if own is not shape and len(own):
@@ -183,10 +183,10 @@ cdef inline tuple shape_of_step(Value value):
     return tuple([1 if d is None else shape[d] for d in <tuple>places])
 
 
-cpdef Value applied(Step step, args):
-    cdef Value value = start_step(step)
+cpdef Traced applied(Step step, args):
+    cdef Traced value = start_step(step)
     for arg in args[:MOST_ARGUMENTS]:
-        add_argument(value, <Value?>arg if arg is not None else None)
+        add_argument(value, <Traced?>arg if arg is not None else None)
     value.complete()
     return value
 
@@ -210,7 +210,7 @@ cdef inline bint is_same(first, second) noexcept:
     )
 
 
-cdef int built_in_divisor(Value value) except -1:
+cdef int built_in_divisor(Traced value) except -1:
     # A power of two is built in, since a product with its reciprocal has the same bits. Returns a code for it, or 0.
     cdef int exponent
     cdef double fraction
@@ -224,7 +224,7 @@ cdef int built_in_divisor(Value value) except -1:
 
 
 cdef inline int place_of(PyObject* arg) noexcept:
-    return -1 if not arg or arg == <PyObject*>None else (<Value>arg).place
+    return -1 if not arg or arg == <PyObject*>None else (<Traced>arg).place
 
 
 @cython.final
@@ -242,37 +242,37 @@ cdef class Tape:
         cdef Py_ssize_t stamp = walks
         cdef PyObject* waiting
         cdef PyObject* arg
-        cdef Value value
+        cdef Traced value
         self.values = []
         for value in roots:
             if value.stamp == stamp:
                 continue
             value.stamp, value.cursor, value.link, waiting = stamp, 0, NULL, <PyObject*>value
             while waiting:
-                value = <Value>waiting
+                value = <Traced>waiting
                 if value.step is None or value.cursor > value.arity:
                     waiting = value.link
                     self.add(value)
                     continue
                 arg = value.arg[value.cursor] if value.cursor < value.arity else <PyObject*>value.target
                 value.cursor += 1
-                if arg and arg != <PyObject*>None and (<Value>arg).stamp != stamp:
-                    (<Value>arg).stamp, (<Value>arg).cursor, (<Value>arg).link, waiting = stamp, 0, waiting, arg
+                if arg and arg != <PyObject*>None and (<Traced>arg).stamp != stamp:
+                    (<Traced>arg).stamp, (<Traced>arg).cursor, (<Traced>arg).link, waiting = stamp, 0, waiting, arg
         self.outputs = PyTuple_New(len(roots))
         for i in range(len(roots)):
-            fill(self.outputs, i, (<Value>roots[i]).place)
+            fill(self.outputs, i, (<Traced>roots[i]).place)
         return 0
 
-    cdef int add(self, Value value) except -1:
+    cdef int add(self, Traced value) except -1:
         cdef PyObject* other = self.last_leaf
         if value.step is None:
             for _ in range(RECENT_LEAVES):
                 if not other:
                     break
-                if is_same((<Value>other).array, value.array) and (<Value>other).label == value.label:
-                    value.place = (<Value>other).place
+                if is_same((<Traced>other).array, value.array) and (<Traced>other).label == value.label:
+                    value.place = (<Traced>other).place
                     return 0
-                other = (<Value>other).link
+                other = (<Traced>other).link
             value.link, self.last_leaf = self.last_leaf, <PyObject*>value
         self.length += 2 if value.step is None else 3 + value.arity
         value.place = len(self.values)
@@ -281,7 +281,7 @@ cdef class Tape:
 
     cdef list operands(self):
         if self.known_arrays is None:
-            self.known_arrays = [(<Value>value).array for value in self.values]
+            self.known_arrays = [(<Traced>value).array for value in self.values]
             self.known_arrays.append(None)
         return self.known_arrays
 
@@ -291,27 +291,27 @@ cdef class Tape:
         return self.operands()
 
     def nodes(self):
-        cdef Value value
+        cdef Traced value
         cdef Step step
         nodes = []
         for value in self.values:
             if (step := value.step) is None:
                 nodes.append(Node("operand", value.label))
                 continue
-            *args, target = [None if arg is None else (<Value>arg).place for arg in (*value.args, value.target)]
+            *args, target = [None if arg is None else (<Traced>arg).place for arg in (*value.args, value.target)]
             kind, dtype = "method" if isinstance(step.what, tuple) else "step", TYPE_NAMES.get(step.dtype, "")
             nodes.append(Node(kind, step.what, tuple(args), step.axis, dtype, step.types, target))
-            if step.divides and built_in_divisor(<Value>value.arg[1]):
-                nodes[args[1]] = Node("number", (<Value>value.arg[1]).array)
+            if step.divides and built_in_divisor(<Traced>value.arg[1]):
+                nodes[args[1]] = Node("number", (<Traced>value.arg[1]).array)
         return nodes
 
     cdef object trace(self, make):
         # Tapes with equal keys have one trace.
         cdef bytes key = PyBytes_FromStringAndSize(NULL, self.length * sizeof(int))
         cdef int* entry = <int*>PyBytes_AS_STRING(key)
-        cdef Value value
+        cdef Traced value
         for each in self.values:
-            value = <Value>each
+            value = <Traced>each
             if value.step is None:
                 is_spilled = not PyLong_CheckExact(value.label)
                 entry[0] = -is_spilled
@@ -319,7 +319,7 @@ cdef class Tape:
                 entry += 2
                 continue
             entry[0], entry[1] = value.step.serial, place_of(<PyObject*>value.target)
-            entry[2] = built_in_divisor(<Value>value.arg[1]) if value.step.divides else 0
+            entry[2] = built_in_divisor(<Traced>value.arg[1]) if value.step.divides else 0
             entry += 3
             for k in range(value.arity):
                 entry[k] = place_of(value.arg[k])
@@ -330,7 +330,7 @@ cdef class Tape:
     cpdef list reading(self, array):
         """For each node, whether it depends on memory that `array` may share."""
         cdef list found = []
-        cdef Value value
+        cdef Traced value
         cdef bint reads
         for value in self.values:
             reads = cnp.PyArray_CheckExact(value.array) and may_overlap(<cnp.ndarray>value.array, <cnp.ndarray?>array)
@@ -339,7 +339,7 @@ cdef class Tape:
             found.append(reads)
         return found
 
-    def place_of(self, Value value):
+    def place_of(self, Traced value):
         return value.place
 
 

@@ -75,7 +75,7 @@ class Abs(Elementwise):
     array([127,   1,   2], dtype=int8)
     """
 
-    kernel, returns, sensitive = "absolute", PLAIN_TYPE, False
+    kernel, returns, sensitive, numpy_cost = "absolute", PLAIN_TYPE, False, 1
     on_integers = staticmethod(integers.absolute)
 
 
@@ -87,7 +87,7 @@ class Square(Elementwise):
     array([  9, 127], dtype=int8)
     """
 
-    returns, sensitive = PLAIN_TYPE, False
+    returns, sensitive, numpy_cost = PLAIN_TYPE, False, 1
     on_integers = staticmethod(integers.saturating_multiply)
 
 
@@ -99,7 +99,7 @@ class Round(Elementwise):
     array([0., 2., 3.], dtype=float32)
     """
 
-    kernel, returns, sensitive = "rint", PLAIN_TYPE, False
+    kernel, returns, sensitive, numpy_cost = "rint", PLAIN_TYPE, False, 1
     on_integers = staticmethod(integers.unchanged)
 
 
@@ -111,7 +111,7 @@ class Sqrt(Elementwise):
     array([2., 3.], dtype=float32)
     """
 
-    kernel = "root"
+    kernel, numpy_cost = "root", 2
 
 
 @function("linear")
@@ -133,7 +133,7 @@ class Relu(Elementwise):
     array([0., 0., 2.], dtype=float32)
     """
 
-    returns, keeps_quantization, sensitive = SAME_TYPE, True, False
+    returns, keeps_quantization, sensitive, numpy_cost = SAME_TYPE, True, False, 1
     on_integers = staticmethod(integers.relu)
 
     def stored_result(self, graph: Graph, operands: Operands, result: Type) -> Value:

@@ -39,7 +39,7 @@ class Saturating(Binary):
 class Sum(Saturating):
     """One kernel takes two 8-bit quantized operands to an 8-bit result."""
 
-    sign = 1
+    sign, numpy_cost = 1, 1
 
     def stored_result(self, graph: Graph, operands: Operands, result: Type) -> Value:
         a, b = self.typed(operands)
@@ -93,7 +93,7 @@ class Multiply(Saturating):
     """
 
     integer_forms = integers.wrapping("multiply"), integers.saturating_multiply
-    keeps_flags = True
+    keeps_flags, numpy_cost = True, 1
 
 
 @function("squared_difference")
@@ -129,7 +129,7 @@ class Maximum(Binary):
     """
 
     returns = "An array of the broadcast shape and the promoted type. A QuantType that both share is kept."
-    keeps_quantization = keeps_bool = True
+    keeps_quantization, keeps_bool, numpy_cost = True, True, 1
 
     def on_integers(self, graph: Graph, operands: list[Operand], result: str) -> Value:
         return integers.extreme(self.name)(graph, operands, result)
@@ -153,6 +153,7 @@ class Divide(Binary):
     """
 
     arguments = A, B, Argument("rounding", 'None, "floor" or "trunc"', None, "choice", choices=(None, "floor", "trunc"))
+    numpy_cost = 2
 
     def __init__(self, rounding: str | None) -> None:
         super().__init__(rounding=rounding)
@@ -213,7 +214,7 @@ class Power(Binary):
 
 @function("negative", public=False)
 class Negative(Elementwise):
-    sensitive = False
+    sensitive, numpy_cost = False, 1
 
     def natural_type(self, types: Types) -> Type:
         return Type(promote(self.typed(types)))

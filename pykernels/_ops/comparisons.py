@@ -46,7 +46,7 @@ class Comparison(Formula):
     returns = "A bool array of the broadcast shape."
     as_mask: bool
     kernel: str
-    mirrored, gives_flags = False, True
+    mirrored, gives_flags, numpy_cost = False, True, 1
 
     def __init__(self, as_mask: bool) -> None:
         super().__init__(as_mask=as_mask)
@@ -142,7 +142,7 @@ class Where(Binary):
     """
 
     arguments = CONDITION, A, B
-    keeps_bool = True
+    keeps_bool, numpy_cost = True, 4
     on_integers = staticmethod(integers.unchanged)
 
     def formula(self, graph: Graph, condition: Operand, a: Value, b: Value) -> Value:

@@ -34,6 +34,7 @@ class Formula(Declared):
     sensitive = True  # it can magnify the rounding of a dequantized operand, which must then be held in float64
     gives_flags, flag_type = False, "bool"  # as the last step of a fused function, it keeps that type
     keeps_flags = False  # NumPy gives bool where all its operands are
+    numpy_cost = 24  # about as many additions take NumPy as long; `jit` weighs fusing and storing a value by it
     is_true_division = False  # a fused function builds a divisor in, if that is a power of two
     checks_integers = False  # it may refuse integer operands for their values
     is_plain_reduction = False  # one cheap reduction, with no check

@@ -25,7 +25,7 @@ def truth_of(graph: Graph, operand: Operand, compute: str) -> Value:
 
 
 class Logical(Formula):
-    gives_flags, sensitive = True, False
+    gives_flags, sensitive, numpy_cost = True, False, 1
     connective: str  # a key of ON_TRUTHS, if it has two operands
 
     def natural_type(self, types: Types) -> Type:

@@ -14,6 +14,7 @@ from .registry import function
 class Astype(Formula):
     arguments = X, Argument("to", "the result's type", "float32", "choice", choices=NAMES)
     to: str
+    numpy_cost = 1
 
     def natural_type(self, types: Types) -> Type:
         return Type(self.to)
@@ -24,6 +25,8 @@ class Astype(Formula):
 
 class OnIntegers(Formula):
     """Its operands and its result have one integer type."""
+
+    numpy_cost = 1
 
     def natural_type(self, types: Types) -> Type:
         return Type(self.typed(types)[0].dtype)

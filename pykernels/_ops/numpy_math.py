@@ -4,12 +4,14 @@ from .arithmetic import A, B
 from .elementwise import Elementwise
 from .registry import function
 
+CHEAP = ("degrees", "radians", "floor", "ceil", "trunc", "sign")
 OF_ONE = (
-    "sin", "cos", "tan", "arcsin", "arccos", "arctan", "sinh", "cosh", "degrees", "radians", "exp2", "expm1", "log2",
-    "log10", "log1p", "log_expit", "logit", "erfc", "ndtr", "floor", "ceil", "trunc", "sign",
+    "sin", "cos", "tan", "arcsin", "arccos", "arctan", "sinh", "cosh", "exp2", "expm1", "log2", "log10", "log1p",
+    "log_expit", "logit", "erfc", "ndtr",
 )  # fmt: skip
 OF_TWO = ("arctan2", "hypot", "logaddexp", "xlogy")
 
-for name in (*OF_ONE, *OF_TWO):
-    members = {"__module__": __name__} | ({"arguments": (A, B)} if name in OF_TWO else {})
-    function(name, public=False)(type(name.title().replace("_", ""), (Elementwise,), members))
+for names, members in ((CHEAP, {"numpy_cost": 1}), (OF_ONE, {}), (OF_TWO, {"arguments": (A, B)})):
+    for name in names:
+        title = name.title().replace("_", "")
+        function(name, public=False)(type(title, (Elementwise,), {"__module__": __name__, **members}))
