@@ -35,22 +35,25 @@ REDUCTIONS = ("", "sum", "max", "product", "integer_sum", "integer_max", "intege
 cdef Py_ssize_t last_cache_bytes = last_cache_size()
 
 
-cdef void add_prefetches(Stretch* stretch, int count) noexcept:
-    # One for each array, spread among the uops, since a burst would stall. The CPU follows one or two by itself,
-    # unless several totals leave long gaps between the loads.
-    cdef Uop* uop = stretch.with_prefetches
-    cdef int i, k = 0, arrays = stretch.inputs + stretch.outputs
-    for i in range(count):
-        uop[0] = stretch.uops[i]
+cdef int fill_uops(Stretch* stretch, list given) except -1:
+    # A prefetch for each array is spread among them, since a burst would stall. The CPU follows one or two arrays by
+    # itself, unless several totals leave long gaps between the loads.
+    cdef Uop* uop = stretch.uops
+    cdef int i, k, prefetched = 0, arrays = stretch.inputs + stretch.outputs
+    for i, (code, *operands) in enumerate(given):
+        uop.code, uop.arity = code, len(operands)
+        for k in range(uop.arity):
+            uop.operand[k] = operands[k]
         uop += 1
-        while arrays + (stretch.totals > 1) > 2 and k * count < (i + 1) * arrays:
-            uop.code, uop.operand[0] = PREFETCH, k
-            uop, k = uop + 1, k + 1
+        while arrays + (stretch.totals > 1) > 2 and prefetched * len(given) < (i + 1) * arrays:
+            uop.code, uop.arity, uop.operand[0] = PREFETCH, 1, prefetched
+            uop, prefetched = uop + 1, prefetched + 1
+    return 0
 
 
 cdef Stretch* new_stretch(given, const Instruction* instruction, const Slot* slots) except NULL:
     cdef Stretch stretch
-    cdef int i, k
+    cdef int k
     memset(&stretch, 0, sizeof(Stretch))  # the uop after the last has the code that ends a block
     stretch.inputs, stretch.totals, stretch.operands = given.inputs, len(given.reductions), instruction.arity
     stretch.outputs, stretch.lanes = len(given.outs) - stretch.totals, given.lanes
@@ -58,11 +61,7 @@ cdef Stretch* new_stretch(given, const Instruction* instruction, const Slot* slo
         stretch.size[k] = slots[instruction.arg[k]].size
     for k in range(stretch.totals):
         stretch.is_max[k] = given.reductions[k] == "max"
-    for i, (code, *operands) in enumerate(given.uops):
-        stretch.uops[i].code = code
-        for k in range(len(operands)):
-            stretch.uops[i].operand[k] = operands[k]
-    add_prefetches(&stretch, len(given.uops))
+    fill_uops(&stretch, given.uops)
     cdef Stretch* kept = <Stretch*>PyMem_Malloc(sizeof(Stretch))
     if not kept:
         raise MemoryError

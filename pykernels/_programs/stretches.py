@@ -153,7 +153,6 @@ def _joined(members: list[Instruction], reads: defaultdict[Value, int]) -> list[
         return _joined(members[:half], reads) + _joined(members[half:], reads)
 
     numbers = arguments | {value: LIMITS.operands + number for value, number in temporaries.items()}
-    numbers |= {total: k for k, total in enumerate(totals)}
     uops = [(_codes(module)[uop], *(numbers[_key(arg)] for arg in args)) for uop, args in encoded]
     lanes = kernels.vector_bytes() // size
     access = 1 / lanes  # the cost of a kernel's loads and stores, which a uop saves

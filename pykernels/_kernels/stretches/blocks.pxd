@@ -14,7 +14,9 @@ from pykernels._kernels.simd.dot cimport REGISTERS
 from pykernels._kernels.simd.simd cimport (
     LANES, copy_few, first_lanes, load, prefetch, real, repeat_item, select, splat, store, vec,
 )
-from pykernels._kernels.stretches.call cimport MOST_ARRAYS, MOST_OPERANDS, MOST_TEMPORARIES, MOST_TOTALS, Uop, Stretch
+from pykernels._kernels.stretches.call cimport (
+    END, MOST_ARRAYS, MOST_OPERANDS, MOST_TEMPORARIES, MOST_TOTALS, MOST_UOPS, PREFETCH, UOP_OPERANDS, Stretch, Uop,
+)
 
 
 cdef extern from * nogil:
@@ -30,6 +32,9 @@ cdef enum:
     PART = 4  # vectors
     MOST_PARTS = 4
     LONG_ROW = 8  # blocks, from which a row is walked alone and its stores are aligned
+    # With a block of these few bytes, the uops that prefetch cost more than they save, unless there are many arrays.
+    SHORT_BLOCK = 256
+    FEW_ARRAYS = 4
 
 
 cdef inline int parts() noexcept nogil:
@@ -39,21 +44,28 @@ cdef inline int parts() noexcept nogil:
 
 cdef struct Operand:
     char* at
-    Py_ssize_t pitch    # bytes to the block's next part
-    Py_ssize_t advance  # bytes to the next block
-    Py_ssize_t ahead    # bytes to the block that is prefetched
+    Py_ssize_t pitch   # bytes to the block's next part
+    Py_ssize_t moving  # all ones; or zero if every block lies at `at`
+    Operand* next_use  # of the same array, by another uop
+
+
+cdef struct LinkedUop:
+    # A uop that holds all that it needs. Looking its code and operands up in tables would take a third of its time.
+    const void* code
+    Operand operand[UOP_OPERANDS]
 
 
 cdef struct Machine:
-    Operand operand[MOST_OPERANDS + MOST_TEMPORARIES]
     const Stretch* stretch
+    Operand* first_use[MOST_OPERANDS + MOST_TEMPORARIES]
+    Py_ssize_t step  # from block to block, in lanes of `real`
     int arrays      # the operands that lie in memory, one item an element
     int summed_rows  # whose terms go to `sums`; with none, the terms are stored
-    const Uop* uops
     bint repeats    # no output is an input, so an element may be done twice
     unsigned periodic  # the inputs, as bits, that repeat a row of `period` elements
-    Py_ssize_t period
-    const char* period_end[MOST_ARRAYS]
+    Py_ssize_t period, phase, phase_step  # the block starts `phase` elements into that row
+    char* period_start[MOST_ARRAYS]
+    unsigned prefetched  # the arrays, as bits
     bint streams    # the output is written past the caches
     const char* next[STREAMS]
     Py_ssize_t next_stride, fetched
@@ -61,12 +73,23 @@ cdef struct Machine:
     Sum sums[MOST_TOTALS][MOST_PARTS]
     vec copies[MOST_ARRAYS][MOST_PARTS * PART]
     vec temporaries[MOST_TEMPORARIES][MOST_PARTS * PART]
+    LinkedUop uops[MOST_UOPS + MOST_ARRAYS]
 
-ctypedef void (*Run)(Machine* machine, Py_ssize_t blocks) noexcept nogil
+# It counts blocks from where the operands were aimed. With no blocks to run, it links the uops instead.
+ctypedef void (*Run)(Machine* machine, Py_ssize_t first, Py_ssize_t blocks) noexcept nogil
 ctypedef vec (*Term)(int v, const vec* block, Operand x) noexcept nogil
 
 
+cdef inline Py_ssize_t part_bytes(const Machine* m, int k) noexcept nogil:
+    return PART * m.stretch.lanes * m.stretch.size[k]
+
+
 # What the uops are made of. `p`, `v`, `kind` and `is_max` are constants.
+
+cdef inline Operand placed(Operand x, Py_ssize_t done, Kind kind) noexcept nogil:
+    x.at += (done & x.moving) * size_of(kind)
+    return x
+
 
 cdef inline vec vector_of(Operand x, int v, Kind kind) noexcept nogil:
     return load_as(kind, x.at + v // PART * x.pitch + v % PART * LANES * size_of(kind))
@@ -99,10 +122,12 @@ cdef inline void store_terms(int p, const vec* block, Operand x, Term term, Oper
     store_four(to.at + p * to.pitch, terms[0], terms[1], terms[2], terms[3], REAL, False)
 
 
-cdef inline void add_block(Machine* m, const vec* block, const Uop* uop, Term term, bint is_max) noexcept nogil:
-    # The uop's operands are where its terms would be stored, the total's number, and what `term` reads.
-    cdef Operand x = m.operand[uop.operand[2]], to = m.operand[uop.operand[0]]
-    cdef Sum* sums = m.sums[uop.operand[1]]
+cdef inline void add_block(
+    Machine* m, const vec* block, const LinkedUop* uop, Py_ssize_t done, Term term, bint is_max
+) noexcept nogil:
+    # The uop's operands are where its terms would be stored, the total's sums, and what `term` reads.
+    cdef Operand x = placed(uop.operand[2], done, REAL), to = placed(uop.operand[0], done, REAL)
+    cdef Sum* sums = <Sum*>uop.operand[1].at
     cdef Sum in_register
     if m.summed_rows > 1:
         for_each(parts(), add_part, block, x, term, sums, 1, is_max)
@@ -119,10 +144,13 @@ cdef inline void prefetch_line(int line, const char* p) noexcept nogil:
 
 
 cdef inline void prefetch_part(int p, Operand x) noexcept nogil:
-    for_each(PART * sizeof(vec) // 64, prefetch_line, x.at + x.ahead + p * x.pitch)
+    for_each(PART * sizeof(vec) // 64, prefetch_line, x.at + p * x.pitch)
 
 
-cdef inline void prefetch_block(Operand x) noexcept nogil:
+cdef inline void prefetch_block(const LinkedUop* uop, Py_ssize_t done) noexcept nogil:
+    # Two blocks ahead. The second operand's pitch is the bytes that the array has for each lane.
+    cdef Operand x = uop.operand[0]
+    x.at += (done & x.moving) * uop.operand[1].pitch + 2 * parts() * x.pitch
     for_each(parts(), prefetch_part, x)
 
 
@@ -130,17 +158,48 @@ cdef inline void prefetch_share(int p, Machine* m) noexcept nogil:
     prefetch_next(m.next, m.fetched + p * m.next_stride)
 
 
-cdef inline void end_block(Machine* m) noexcept nogil:
+cdef inline void aim(Machine* m, int k, void* at, Py_ssize_t pitch, bint moves) noexcept nogil:
+    cdef Operand* use = m.first_use[k]
+    while use:
+        use.at, use.pitch, use.moving = <char*>at, pitch, -moves
+        use = use.next_use
+
+
+cdef inline void aim_at_phase(Machine* m) noexcept nogil:
     cdef int k
-    for k in range(m.arrays):
-        m.operand[k].at += m.operand[k].advance
+    for k in range(m.stretch.inputs):
+        if m.periodic >> k & 1:
+            aim(m, k, m.period_start[k] + m.phase * m.stretch.size[k], part_bytes(m, k), False)
+
+
+cdef inline void end_block(Machine* m) noexcept nogil:
     if m.periodic:
-        for k in range(m.arrays):
-            if m.periodic >> k & 1 and m.operand[k].at >= m.period_end[k]:
-                m.operand[k].at -= m.period * m.stretch.size[k]
+        m.phase += m.phase_step - (m.period if m.phase + m.phase_step >= m.period else 0)
+        aim_at_phase(m)
     if m.next_stride:
         for_each(parts(), prefetch_share, m)
         m.fetched += parts() * m.next_stride
+
+
+cdef inline void link_uops(Machine* m, const void** codes) noexcept nogil:
+    cdef const Uop* uop = m.stretch.uops
+    cdef LinkedUop* linked = m.uops
+    cdef int i, k
+    for k in range(m.stretch.operands):
+        m.first_use[k] = NULL
+    for k in range(MOST_TEMPORARIES):
+        m.first_use[MOST_OPERANDS + k] = NULL
+    while uop.code != END:
+        if uop.code == PREFETCH:
+            linked.operand[1].pitch = m.stretch.size[uop.operand[0]] * m.stretch.lanes // LANES
+        if uop.code != PREFETCH or m.prefetched >> uop.operand[0] & 1:
+            linked.code = codes[uop.code]
+            for i in range(uop.arity):
+                k = uop.operand[i]
+                linked.operand[i].next_use, m.first_use[k] = m.first_use[k], &linked.operand[i]
+            linked += 1
+        uop += 1
+    linked.code = codes[END]
 
 
 # The walk.
@@ -176,7 +235,7 @@ cdef inline void repeat_values(Machine* m, const KernelCall* call, Piece piece) 
     for k in range(m.stretch.inputs):
         if call.arg[k].stride:
             continue
-        m.operand[k] = Operand(<char*>m.copies[k], PART * sizeof(vec) * (piece.rows > 1), 0, 0)
+        aim(m, k, m.copies[k], PART * sizeof(vec) * (piece.rows > 1), False)
         for r in range(piece.rows):
             part, item = m.copies[k] + r * PART, call.arg[k].data + (piece.row + r) * call.arg[k].pitch
             if m.stretch.size[k] == sizeof(real):
@@ -187,18 +246,14 @@ cdef inline void repeat_values(Machine* m, const KernelCall* call, Piece piece) 
 
 
 cdef inline void aim_at_memory(Machine* m, const KernelCall* call, Piece piece) noexcept nogil:
-    cdef Py_ssize_t part_bytes
     cdef int k
+    m.step = PART * LANES * (parts() if piece.rows == 1 else 1)
     for k in range(m.arrays):
         if call.arg[k].stride:
-            part_bytes = PART * m.stretch.lanes * m.stretch.size[k]
-            start = start_of(m, call, k, piece)
-            if piece.rows > 1:
-                m.operand[k] = Operand(start, call.arg[k].pitch, part_bytes, parts() * call.arg[k].pitch)
-            else:
-                m.operand[k] = Operand(start, part_bytes, parts() * part_bytes, 2 * parts() * part_bytes)
-            if m.periodic >> k & 1:
-                m.operand[k].advance %= m.period * m.stretch.size[k]
+            aim(m, k, start_of(m, call, k, piece), call.arg[k].pitch if piece.rows > 1 else part_bytes(m, k), True)
+    if m.periodic:
+        m.phase = piece.first % m.period
+        aim_at_phase(m)
 
 
 cdef inline void run_on_copies(Machine* m, const KernelCall* call, Run run, Piece piece) noexcept nogil:
@@ -208,14 +263,14 @@ cdef inline void run_on_copies(Machine* m, const KernelCall* call, Run run, Piec
     cdef int k, inputs = m.stretch.inputs
     for k in range(m.arrays):
         if call.arg[k].stride or k >= inputs:
-            m.operand[k] = Operand(<char*>m.copies[k], PART * m.stretch.lanes * m.stretch.size[k], 0, 0)
+            aim(m, k, m.copies[k], part_bytes(m, k), False)
         if call.arg[k].stride and k < inputs:
             start, nbytes = start_of(m, call, k, piece), piece.count * m.stretch.size[k]
-            copy_rows(m.operand[k].at, m.operand[k].pitch, start, call.arg[k].pitch, piece.rows, nbytes)
-    run(m, 1)
+            copy_rows(<char*>m.copies[k], part_bytes(m, k), start, call.arg[k].pitch, piece.rows, nbytes)
+    run(m, 0, 1)
     for k in range(inputs, m.arrays):
         start, nbytes = start_of(m, call, k, piece), piece.count * m.stretch.size[k]
-        copy_rows(start, call.arg[k].pitch, m.operand[k].at, m.operand[k].pitch, piece.rows, nbytes)
+        copy_rows(start, call.arg[k].pitch, <char*>m.copies[k], part_bytes(m, k), piece.rows, nbytes)
 
 
 cdef inline Py_ssize_t run_rest(
@@ -228,7 +283,7 @@ cdef inline Py_ssize_t run_rest(
         return 0
     piece.first -= earlier
     aim_at_memory(m, call, piece)
-    run(m, 1)
+    run(m, 0, 1)
     return earlier
 
 
@@ -249,7 +304,7 @@ cdef inline void map_rows(Machine* m, const KernelCall* call, Run run, Py_ssize_
         if piece.count:
             m.streams = aligns and call.stream
             aim_at_memory(m, call, piece)
-            run(m, piece.count >> trailing_zeros(unit))
+            run(m, 0, piece.count >> trailing_zeros(unit))
             m.streams = False
         piece.first += piece.count
         piece.count = call.width - piece.first
@@ -283,7 +338,7 @@ cdef inline void reduce_rows(Machine* m, const KernelCall* call, Run run, Py_ssi
     m.summed_rows = rows
     while piece.count >= unit:
         count = min(piece.count & -unit, most)
-        run(m, count >> trailing_zeros(unit))
+        run(m, piece.first >> trailing_zeros(unit), count >> trailing_zeros(unit))
         piece.first, piece.count = piece.first + count, piece.count - count
         if count == most and piece.count >= PART * LANES:
             for k in range(stretch.totals):
@@ -315,10 +370,15 @@ cdef inline bint as_one_row(Machine* m, const KernelCall* call, KernelCall* join
         if call.arg[k].pitch or free + rows * nbytes > <char*>m.copies[0] + sizeof(m.copies):
             return False
         copy_rows(free, nbytes, call.arg[k].data, 0, rows, nbytes)
-        joined.arg[k].data, m.period_end[k], periodic = free, free + nbytes, periodic | 1 << k
+        joined.arg[k].data, m.period_start[k], periodic = free, free, periodic | 1 << k
         free += rows * nbytes
-    m.periodic, m.period = periodic, call.width
+    m.periodic, m.period, m.phase, m.phase_step = periodic, call.width, 0, block % call.width
     return True
+
+
+cdef inline bint is_shared(const KernelCall* call, int k) noexcept nogil:
+    # Whether all rows read the same memory, which then stays in the cache.
+    return call.rows > 1 and not call.arg[k].pitch
 
 
 cdef inline int run_stretch(const KernelCall* call, Run run) noexcept nogil:
@@ -329,19 +389,24 @@ cdef inline int run_stretch(const KernelCall* call, Run run) noexcept nogil:
     cdef bint are_short = call.width < LONG_ROW * block and call.width & block - 1
     cdef int k, v, rows, first_term = stretch.inputs + stretch.outputs
     m.stretch, m.summed_rows, m.streams, m.next_stride, m.fetched = stretch, 0, False, call.next_stride, 0
-    m.uops, m.repeats = &stretch.with_prefetches[0] if call.is_uncached else &stretch.uops[0], True
+    m.prefetched, m.repeats = 0, True
+    if call.is_uncached and (parts() * PART * sizeof(vec) > SHORT_BLOCK or first_term > FEW_ARRAYS):
+        for k in range(first_term):
+            m.prefetched |= (call.arg[k].stride != 0 and not is_shared(call, k)) << k
+    run(m, 0, 0)
     for k in range(stretch.inputs):
         for v in range(stretch.inputs, first_term):
             m.repeats &= call.arg[k].data != call.arg[v].data
     m.arrays = first_term if makes_totals else first_term + stretch.totals
     for k in range(STREAMS):
         m.next[k] = call.next[k]
-    for k in range(m.arrays, first_term + stretch.totals):
-        m.operand[k] = Operand(<char*>m.copies[k], PART * sizeof(vec), 0, 0)
-    for k in range(first_term + stretch.totals, stretch.operands):
-        m.operand[k].at = call.arg[k].data
+    for k in range(stretch.totals):
+        aim(m, first_term + k, m.copies[first_term + k], PART * sizeof(vec), False)
+        aim(m, first_term + stretch.totals + k, m.sums[k], 0, False)
+    for k in range(first_term + 2 * stretch.totals, stretch.operands):
+        aim(m, k, call.arg[k].data, 0, False)
     for k in range(MOST_TEMPORARIES):
-        m.operand[MOST_OPERANDS + k] = Operand(<char*>m.temporaries[k], PART * sizeof(vec), 0, 0)
+        aim(m, MOST_OPERANDS + k, m.temporaries[k], PART * sizeof(vec), False)
     if call.width < block or not m.repeats:  # in the copies, lanes that stay empty could hold slow subnormals
         for k in range(stretch.inputs):
             for v in range(parts() * PART):

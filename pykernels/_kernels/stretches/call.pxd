@@ -4,7 +4,7 @@ from libc.stdint cimport uint8_t, uint16_t
 
 
 cdef enum:
-    UOP_OPERANDS = 6
+    UOP_OPERANDS = 4
     MOST_UOPS = 96
     MOST_ARRAYS = 12    # with the next two, these bound the machine's share of the L1 cache
     MOST_TEMPORARIES = 5
@@ -18,6 +18,7 @@ cdef enum:
 
 cdef struct Uop:
     uint16_t code  # its index in the machine's list of uops
+    uint8_t arity
     uint8_t operand[UOP_OPERANDS]
 
 
@@ -28,5 +29,4 @@ cdef struct Stretch:
     int lanes                   # of a vector
     uint8_t size[MOST_ARRAYS]   # of each input's, output's and term's items
     uint8_t is_max[MOST_TOTALS]
-    Uop uops[MOST_UOPS]
-    Uop with_prefetches[MOST_UOPS + MOST_ARRAYS]  # the same, for arrays that are not in the cache
+    Uop uops[MOST_UOPS + MOST_ARRAYS]  # the machine leaves the prefetches out where the arrays are in the cache
