@@ -98,6 +98,17 @@ def test_rounded_division_is_exact(dtype, rounding):
         ref.assert_equal(pk.divide(a, scalar, rounding=rounding), expected, f"by {scalar}")
 
 
+@every_integer
+def test_floor_division_by_a_number_is_exact_around_each_multiple(dtype):
+    low, high = int(np.iinfo(dtype).min), int(np.iinfo(dtype).max)
+    near_powers = {2**bits + step for bits in range(high.bit_length()) for step in (-1, 0, 1)}
+    for divisor in sorted(near_powers - {0} | {7, 10, 100, high // 3, high - 1, high}):
+        multiples = [0, divisor, -divisor, high // divisor * divisor, low // divisor * divisor + divisor, low, high]
+        numbers = [n + step for n in multiples for step in (-1, 0, 1) if low <= n + step <= high] * 8
+        expected = np.array([n // divisor for n in numbers], dtype)
+        ref.assert_equal(pk.divide(np.array(numbers, dtype), divisor, "floor"), expected, f"by {divisor}")
+
+
 def test_division_does_not_trap():
     with pytest.warns(RuntimeWarning):
         got = pk.divide(repeated([7, -(2**31)], "int32"), repeated([0, -1], "int32"), rounding="floor")

@@ -68,12 +68,14 @@ cdef char* share_out(const GemmJob* job, Tile* tile, char* free) noexcept nogil:
     return free
 
 
-cdef inline Lanes lanes_for(const Gemm* gemm, Py_ssize_t rows) noexcept:
+cdef inline Lanes lanes_for(const Gemm* gemm, Py_ssize_t rows, int vector_lanes) noexcept:
     # INPUTS gives other bits, so that choice must not depend on the rows.
     cdef Py_ssize_t inputs = gemm.weights.inputs, outputs = gemm.weights.outputs
     if gemm.weights.lone_row[0] and inputs > 4:
         return INPUTS
     if gemm.lhs_bytes <= 2 or rows < STRIP // 2 or outputs > STRIP:
+        return OUTPUTS
+    if outputs % PANEL == 0 and vector_lanes < PANEL:  # whole tiles of short vectors are quicker than transposing
         return OUTPUTS
     return ROWS if outputs <= PANEL // 2 or inputs * outputs <= FEW_WEIGHTS else OUTPUTS
 
@@ -210,7 +212,7 @@ cdef class GemmDriver(Driver):
             gemm.x.is_copied and gemm.x.is_aligned and gemm.x.strides[gemm.row_axis] == self.real_bytes
             and gemm.x.ndim > 1
         )
-        gemm.lanes = lanes_for(&gemm, call.work.size // call.weights.outputs)
+        gemm.lanes = lanes_for(&gemm, call.work.size // call.weights.outputs, call.epilogue.lanes)
         plan_gemm(&job)
         cdef Py_ssize_t scratch_bytes = share_out(&job, &tile, NULL) - <char*>NULL
         return run_tasks(&call.threads, run_strips, &job, job.tasks, job.nanoseconds, scratch_bytes)

@@ -41,7 +41,7 @@ class Row(NamedTuple):
     loop: str = ""  # a loop of its own, in place of a formula
     # Scalar kernels only.
     flags: str = ""  # "FLAG condition": the kernel returns the flag if the condition holds for some x0[i], x1[i]
-    prepare: str = ""  # the last argument is a scalar, which the formula takes after this function
+    prepare: str = ""  # the last argument is a scalar, which the formula and a guard take after this function
 
     @property
     def is_cheap(self) -> bool:
@@ -166,8 +166,9 @@ def scalar_rows() -> list[Row]:
     rows += [Row(name, (t, t), t, 4) for t in integers for name in ("add_saturated", "subtract_saturated")]
     for name in ("divide_floor", "divide_trunc"):
         rows += [Row(name, (t, t), t, 20, flags="DIVIDED_BY_ZERO x1[i] == 0") for t in integers]
-        by_zero = "DIVIDED_BY_ZERO x1[0] == 0"
-        rows += [Row(f"{name}_by", (t, t), t, 12, flags=by_zero, prepare="as_divisor") for t in (*SIGNED, *UNSIGNED)]
+        by_number = Row(f"{name}_by", (), "", 12, flags="DIVIDED_BY_ZERO x1[0] == 0", prepare="as_divisor")
+        shortcut = "divide_floor_by_two_or_more is_below_two" if name == "divide_floor" else ""
+        rows += [by_number._replace(arguments=(t, t), result=t, shortcut=shortcut) for t in (*SIGNED, *UNSIGNED)]
     rows += [Row("keeps", (t,), "uint8", flags="SUSPECT_MASK x0[i] < -1") for t in (*SIGNED, "wide")]
     rows += [Row("clamp", (t, t, t), t) for t in integers]
     for t in (*SIGNED, "wide"):

@@ -109,13 +109,17 @@ cdef inline void add_columns(
         r += LANES
 
 
+cdef inline void add_pair(int i, vec* lanes) noexcept nogil:
+    lanes[i] = lanes[2 * i] + lanes[2 * i + 1]
+
+
+cdef inline void halve(int halvings, vec* lanes) noexcept nogil:
+    for_each(LANES // 2 >> halvings, add_pair, lanes)
+
+
 cdef inline vec add_pairs(vec* lanes) noexcept nogil:
     # Of LANES vectors, in the order of `sum_each`.
-    cdef int i, count = LANES // 2
-    while count:
-        for i in range(count):
-            lanes[i] = lanes[2 * i] + lanes[2 * i + 1]
-        count //= 2
+    for_each(4, halve, lanes)
     return lanes[0] + splat(0)
 
 

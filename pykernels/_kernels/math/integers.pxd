@@ -126,6 +126,7 @@ cdef struct Divisor:
     # Division by `size` as a product and two shifts (Granlund and Montgomery), in words of 16 or 64 bits.
     uint64_t size
     uint64_t factor
+    uint64_t short_factor  # for numbers that leave the word's top bit clear, and so need no first shift
     int first_shift
     int second_shift
     int64_t sign  # 0 or -1
@@ -141,6 +142,7 @@ cdef inline Divisor as_divisor(integer b) noexcept nogil:
     while <product>1 << bits < d.size:
         bits += 1
     d.factor = (((<product>1 << bits) - d.size) << max(8 * sizeof(integer), <size_t>16)) // d.size + 1
+    d.short_factor = ((<product>1 << (16 if sizeof(integer) == 1 else 8 * sizeof(integer) - 1 + bits)) - 1) // d.size + 1
     d.first_shift, d.inverse = bits > 0, 1.0 / <double>b if b else 0
     d.second_shift = bits - d.first_shift
     return d
@@ -160,12 +162,15 @@ cdef inline uint64_t high_product(uint64_t a, uint64_t b) noexcept nogil:
     return (a >> 32) * (b >> 32) + (middle >> 32) + ((a & half) * (b >> 32) + (middle & half) >> 32)
 
 
-cdef inline word size_over(word size, Divisor d) noexcept nogil:
-    cdef word high
+cdef inline word high_word(word a, word b) noexcept nogil:
     if word is uint16_t:
-        high = <uint32_t>size * <word>d.factor >> 16
+        return <uint32_t>a * b >> 16
     else:
-        high = high_product(size, d.factor)
+        return high_product(a, b)
+
+
+cdef inline word size_over(word size, Divisor d) noexcept nogil:
+    cdef word high = high_word(size, <word>d.factor)
     size = high + (<word>(size - high) >> (d.first_shift & 1))
     return size >> (d.second_shift & 8 * sizeof(word) - 1)
 
@@ -200,6 +205,27 @@ cdef inline integer divide_trunc_by(integer a, Divisor d) noexcept nogil:
 
 cdef inline integer divide_floor_by(integer a, Divisor d) noexcept nogil:
     return quotient_by(a, d, True)
+
+
+cdef inline bint is_below_two(Divisor d) noexcept nogil:
+    return d.sign or d.size < 2
+
+
+cdef inline integer divide_floor_by_two_or_more(integer a, Divisor d) noexcept nogil:
+    # The usual divisors need half of the general formula's steps.
+    cdef integer flip = a >> 8 * sizeof(integer) - 1 if is_signed(a) else 0
+    cdef integer size = a ^ flip
+    d.sign, d.live, d.first_shift = 0, -1, 1
+    if sizeof(integer) == 1:
+        size = high_word[uint16_t](<uint8_t>size, d.short_factor)
+    elif sizeof(integer) == 8 and is_signed(a):
+        size = high_product(size, d.short_factor) >> (d.second_shift & 63)
+    elif sizeof(integer) == 4 and not is_signed(a):
+        # Vectors convert only signed integers. With the half, no rounding can carry the quotient past a whole number.
+        size = <int32_t>((<double><int32_t>(a ^ 0x80000000U) + (0x80000000U + 0.5)) * d.inverse)
+    else:
+        return divide_floor_by(a, d)
+    return size ^ flip
 
 
 cdef inline uint8_t keeps(integer mask) noexcept nogil:

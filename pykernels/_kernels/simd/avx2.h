@@ -51,7 +51,15 @@ PK_INLINE pk_vec pk_load_first(const void *p, ptrdiff_t n) {
     }
     return PK_OP(maskload)(p, (__m256i)pk_first_lanes(n));
 }
-PK_INLINE void pk_store_first(void *p, pk_vec x, ptrdiff_t n) { PK_OP(maskstore)(p, (__m256i)pk_first_lanes(n), x); }
+PK_INLINE void pk_store_first(void *p, pk_vec x, ptrdiff_t n) {
+    /* A masked store takes AMD's CPUs about 20 cycles. */
+    float *to = p;
+    __m128 rest = _mm256_castps256_ps128((__m256)x);
+    n *= PK_BITS / 32;
+    if (n & 4) _mm_storeu_ps(to, rest), rest = _mm256_extractf128_ps((__m256)x, 1), to += 4;
+    if (n & 2) _mm_storel_epi64((__m128i *)to, (__m128i)rest), rest = _mm_movehl_ps(rest, rest), to += 2;
+    if (n & 1) _mm_store_ss(to, rest);
+}
 
 #if PK_DOUBLE
 #define PK_FOLD(op)                                                                     \
