@@ -36,16 +36,25 @@ cdef inline Storage native() noexcept nogil:
     return storage_at(DOUBLE)  # the table starts with float32 and float64
 
 
-cdef inline int kernel_width(int outputs) noexcept nogil:
-    # The outputs that a tile of MOST_ROWS computes at a time. Where a vector is a panel, it takes no idle one.
-    return outputs + PANEL - 1 & -PANEL if LANES == PANEL else vectors_at_once(MOST_ROWS, STRIP) * LANES
+cdef inline int widest_tile() noexcept nogil:
+    # The most outputs of a tile of MOST_ROWS.
+    return vectors_at_once(MOST_ROWS, STRIP) * LANES
+
+
+cdef inline int narrowest_tile() noexcept nogil:
+    return PANEL if LANES == PANEL else max(widest_tile() // 2, <int>PANEL // 2)
 
 
 cdef inline void multiply_if_as_wide(
-    int panels, Block* block, Py_ssize_t row, Py_ssize_t stop, Reading reading
+    int index, Block* block, Py_ssize_t row, Py_ssize_t stop, Reading reading
 ) noexcept nogil:
-    if LANES == PANEL and kernel_width(block.outputs) == (panels + 1) * PANEL or LANES < PANEL and panels == PANELS - 1:
-        microkernel(block, row, stop, MOST_ROWS, native(), (panels + 1) * PANEL, reading)
+    # The widest tiles take what they can. One tile that is just wide enough takes the rest.
+    cdef int width = (index + 1) * narrowest_tile(), outputs = block.outputs + narrowest_tile() - 1 & -narrowest_tile()
+    cdef int whole = outputs & -widest_tile()
+    if width == widest_tile() and whole:
+        microkernel(block, row, stop, 0, whole, MOST_ROWS, native(), width, reading)
+    elif width < widest_tile() and width == outputs - whole:
+        microkernel(block, row, stop, whole, outputs, MOST_ROWS, native(), width, reading)
 
 
 cdef void multiply_many(Block* block, Py_ssize_t rows) noexcept nogil:
@@ -57,7 +66,7 @@ cdef void multiply_joined(Block* block, Py_ssize_t row, Py_ssize_t stop) noexcep
 
 
 cdef void multiply_listed(Block* block, Py_ssize_t rows) noexcept nogil:
-    microkernel(block, 0, rows, MOST_ROWS, native(), STRIP, LISTED_ROWS)
+    microkernel(block, 0, rows, 0, STRIP, MOST_ROWS, native(), STRIP, LISTED_ROWS)
 
 
 cdef void multiply_groups(const Block* block, const Tile* tile) noexcept nogil:
@@ -169,7 +178,7 @@ cdef inline Py_ssize_t rows_finished_in_registers(const Tile* tile) noexcept nog
     cdef const Panels* weights = tile.gemm.weights
     if tile.gemm.skips:
         return 0
-    if tile.stage == NULL or weights.storage.zero or not weights.inputs or tile.outputs % kernel_width(tile.outputs):
+    if tile.stage == NULL or weights.storage.zero or not weights.inputs or tile.outputs % narrowest_tile():
         return 0
     return rows_in_whole_tiles(tile)
 

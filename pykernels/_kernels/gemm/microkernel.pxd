@@ -88,7 +88,8 @@ cdef inline int vectors_at_once(int rows, int outputs) noexcept nogil:
 
 
 cdef inline void microkernel(
-    Block* block, Py_ssize_t row, Py_ssize_t stop, int rows, Storage storage, int outputs, Reading reading
+    Block* block, Py_ssize_t row, Py_ssize_t stop, int first_output, int stop_output, int rows, Storage storage,
+    int outputs, Reading reading,
 ) noexcept nogil:
     # All from `rows` on are constants. `outputs` are the most at a time.
     cdef int first, vectors = vectors_at_once(rows, outputs)
@@ -105,8 +106,8 @@ cdef inline void microkernel(
             for_each(rows, take_listed_row, &x[0], block, row)
         else:
             for_each(rows, take_row, &x[0], block.sources + row, block.first)
-        first = 0
-        while first < block.outputs:
+        first = first_output
+        while first < stop_output:
             for_each(vectors, point_at, at, block.panel, first, storage.lane_bytes)
             to = Plane(<char*>(block.sums + row * STRIP + first), STRIP * sizeof(real), 1)
             k, offset, until, scales = 0, 0, fetched, block.scales + first
@@ -162,12 +163,12 @@ cdef inline void microkernel(
 
 cdef inline void multiply_few(Block* block, Py_ssize_t row, int rows, Storage storage) noexcept nogil:
     if rows == 1:
-        microkernel(block, row, row + 1, 1, storage, STRIP, PLAIN)
+        microkernel(block, row, row + 1, 0, block.outputs, 1, storage, STRIP, PLAIN)
     elif rows == 2:
-        microkernel(block, row, row + 1, 2, storage, STRIP, PLAIN)
+        microkernel(block, row, row + 1, 0, block.outputs, 2, storage, STRIP, PLAIN)
     elif rows == 3:
-        microkernel(block, row, row + 1, 3, storage, STRIP, PLAIN)
+        microkernel(block, row, row + 1, 0, block.outputs, 3, storage, STRIP, PLAIN)
     elif rows == 4 or storage.code != real_code():
-        microkernel(block, row, row + 1, 4, storage, STRIP, PLAIN)
+        microkernel(block, row, row + 1, 0, block.outputs, 4, storage, STRIP, PLAIN)
     else:
-        microkernel(block, row, row + 1, 5, storage, STRIP, PLAIN)
+        microkernel(block, row, row + 1, 0, block.outputs, 5, storage, STRIP, PLAIN)
