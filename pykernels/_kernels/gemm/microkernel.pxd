@@ -92,7 +92,7 @@ cdef inline void microkernel(
     int outputs, Reading reading,
 ) noexcept nogil:
     # All from `rows` on are constants. `outputs` are the most at a time.
-    cdef int first, vectors = vectors_at_once(rows, outputs)
+    cdef int first, vectors = min(vectors_at_once(rows, outputs), 4 if storage.zero and REGISTERS == 16 else 8)
     cdef bint is_native = storage.code == real_code(), has_pieces = reading == JOINED_PIECES
     cdef vec[MOST_ROWS * 4] sums
     cdef const char* at[MOST_VECTORS]

@@ -59,12 +59,24 @@ cdef inline void add_quads(
     for_each(vectors, add_quad, totals + r * vectors, w, inputs, kind)
 
 
+cdef inline void take_and_add_quad(
+    int v, ivec* totals, const char** at, Py_ssize_t offset, int half, Quads x, Products kind
+) noexcept nogil:
+    cdef Quads w
+    take_quads(0, &w, at + v, offset, half, kind)
+    add_quad(0, totals + v, &w, x, kind)
+
+
 cdef inline void add_four_inputs(
     int half, ivec* totals, const char** at, Py_ssize_t offset, const char* x, int rows, int vectors, Products kind
 ) noexcept nogil:
     cdef Quads[4] w
+    x += 4 * half * input_bytes(kind)
+    if rows == 1:  # no weight is used twice, so none needs to keep a register
+        for_each(vectors, take_and_add_quad, totals, at, offset, half, quad_inputs(x, kind), kind)
+        return
     for_each(vectors, take_quads, &w[0], at, offset, half, kind)
-    for_each(rows, add_quads, totals, &w[0], x + 4 * half * input_bytes(kind), vectors, kind)
+    for_each(rows, add_quads, totals, &w[0], x, vectors, kind)
 
 
 cdef enum Update:  # what becomes of a run's sums
@@ -96,16 +108,16 @@ cdef inline void take_scales(int v, vec* scales, const char** at, Py_ssize_t gro
 
 
 cdef inline int vectors_at_once(int rows, int outputs) noexcept nogil:
-    return min(4 if REGISTERS == 32 or rows == 1 else 2, outputs // LANES)
+    return min(8 if rows == 1 else 4 if REGISTERS == 32 else 2, outputs // LANES)
 
 
 cdef inline void microkernel(Block* block, int rows, Products kind, int outputs) noexcept nogil:
     # `rows`, `kind` and `outputs`, the most at a time, are constants.
     cdef int first = 0, run, vectors = vectors_at_once(rows, outputs)
     cdef ivec[6 * 4] totals
-    cdef vec[4] scales
-    cdef const char* at[4]
-    cdef const char* scales_at[4]
+    cdef vec[8] scales
+    cdef const char* at[8]
+    cdef const char* scales_at[8]
     cdef const int32_t* x_totals
     cdef const float* x_scales
     cdef Py_ssize_t done, stop, fetched = block.ahead.fetched, until = fetched

@@ -12,6 +12,7 @@ cdef enum:
     PANELS = 4             # in a strip
     CACHED_BYTES = 1 << 20  # of weights for which the CPU's own prefetching is enough
     PREFETCH_BYTES = 2048  # ahead in each panel, at least
+    LONE_ROW_BYTES = 512   # the same for one row, where reaching further disturbs the CPU's own prefetching
 
 
 cdef struct Strip:
@@ -116,16 +117,19 @@ cdef struct Ahead:
 
 
 cdef inline void aim_ahead(
-    Ahead* ahead, const Strip* strip, const Panels* weights, Py_ssize_t first, int count
+    Ahead* ahead, const Strip* strip, const Panels* weights, Py_ssize_t first, int count, bint is_lone_row
 ) noexcept nogil:
     cdef Py_ssize_t distance = max(strip.block_bytes, min(weights.panel_bytes, <Py_ssize_t>PREFETCH_BYTES))
     cdef int p
+    if is_lone_row:
+        distance = min(weights.panel_bytes, <Py_ssize_t>LONE_ROW_BYTES)
     for p in range(PANELS):
         ahead.panel[p] = strip.panel[p] + distance
     ahead.end = weights.panel_bytes - bytes_of(weights.storage, first) - distance
     ahead.jump = (PANELS - 1) * weights.panel_bytes
     ahead.fetched, ahead.to_fetch = 0, bytes_of(weights.storage, count)
-    if weights.panel_bytes * weights.outputs <= PANEL * CACHED_BYTES:
+    # One row is mostly a model's next token, for which even small weights come from memory.
+    if weights.panel_bytes * weights.outputs <= PANEL * CACHED_BYTES and not is_lone_row:
         ahead.to_fetch = 0
 
 
