@@ -15,8 +15,8 @@ from pykernels._kernels.simd.dot cimport (
 )
 from pykernels._kernels.simd.shuffle cimport MOST_LANES, max_each, sum_each
 from pykernels._kernels.simd.simd cimport (
-    LANES, absolute, bits, equal, isplat, ivec, keep, larger, less, load, max_lanes, real, saturate8x4, select, splat,
-    store, sum_lanes, to_real, vec, widen_i8,
+    LANES, absolute, bits, equal, isplat, ivec, keep, larger, less, load, max_lanes, prefetch, real, saturate8x4,
+    select, splat, store, sum_lanes, to_real, vec, widen_i8,
 )
 
 
@@ -116,6 +116,8 @@ cdef inline void quantize(const Runs* runs, const real* values, int8_t* to) noex
             at = i + v * LANES if v < 2 or i + 2 * LANES < runs.inputs else i
             run = at >> shift
             steps[v] = steps_of(values + at, splat(lifts[run]), splat(inverses[run]))
+        for v in range((4 * sizeof(vec) + 63) // 64):  # x mostly goes on in memory, and finding its scales would wait
+            prefetch(<const char*>(values + i + 3 * INT8_BLOCK) + 64 * v)
         saturate8x4(to + i, steps[0], steps[1], steps[2], steps[3], True)
 
 
