@@ -14,7 +14,7 @@ Places = tuple[int | None, ...]  # for each axis of a value, that of another; No
 # Where an operand comes from, unless it is an argument, which has its position.
 CAPTURED, NUMBER = -1, -2
 VIEWS = ("getitem", "transpose", "squeeze", "reshape")
-METHOD_COSTS = dict.fromkeys(VIEWS, 0) | {"max": 1, "min": 1, "any": 1, "all": 1, "sum": 2, "mean": 2}
+METHOD_COSTS = dict.fromkeys(VIEWS, 0) | dict(max=1, min=1, any=1, all=1, sum=2, mean=2, var=7, std=7)
 WHOLE = (None, None, None)  # the slice `:`, as `held_key` has it
 
 

@@ -12,6 +12,7 @@ cdef class PassCall:
     cdef bint has_no_axes
 
     cpdef Call call(self, list values)
+    cdef object out_from(self, list values)
     cpdef run(self, list values)
 
 

@@ -43,13 +43,20 @@ cdef class PassCall:
             elif key is not None:
                 value = (value if order is None else value.transpose(order))[key]
             fill(operands, i, value)
+        cdef Call call = new_call(self.chain, operands, self.out_from(values), self.types)
+        call.axis = self.axes
+        return call
+
+    cdef object out_from(self, list values):
+        for result in self.results:
+            if values[(<tuple>result)[0]] is not None:
+                break
+        else:
+            return None
         outs = [values[(<tuple>result)[0]] for result in self.results]
         if self.has_no_axes:
             outs = [without_axes(out) for out in outs]
-        out = None if all([out is None for out in outs]) else outs[0] if len(outs) == 1 else tuple(outs)
-        cdef Call call = new_call(self.chain, operands, out, self.types)
-        call.axis = self.axes
-        return call
+        return outs[0] if len(outs) == 1 else tuple(outs)
 
     cpdef run(self, list values):
         for slot, shape, dtype in self.sums:

@@ -104,6 +104,11 @@ cdef inline Py_ssize_t count_squares(const Py_ssize_t* extent, int side) noexcep
     return extent[IMAGE] * divide_up(extent[HEIGHT], side) * divide_up(extent[WIDTH], side)
 
 
+cdef inline Py_ssize_t square_bytes(Py_ssize_t items) noexcept nogil:
+    # At one point, in whole cache lines.
+    return items * sizeof(float) + 63 & -64
+
+
 cdef inline Py_ssize_t point_pitch(Py_ssize_t squares, Py_ssize_t items) noexcept nogil:
     # An odd number of cache lines, so that the points of a square fall into different sets of the cache.
-    return squares * (items + 15 & -16) * sizeof(float) | 64
+    return squares * square_bytes(items) | 64

@@ -13,7 +13,9 @@ from pykernels._kernels.math.axis cimport is_not_finite
 from pykernels._kernels.outer cimport add_row, clear_row
 from pykernels._kernels.panels cimport PANEL
 from pykernels._kernels.simd.simd cimport LANES, any_lane, fma, load, real, splat, store, vec
-from pykernels._kernels.windows.call cimport HEIGHT, IMAGE, WIDTH, Box, Winograd, count_squares, point_pitch
+from pykernels._kernels.windows.call cimport (
+    HEIGHT, IMAGE, WIDTH, Box, Winograd, count_squares, point_pitch, square_bytes,
+)
 
 
 cdef extern from *:
@@ -165,7 +167,7 @@ cdef inline void finish_square(const Winograd* call, const Square* square, const
 
 cdef inline void visit_squares(const Winograd* call, bint finishes, int side) noexcept nogil:
     cdef const Box* box = &call.box
-    cdef Py_ssize_t n, h, w, number = 0, input_bytes = (call.weights.shape[1] + 15 & -16) * sizeof(real)
+    cdef Py_ssize_t n, h, w, number = 0, input_bytes = square_bytes(call.weights.shape[1])
     cdef Square square
     for n in range(box.extent[IMAGE]):
         for h from 0 <= h < box.extent[HEIGHT] by side:
@@ -189,7 +191,7 @@ cdef void multiply_points(const Winograd* call) noexcept nogil:
     for point in range(points):
         for r in range(tile.rows):
             tile.sources[r] = call.inputs + point * point_pitch(tile.rows, channels)
-            tile.sources[r] += r * (channels + 15 & -16) * sizeof(real)
+            tile.sources[r] += r * square_bytes(channels)
         tile.first_output = call.first_output * points + point * STRIP
         tile.sums, tile.next_long_sum = call.sums + point * point_pitch(tile.rows, STRIP), channels
         call.multiply(tile, 0, channels, False)
