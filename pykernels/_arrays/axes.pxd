@@ -15,6 +15,10 @@ cdef inline Py_ssize_t magnitude(Py_ssize_t x) noexcept nogil:
     return x if x > 0 else -x
 
 
+cdef inline Py_ssize_t divide_up(Py_ssize_t count, Py_ssize_t length) noexcept nogil:
+    return (count + length - 1) // length
+
+
 cdef inline Py_ssize_t product(const Py_ssize_t* extent, int first, int stop) noexcept nogil:
     cdef Py_ssize_t total = 1
     cdef int d

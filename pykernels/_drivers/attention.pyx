@@ -7,6 +7,7 @@ cimport cython
 from libc.math cimport sqrt
 from libc.stdint cimport uint8_t, uint64_t, uintptr_t
 
+from pykernels._arrays.axes cimport divide_up
 from pykernels._arrays.codes cimport item_size
 from pykernels._drivers cimport parallel
 from pykernels._drivers.code cimport Code
@@ -82,9 +83,9 @@ cdef void plan_attention(AttentionJob* job, Attention* attention) noexcept:
     cdef const Code* code = job.layer.epilogue
     cdef const Work* work = job.layer.work
     choose_tiles(job, attention)
-    cdef Py_ssize_t part_keys = max(2 * KEYS, 16 * attention.queries, (attention.kv_len + MOST_PARTS - 1) // MOST_PARTS)
+    cdef Py_ssize_t part_keys = max(2 * KEYS, 16 * attention.queries, divide_up(attention.kv_len, MOST_PARTS))
     attention.part_keys = part_keys = part_keys + KEYS - 1 & -KEYS
-    job.parts, job.needs = (attention.kv_len + part_keys - 1) // part_keys, job.kernels.needs(attention)
+    job.parts, job.needs = divide_up(attention.kv_len, part_keys), job.kernels.needs(attention)
     job.tasks = set_tiles(job.layer, job.needs.pitch)
     cdef double keys = attention.kv_len - (min(attention.q_len, attention.kv_len) / 2.0 if attention.causal else 0)
     cdef double products = attention.queries * (attention.head_dim + attention.v_dim + SOFTMAX_PRODUCTS)

@@ -2,6 +2,7 @@
 cimport cython
 from libc.stdint cimport uint8_t, uintptr_t
 
+from pykernels._arrays.axes cimport divide_up
 from pykernels._drivers.images cimport (
     choose_box, count_pixels, count_taps, find_patch, lay_out_images, open_box, open_images, patch_bytes, read_slides,
 )
@@ -15,7 +16,7 @@ from pykernels._kernels.gemm.call cimport only_storing
 from pykernels._kernels.input cimport Row, decode_row, first_row, take
 from pykernels._kernels.panels cimport PANEL
 from pykernels._kernels.windows.call cimport (
-    AXES, DEPTH, HEIGHT, IMAGE, TERMS_A_RUN, WEIGHTED_SUM, WIDTH, ExactSums, Line, Reduction, divide_up,
+    AXES, DEPTH, HEIGHT, IMAGE, TERMS_A_RUN, WEIGHTED_SUM, WIDTH, ExactSums, Line, Reduction,
 )
 from pykernels._runtime.machine cimport want_mode
 

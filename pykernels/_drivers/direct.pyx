@@ -1,4 +1,5 @@
 """A convolution as a GEMM, whose rows are the windows in a patch. A task is a box, a group and a strip."""
+from pykernels._arrays.axes cimport divide_up
 from pykernels._arrays.codes cimport F32, F64
 from pykernels._drivers.gemm cimport row_number, rows_for, run_strips, segment_for, share_out
 from pykernels._drivers.images cimport (
@@ -10,7 +11,7 @@ from pykernels._drivers.tile cimport Worker
 from pykernels._kernels.gemm.call cimport LONGEST_RUN, MOST_ROWS, STRIP, Tile, has_short_pieces, run_of_pieces
 from pykernels._kernels.input cimport Row, take
 from pykernels._kernels.panels cimport PANEL, Panels
-from pykernels._kernels.windows.call cimport AXES, DEPTH, HEIGHT, IMAGE, WIDTH, Box, divide_up, reach_of
+from pykernels._kernels.windows.call cimport AXES, DEPTH, HEIGHT, IMAGE, WIDTH, Box, reach_of
 
 
 cdef enum:

@@ -3,7 +3,7 @@ from cpython.mem cimport PyMem_Calloc, PyMem_Free, PyMem_Malloc
 from libc.stdint cimport uint64_t, uintptr_t
 from libc.string cimport memcpy, memset
 
-from pykernels._arrays.axes cimport has_axis, product
+from pykernels._arrays.axes cimport divide_up, has_axis, product
 from pykernels._drivers cimport parallel
 from pykernels._drivers.code cimport LINE, MAX_PATHS, MAX_SLOTS, SCALAR, TILE, Instruction, Slot, run_kernel
 from pykernels._drivers.contiguous cimport TASK_ITEMS, ContiguousJob, contiguous_width, run_contiguous
@@ -203,7 +203,7 @@ cdef inline int drive_contiguous(
     const Code* code, const Work* work, Scalar* scalars, Py_ssize_t width, Parallel* threads
 ) except -1:
     cdef double nanoseconds = work.size * code.nanoseconds
-    cdef Py_ssize_t tasks = work.size // width if code.along_axis else (work.size + TASK_ITEMS - 1) // TASK_ITEMS
+    cdef Py_ssize_t tasks = work.size // width if code.along_axis else divide_up(work.size, TASK_ITEMS)
     if threads.planned and code.along_axis:
         threads.planned.driver = "rows"
     parallel.begin(threads, nanoseconds, tasks)

@@ -1,7 +1,7 @@
 """The GEMM driver. A task makes the sums of some rows and a strip of outputs; of a lone row, several strips."""
 from libc.stdint cimport int32_t, uint8_t, uintptr_t
 
-from pykernels._arrays.axes cimport MAX_DIMS
+from pykernels._arrays.axes cimport MAX_DIMS, divide_up
 from pykernels._drivers.code cimport Code
 from pykernels._drivers.layer cimport Driver, LayerCall, estimate_nanoseconds, run_epilogue, set_tiles
 from pykernels._drivers.layout cimport Layout, append_axes, fill_box
@@ -53,7 +53,7 @@ cdef char* share_out(const GemmJob* job, Tile* tile, char* free) noexcept nogil:
     cdef Py_ssize_t sums_bytes = rows * (outputs if is_transposed else PANEL if job.gemm.lanes == INPUTS else STRIP) * 8
     free += 64 + layout.scratch_bytes
     tile.row, tile.row_scales = <Row*>take(&free, rows * sizeof(Row)), <float*>take(&free, rows * 4)
-    tile.sums = take(&free, sums_bytes * ((outputs + STRIP - 1) // STRIP) + 64)
+    tile.sums = take(&free, sums_bytes * divide_up(outputs, STRIP) + 64)
     if not job.gemm.piece or job.gemm.gathers or job.gemm.weights.storage.zero:  # else all is read where it lies
         tile.lhs = take(&free, (rows + STRIP * is_transposed) * job.segment * job.gemm.lhs_bytes + 64)
     if job.gemm.lanes != OUTPUTS or job.gemm.weights.storage.zero or job.gemm.weights.inputs > job.gemm.long_sum:
@@ -82,10 +82,10 @@ cdef inline Lanes lanes_for(const Gemm* gemm, Py_ssize_t rows, int vector_lanes)
 
 cdef inline Py_ssize_t long_sum_for(Py_ssize_t inputs) noexcept:
     # Where all terms have one sign, r runs in each of b long sums give a squared error in proportion to r / b + b.
-    cdef Py_ssize_t runs = (inputs + LONGEST_RUN - 1) // LONGEST_RUN, long_sums = 1
+    cdef Py_ssize_t runs = divide_up(inputs, LONGEST_RUN), long_sums = 1
     while long_sums * long_sums * long_sums < runs:
         long_sums += 1
-    return LONGEST_RUN * max((runs + long_sums - 1) // long_sums, FEWEST_RUNS)
+    return LONGEST_RUN * max(divide_up(runs, long_sums), FEWEST_RUNS)
 
 
 cdef Py_ssize_t rows_for(Py_ssize_t row_bytes, Py_ssize_t inputs, Py_ssize_t most) noexcept:
@@ -100,8 +100,8 @@ cdef Py_ssize_t segment_for(const Gemm* gemm, Py_ssize_t rows) noexcept:
 cdef Py_ssize_t lone_row_outputs(Py_ssize_t outputs, double nanoseconds) except -1:
     # An equal share for each thread, in whole panels, and short enough for Ctrl-C.
     cdef Py_ssize_t threads = team.size_for(nanoseconds)
-    cdef Py_ssize_t pieces = threads * max((outputs - 1) // (threads * LONE_ROW_OUTPUTS) + 1, <int>(nanoseconds / 1e7))
-    return max((outputs + pieces - 1) // pieces + PANEL - 1 & -PANEL, STRIP)
+    cdef Py_ssize_t pieces = threads * max(divide_up(outputs, threads * LONE_ROW_OUTPUTS), <int>(nanoseconds / 1e7))
+    return max(divide_up(outputs, pieces) + PANEL - 1 & -PANEL, STRIP)
 
 
 cdef int plan_gemm(GemmJob* job) except -1:
@@ -125,10 +125,10 @@ cdef int plan_gemm(GemmJob* job) except -1:
     elif gemm.lanes == INPUTS:
         rows = min(max(DOT_ITEMS // inputs, 1), MOST_DOT_ROWS)
         rows = rows & -PANEL or rows
-    blocks = (all_rows + rows - 1) // rows
+    blocks = divide_up(all_rows, rows)
     job.rows = fill_box(layout, 0, cut, rows)
     if cut == 1 and gemm.lanes == OUTPUTS:  # blocks of equal size, in whole tiles of the kernels
-        job.rows = layout.box[0] = min((all_rows + 12 * blocks - 1) // (12 * blocks) * 12, all_rows)
+        job.rows = layout.box[0] = min(divide_up(all_rows, 12 * blocks) * 12, all_rows)
     job.segment = segment_for(gemm, job.rows)
     if gemm.lanes == ROWS:  # more than four inputs are transposed in whole squares
         job.segment = inputs if inputs <= 4 else min(inputs + PANEL - 1 & -PANEL, TRANSPOSED_SEGMENT)

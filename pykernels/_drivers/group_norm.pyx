@@ -9,7 +9,7 @@ from libc.math cimport NAN, fabs, isfinite, ldexp, sqrt
 from libc.stdint cimport uint8_t, uintptr_t
 from libc.string cimport memset
 
-from pykernels._arrays.axes cimport MAX_DIMS, order_axes
+from pykernels._arrays.axes cimport MAX_DIMS, divide_up, order_axes
 from pykernels._drivers.layer cimport (
     NEW_AXIS, Driver, LayerCall, append_axis, estimate_nanoseconds, run_epilogue, set_tiles,
 )
@@ -314,10 +314,10 @@ cdef void choose_tile(GroupJob* job, Py_ssize_t groups, double nanoseconds) exce
     cdef Py_ssize_t parts, threads = team.size_for(nanoseconds)
     layout.box[last] = min(layout.shape[last], <Py_ssize_t>TILE_ITEMS)
     if job.side_by_side:
-        parts = (groups * job.channels - 1) // MOST_SIDE_BY_SIDE + 1
+        parts = divide_up(groups * job.channels, MOST_SIDE_BY_SIDE)
         if layout.shape[0] < 4 * threads and layout.shape[0] * parts % threads:
-            parts = (parts + threads - 1) // threads * threads
-        layout.box[last] = (groups + parts - 1) // parts * job.channels
+            parts = divide_up(parts, threads) * threads
+        layout.box[last] = divide_up(groups, parts) * job.channels
     # With side-by-side groups the width depends on the threads, so the kernels' rows must not depend on it.
     cdef Py_ssize_t rows = TILE_ITEMS // layout.box[last]
     if last > 2:  # else the axis before is that of the groups

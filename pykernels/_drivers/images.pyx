@@ -6,11 +6,12 @@ each output. So no stride and no dilation makes it large.
 """
 from libc.string cimport memcpy, memset
 
+from pykernels._arrays.axes cimport divide_up
 from pykernels._drivers.copy cimport copy_box
 from pykernels._drivers.layer cimport NEW_AXIS, append_axis
 from pykernels._drivers.layout cimport Layout, count_tasks
 from pykernels._kernels.input cimport first_row, moved
-from pykernels._kernels.windows.call cimport HEIGHT, IMAGE, WIDTH, divide_up, reach_of, window_start
+from pykernels._kernels.windows.call cimport HEIGHT, IMAGE, WIDTH, reach_of, window_start
 from pykernels._runtime cimport team
 
 

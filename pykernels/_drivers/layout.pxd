@@ -1,4 +1,4 @@
-from pykernels._arrays.axes cimport MAX_DIMS
+from pykernels._arrays.axes cimport MAX_DIMS, divide_up
 from pykernels._drivers.code cimport MAX_SLOTS, Code
 from pykernels._drivers.parallel cimport Parallel
 from pykernels._drivers.work cimport MAX_ARRAYS, Work
@@ -54,7 +54,7 @@ cdef inline Py_ssize_t count_tiles(const Layout* layout, Span axes) noexcept nog
     cdef int d
     for d in range(axes.first, axes.stop):
         if layout.box[d] < layout.shape[d]:
-            count *= (layout.shape[d] + layout.box[d] - 1) // layout.box[d]
+            count *= divide_up(layout.shape[d], layout.box[d])
     return count
 
 

@@ -142,7 +142,8 @@ cdef inline Divisor as_divisor(integer b) noexcept nogil:
     while <product>1 << bits < d.size:
         bits += 1
     d.factor = (((<product>1 << bits) - d.size) << max(8 * sizeof(integer), <size_t>16)) // d.size + 1
-    d.short_factor = ((<product>1 << (16 if sizeof(integer) == 1 else 8 * sizeof(integer) - 1 + bits)) - 1) // d.size + 1
+    cdef int short_bits = 16 if sizeof(integer) == 1 else 8 * sizeof(integer) - 1 + bits
+    d.short_factor = ((<product>1 << short_bits) - 1) // d.size + 1
     d.first_shift, d.inverse = bits > 0, 1.0 / <double>b if b else 0
     d.second_shift = bits - d.first_shift
     return d

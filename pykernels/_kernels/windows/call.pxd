@@ -1,5 +1,6 @@
 # What the drivers of convolutions and pools hand to a kernel: a *box* of output pixels, and the *patch* of x under it.
 # A window is made of *taps*, which each read one pixel.
+from pykernels._arrays.axes cimport divide_up
 from pykernels._kernels.gemm.call cimport Multiply, OutputStage, Tile
 from pykernels._kernels.panels cimport Panels
 
@@ -80,10 +81,6 @@ cdef struct Winograd:
 ctypedef void (*ChannelwiseKernel)(const Channelwise* call) noexcept nogil
 ctypedef void (*ExactSumsKernel)(const ExactSums* call) noexcept nogil
 ctypedef void (*WinogradKernel)(const Winograd* call) noexcept nogil
-
-
-cdef inline Py_ssize_t divide_up(Py_ssize_t count, Py_ssize_t length) noexcept nogil:
-    return (count + length - 1) // length
 
 
 cdef inline Py_ssize_t window_start(const Slide* slide, Py_ssize_t output) noexcept nogil:

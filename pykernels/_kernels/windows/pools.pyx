@@ -2,6 +2,7 @@
 from libc.math cimport INFINITY
 from libc.stdint cimport int64_t, uint64_t, uintptr_t
 
+from pykernels._arrays.axes cimport divide_up
 from pykernels._kernels.chunks.access cimport REAL, for_each, load_some
 from pykernels._kernels.gemm.call cimport OutputStage
 from pykernels._kernels.gemm.output cimport finish
@@ -9,7 +10,7 @@ from pykernels._kernels.math.arithmetic cimport maximum
 from pykernels._kernels.simd.simd cimport DOUBLE, LANES, real, splat, vec
 from pykernels._kernels.windows.call cimport (
     DEPTH, HEIGHT, IMAGE, MAXIMUM, MEAN, MEAN_WITH_PADDING, SIGNED_MAXIMUM, TERMS_A_RUN, UNSIGNED_MAXIMUM, WIDTH, Box,
-    Channelwise, Reduction, Slide, divide_up, reach_of, taps_before, window_start,
+    Channelwise, Reduction, Slide, reach_of, taps_before, window_start,
 )
 from pykernels._kernels.windows.runs cimport Aside, put_aside, take_back
 
