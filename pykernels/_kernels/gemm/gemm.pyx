@@ -42,7 +42,7 @@ cdef inline int widest_tile() noexcept nogil:
 
 
 cdef inline int narrowest_tile() noexcept nogil:
-    return PANEL if LANES == PANEL else max(widest_tile() // 2, <int>PANEL // 2)
+    return PANEL if LANES == PANEL else widest_tile() // 2 if widest_tile() >= PANEL else widest_tile()
 
 
 cdef inline void multiply_if_as_wide(
