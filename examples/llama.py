@@ -169,7 +169,8 @@ def main(args: argparse.Namespace) -> None:
     screen.end()
     print(f"prompt: {len(prompt)} tokens, {len(prompt) / (times[1] - times[0]):.0f} tokens a second")
     if later := len(times) - 2:
-        print(f"reply: {later + 1} tokens, {later / (times[-1] - times[1]):.1f} tokens a second")
+        count = later + (token not in model.ends)
+        print(f"reply: {count} tokens, {later / (times[-1] - times[1]):.1f} tokens a second")
 
 
 if __name__ == "__main__":
