@@ -193,6 +193,23 @@ def test_integers_neither_wrap_nor_lose_bits():
     ref.assert_equal(total(large, 1, -large // 2, dtype=np.int32), large + 1 + -large // 2)
 
 
+@pytest.mark.parametrize("dtype", ["int8", "int64", ">i4"])
+def test_an_integer_update_refuses_only_negative_exponents(dtype):
+    @pk.fuse
+    def add_power(a, base, exponent, less=None):
+        a += base ** (exponent if less is None else exponent - less)
+
+    a, base, exponent = np.zeros(3, np.int64), np.array([-2, 3, 5], dtype), np.array([3, 2, 1], dtype)
+    add_power(a, base, exponent)
+    add_power(a, base, exponent, 1)
+    ref.assert_equal(a, np.int64([-8 + 4, 9 + 3, 5 + 1]))
+    with pytest.raises(ValueError, match="negative integer powers"):
+        add_power(a, exponent, base)
+    ref.assert_equal(a, np.int64([-4, 12, 6]))
+    with pytest.raises(ValueError, match="negative integer powers"):
+        add_power(a, abs(base), exponent, 2)
+
+
 def test_float16_list_does_not_apply():
     x = random(83, "float16")
     ref.assert_ulp(pk.fuse(lambda x: pk.tanh(x))(x), np.tanh(ref.real(x)), 1)

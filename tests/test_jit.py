@@ -286,6 +286,14 @@ def test_results_are_arrays_and_other_survivors_act_as_arrays():
     assert_array_equal(pk.jit(lambda y: y - 1)(kept[0]), expected + 1 - 1)
 
 
+def test_integer_powers_mind_only_the_exponents_sign():
+    a = np.arange(10_000) - 5000
+    check(lambda b: (-1) ** b, a > 0)
+    check(lambda a, c: [(a - c) ** n for n in (0, 2, 17)], a, a[::-1])
+    check(lambda a, c, k: (a - c) ** k + (a + c) ** (a > 0), a, a[::-1], a.astype(np.uint8), is_fused=True)
+    check(lambda a, c: (a * a) ** c, a, a[::-1])
+
+
 @once
 def test_floating_point_errors():
     jitted, x = pk.jit(lambda x: (1 / x, x.astype(int) // 0)), np.zeros(10_000)
@@ -412,7 +420,20 @@ def _writes_through_windows(x):
     return earlier
 
 
+def _view_before(change):
+    def function(x):
+        base = x * 2
+        views = base[1:], base.T
+        change(base)
+        return [(view.copy(), view.flags.writeable) for view in views]
+
+    return function
+
+
 UNUSUAL = {
+    "views before a new shape": _view_before(lambda base: setattr(base, "shape", (-1,))),
+    "views before a new type": _view_before(lambda base: setattr(base, "dtype", np.int64)),
+    "views before a new flag": _view_before(lambda base: base.setflags(write=False)),
     "a view after its root moved on": _view_after_its_root_moved_on,
     "threads inside": _threads_inside,
     "a shuffle of two computed rows": _shuffles,

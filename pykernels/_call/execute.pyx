@@ -12,7 +12,7 @@ from pykernels._call.resolve cimport lined_up_operands, resolve
 from pykernels._call.resolved cimport Resolved
 from pykernels._drivers.views cimport Extent, as_tuple, extent_of, has_shape, meet, view_array
 from pykernels._drivers.work cimport View, Work, broadcast_strides
-from pykernels._kernels.chunks.call cimport DIVIDED_BY_ZERO, SUSPECT_MASK
+from pykernels._kernels.chunks.call cimport DIVIDED_BY_ZERO, NEGATIVE_EXPONENT, SUSPECT_MASK
 
 import warnings
 
@@ -213,15 +213,23 @@ cdef int warn_of(int flags) except -1:
     return 0
 
 
+cdef object refuse_negative_exponent():
+    return ValueError("integers to negative integer powers are not allowed: pass a float dtype=")
+
+
 cdef inline object execute(Program program, Call call, Resolved* resolved):
     cdef int i
-    if program.precheck is not None and resolved.work.size:
-        program.precheck(call.operands)
+    for i in program.exponents or ():
+        if resolved.work.size and np.asarray(call.operands[i]).min() < 0:
+            raise refuse_negative_exponent()
     if resolved.results == 1:
         results = prepare_result(program, call, resolved, 0)
     else:
         results = [prepare_result(program, call, resolved, i) for i in range(resolved.results)]
-    if (flags := program.run(resolved, NULL)) and getattr(call.operation, "warns", True):
+    cdef int flags = program.run(resolved, NULL)
+    if flags & NEGATIVE_EXPONENT:
+        raise refuse_negative_exponent()
+    if flags and getattr(call.operation, "warns", True):
         warn_of(flags)
     if resolved.results == 1:
         return as_returned(results, resolved, 0)

@@ -21,7 +21,7 @@ cdef class Program:
     cdef int first_result        # of the views
     cdef Part[MAX_ARRAYS] parts  # at the indices of their views
     cdef tuple storages, quants
-    cdef object precheck
+    cdef tuple exponents
     cdef str kernels
     cdef Routine look_up
     cdef int tabled

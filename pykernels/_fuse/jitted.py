@@ -1,6 +1,7 @@
 """`jit`: a NumPy function that runs faster, and means the same."""
 
 import inspect
+import re
 from collections import deque
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
@@ -25,6 +26,7 @@ from .steps import name_of
 RETRY_AFTER = 64  # calls that run plainly, where a call fused nothing; other arguments may lead to other steps
 MOST_SIZES = 256
 MOST_VISITS = 10_000  # of objects that may hold a lazy array, after a call
+ASKS_FOR_AN_ARRAY = re.compile("LazyArray|ndarray object|numpy array")
 NEEDS_AN_ARRAY = (
     "Under jit this is a lazy array, which compiled code may not take for a NumPy array: pass np.asarray(x)."
 )
@@ -106,7 +108,7 @@ class Jitted(JittedCall):
         except BaseException as error:
             if not isinstance(error, KeyboardInterrupt):
                 recorder.compute_all()
-            if isinstance(error, TypeError) and "LazyArray" in str(error):
+            if isinstance(error, TypeError | NotImplementedError) and ASKS_FOR_AN_ARRAY.search(str(error)):
                 error.add_note(NEEDS_AN_ARRAY)
             raise
         finally:

@@ -51,6 +51,9 @@ cdef class LazyArray(Deferred):
     cdef readonly tuple _views
     cdef Traced derived_from
     cdef Py_ssize_t derived_at  # the recorder's `runs`
+    # Views that are made late must not see a new shape, type or flag of their root's array, so they start from this.
+    cdef object as_computed
+    cdef bint has_views
     cdef public bint _is_stale  # under `fuse`, it shares memory with an argument that was updated
     cdef PyObject* before
     cdef PyObject* after

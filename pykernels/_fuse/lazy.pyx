@@ -92,6 +92,7 @@ cdef class Recorder:
     def view_of(self, LazyArray lazy, method):
         cdef LazyArray view = self.new_lazy(None, None)
         view._root, view._views = (lazy, (method,)) if lazy._root is None else (lazy._root, (*lazy._views, method))
+        view._root.has_views = True
         return view
 
     cpdef list pending(self):
@@ -110,6 +111,7 @@ cdef class Recorder:
         for lazy in self.pending():
             if lazy.value is not None and lazy.value.step is None:
                 lazy._array = lazy.value.array
+                lazy.as_computed = lazy._array[...] if lazy.has_views and self.rank == JITTING else None
                 lazy.assign(None)
 
     cdef int share(self) except -1:
@@ -302,7 +304,7 @@ cdef class LazyArray(Deferred):
         if self._root is not None:
             base = self._root.current()
             if base.step is None and self._recorder.rank != FUSING:
-                array = base.array
+                array = base.array if self._root.as_computed is None else self._root.as_computed
                 for method in self._views:
                     array = method.apply(array)
                 self._array, self.value, self._root, self._views, self.derived_from = array, None, None, None, None

@@ -1,9 +1,8 @@
 """Operations on plain integers, which never pass through a float. Each function builds the result's stored value."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
+from dataclasses import replace
 from functools import partial
-
-import numpy as np
 
 from .._arrays.types import FLOATS, RANGES, Type, bounds_of, holding, promote
 from .._programs.conversions import convert, flag, load, nonzero, wrap
@@ -132,9 +131,16 @@ def product_of(multiply: Callable[[Value, Value], Value], x: Value, count: int) 
     return multiply(multiply(half, half), x) if count % 2 else multiply(half, half)
 
 
-def _refuse_negative_exponents(operands: Sequence[object]) -> None:
-    if np.size(exponents := np.asarray(operands[1])) and exponents.min() < 0:
-        raise ValueError("integers to negative integer powers are not allowed: pass a float dtype=")
+def _checked_exponent(graph: Graph, exponent: Operand) -> Operand:
+    """An operand of the call is checked before anything is written. What a fused function computes cannot be."""
+    value = exponent.stored.memory
+    if (made := graph.producer(value)) and made.name == "swap_bytes":
+        value = made.args[0].memory
+    if value in graph.inputs:
+        graph.exponents.add(graph.inputs.index(value))
+        return exponent
+    signed = exactly(graph, exponent, holding(exponent.bounds))
+    return replace(exponent, stored=graph.apply("as_exponent", signed))
 
 
 def power(graph: Graph, operands: list[Operand], result: str) -> Value:
@@ -142,7 +148,7 @@ def power(graph: Graph, operands: list[Operand], result: str) -> Value:
     if (exponent := operands[1].known) and exponent > 0:
         return product_of(partial(graph.on_bits, "multiply"), exactly(graph, operands[0], result), int(exponent))
     if operands[1].bounds[0] < 0:
-        graph.precheck = _refuse_negative_exponents
+        operands = [operands[0], _checked_exponent(graph, operands[1])]
     return wrap(graph, graph.on_bits("power", *_common(graph, operands, bounds_of(result))), result)
 
 

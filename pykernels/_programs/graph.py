@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
@@ -99,7 +99,7 @@ class Graph:
         ]
         self.parts: dict[tuple[int, str, str], Value] = {}  # further inputs, as `part` was asked for them
         self.length = Value("float64", SCALAR)  # of a line; the driver fills it in
-        self.precheck: Callable[[Sequence[object]], None] | None = None  # of the operands' values, before any write
+        self.exponents: set[int] = set()  # the inputs in which a negative integer is refused, before any write
         self.has_whole_lines = True  # false while the paths for lines that are split are built
         self.used_whole_lines = False
         self.spreads = False  # whether all the instructions share the prefetching, and not only the costly ones do it

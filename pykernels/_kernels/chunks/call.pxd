@@ -11,6 +11,7 @@ cdef enum:
     CHECK_FAILED = 1     # the tile must be run again, by the program's next fallback
     DIVIDED_BY_ZERO = 2
     SUSPECT_MASK = 4     # an integer mask has an entry below -1
+    NEGATIVE_EXPONENT = 8
 
 
 cdef struct Plane:

@@ -170,6 +170,7 @@ def scalar_rows() -> list[Row]:
         shortcut = "divide_floor_by_two_or_more is_below_two" if name == "divide_floor" else ""
         rows += [by_number._replace(arguments=(t, t), result=t, shortcut=shortcut) for t in (*SIGNED, *UNSIGNED)]
     rows += [Row("keeps", (t,), "uint8", flags="SUSPECT_MASK x0[i] < -1") for t in (*SIGNED, "wide")]
+    rows += [Row("as_exponent", (t,), t, flags="NEGATIVE_EXPONENT x0[i] < 0") for t in (*SIGNED, "wide")]
     rows += [Row("clamp", (t, t, t), t) for t in integers]
     for t in (*SIGNED, "wide"):
         rows += [Row("prelu", (t, t), t, 3), Row("absolute", (t,), t)]

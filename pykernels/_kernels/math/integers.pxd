@@ -233,6 +233,11 @@ cdef inline uint8_t keeps(integer mask) noexcept nogil:
     return mask != 0
 
 
+cdef inline integer as_exponent(integer x) noexcept nogil:
+    # Its kernel only raises a flag.
+    return x
+
+
 cdef inline integer power(integer base, integer exponent) noexcept nogil:
     cdef integer result = 1
     while exponent > 0:
