@@ -50,7 +50,9 @@ def test_convolutions():
 
 @pytest.mark.download
 def test_models():
-    assert_row(bench("models vision --rounds 1 --match 'V2 1 x 224'"), "MobileNetV2", 2)
+    # The models' peers are optional, so only our own time must be there.
+    output = bench("models vision --rounds 1 --match 'V2 1 x 224'")
+    assert re.search(rf"^MobileNetV2 1 x 224 x 224{NUMBER}", output, re.M), output
     assert re.search(rf"^MiniLM 1 x 13 tokens{NUMBER}", bench("models minilm --rounds 1 --match '1 x 13'"), re.M)
     assert re.search(rf"^SmolLM2 int4 reply +\S+{NUMBER}", bench("models smollm --rounds 1 --match int4"), re.M)
 
