@@ -219,9 +219,10 @@ cdef object refuse_negative_exponent():
 
 cdef inline object execute(Program program, Call call, Resolved* resolved):
     cdef int i
-    for i in program.exponents or ():
-        if resolved.work.size and np.asarray(call.operands[i]).min() < 0:
-            raise refuse_negative_exponent()
+    if program.exponents is not None and resolved.work.size:
+        for i in program.exponents:
+            if np.asarray(call.operands[i]).min() < 0:
+                raise refuse_negative_exponent()
     if resolved.results == 1:
         results = prepare_result(program, call, resolved, 0)
     else:

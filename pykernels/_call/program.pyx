@@ -72,7 +72,8 @@ cdef class Program:
         reduces = any([instruction.reduction for instruction in listing.instructions])
         if per_line != operation.per_line or reduces and not operation.reduces:
             raise TypeError(f"the formula of {operation.name} does not fit its along_axis and gives_one_value_a_line")
-        self.routine, self.first_result, self.exponents = Routine(listing), listing.operands, tuple(graph.exponents)
+        self.routine, self.first_result = Routine(listing), listing.operands
+        self.exponents = tuple(graph.exponents) or None
         first, stop = listing.path_starts[:2]
         self.kernels = "+".join([instruction.name for instruction in listing.instructions[first:stop]])
         self.nbytes += self.routine.nbytes + len(self.kernels)

@@ -204,11 +204,13 @@ cdef inline int drive_contiguous(
 ) except -1:
     cdef double nanoseconds = work.size * code.nanoseconds
     cdef Py_ssize_t tasks = work.size // width if code.along_axis else divide_up(work.size, TASK_ITEMS)
+    cdef ContiguousJob job = ContiguousJob(code, work, scalars, width, False)
+    if parallel.is_short(nanoseconds) and not threads.planned:  # choosing threads would be a tenth of such a call
+        return parallel.run_without_scratch(run_contiguous, &job, 0, tasks)
     if threads.planned and code.along_axis:
         threads.planned.driver = "rows"
     parallel.begin(threads, nanoseconds, tasks)
-    cdef bint stream = not code.along_axis and should_stream(code, work, threads.team.threads)
-    cdef ContiguousJob job = ContiguousJob(code, work, scalars, width, stream)
+    job.stream = not code.along_axis and should_stream(code, work, threads.team.threads)
     if threads.team.threads > 1:
         parallel.reserve(threads, 0, 0)
     return run_releasing(threads, run_contiguous, &job, tasks, nanoseconds)

@@ -39,12 +39,18 @@ cdef int begin(Parallel* parallel, double nanoseconds, Py_ssize_t tasks) except 
 cdef int reserve(Parallel* parallel, Py_ssize_t row_bytes, Py_ssize_t shared_bytes) except -1
 cdef int parallel_for(Parallel* parallel, Tasks run, void* job, Py_ssize_t count, double nanoseconds) except -1 nogil
 cdef int run_alone(Parallel* parallel, Tasks run, void* job, Py_ssize_t first, Py_ssize_t stop) noexcept nogil
+cdef int run_without_scratch(Tasks run, void* job, Py_ssize_t first, Py_ssize_t stop) noexcept nogil
 cdef int run_releasing(Parallel* parallel, Tasks run, void* job, Py_ssize_t count, double nanoseconds) except -1
 cdef int run_tasks(
     Parallel* parallel, Tasks run, void* job, Py_ssize_t count, double nanoseconds, Py_ssize_t row_bytes
 ) except -1
 cdef void end_tasks(Parallel* parallel) noexcept
 cdef void end(Parallel* parallel) noexcept
+
+
+cdef inline bint is_short(double nanoseconds) noexcept nogil:
+    # Handing the GIL over and back could cost more than such a call, and it never gets a team.
+    return nanoseconds < 3000
 
 
 cdef inline void start(Parallel* parallel, Cost* planned) noexcept:

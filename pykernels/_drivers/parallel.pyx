@@ -34,8 +34,7 @@ cdef enum:
 cdef double FIRST_ROUND_NS = 2e6, ROUND_SECONDS = 0.02, SIGNALS_EVERY_SECONDS = 0.1
 cdef double PIECE_NS = 1e4
 cdef double LONG_TASK_NS = 5e5
-cdef double RELEASE_GIL_FROM_NS = 3000  # below this, handing the GIL over and back could cost more than the call
-cdef uint8_t[::1] NO_SCRATCH = None     # setting a view up would be a tenth of a small call
+cdef uint8_t[::1] NO_SCRATCH = None  # setting a view up would be a tenth of a small call
 
 
 cdef bint look_for_signals(Watch* watch) noexcept nogil:
@@ -177,13 +176,18 @@ cdef int run_alone(Parallel* parallel, Tasks run, void* job, Py_ssize_t first, P
     return run_in_default_mode(run, job, first, stop, scratch)
 
 
+cdef int run_without_scratch(Tasks run, void* job, Py_ssize_t first, Py_ssize_t stop) noexcept nogil:
+    """On the calling thread. It needs no `begin`."""
+    return run_in_default_mode(run, job, first, stop, NO_SCRATCH)
+
+
 cdef inline int run_round(
     Parallel* parallel, Tasks run, void* job, Py_ssize_t first, Py_ssize_t count, double nanoseconds
 ) noexcept nogil:
     cdef int threads = parallel.team.threads
     cdef Round tasks = Round(run, job, first, count, 0, nanoseconds > count * LONG_TASK_NS, 0)
     if threads == 1 and not parallel.memory:
-        return run_in_default_mode(run, job, first, first + count, NO_SCRATCH)
+        return run_without_scratch(run, job, first, first + count)
     if threads == 1:
         return run_alone(parallel, run, job, first, first + count)
     if parallel.taken and count > threads and nanoseconds > 4 * threads * PIECE_NS:
@@ -222,7 +226,7 @@ cdef int run_releasing(Parallel* parallel, Tasks run, void* job, Py_ssize_t coun
     """`parallel_for`, without the GIL unless it is short."""
     if parallel.planned:
         return 0
-    if nanoseconds < RELEASE_GIL_FROM_NS:
+    if is_short(nanoseconds):
         return parallel_for(parallel, run, job, count, nanoseconds)
     with nogil:
         return parallel_for(parallel, run, job, count, nanoseconds)
