@@ -178,7 +178,12 @@ if __name__ == "__main__":
     parser.add_argument("prompt", nargs="?", default="Why is the sky blue?")
     parser.add_argument("--model", default=MODEL, help="a name on Hugging Face, or a folder")
     parser.add_argument("--storage", default="bfloat16", choices=["float32", "float16", "bfloat16", "int8", "int4"])
-    parser.add_argument("--quantize-input", action=argparse.BooleanOptionalAction, default=True, help="8-bit products")
+    parser.add_argument(
+        "--quantize-input",
+        action=argparse.BooleanOptionalAction,
+        default=True,
+        help="for int8 and int4: 8-bit products",
+    )
     parser.add_argument("--tokens", type=int, default=200, help="the most in the reply")
     parser.add_argument("--top-k", type=int, default=1, help="draw from this many tokens; 1 is greedy")
     parser.add_argument("--temperature", type=float, default=0.8)
