@@ -5,7 +5,6 @@
 """
 
 import argparse
-import json
 import os
 import sys
 import time
@@ -17,7 +16,7 @@ os.environ.setdefault("TRANSFORMERS_NO_ADVISORY_WARNINGS", "1")  # or it warns t
 
 import ml_dtypes  # noqa: F401  (with it, safetensors reads bfloat16)
 import numpy as np
-from huggingface_hub import snapshot_download
+from huggingface_hub import errors, get_local_safetensors_metadata, snapshot_download
 from jinja2 import TemplateError
 from safetensors import SafetensorError
 from safetensors.numpy import load_file
@@ -30,24 +29,13 @@ HANDLED = {
     "model_type": "llama", "hidden_act": "silu", "attention_bias": False, "mlp_bias": False,
     "is_causal": True, "quantization_config": None, "transformers_weights": None,
 }  # fmt: skip
-AS_TEXT: dict[str, Any] = {"skip_special_tokens": True, "clean_up_tokenization_spaces": False}
+BAD_WEIGHTS = SafetensorError, errors.SafetensorsParsingError, errors.NotASafetensorsRepoError
 
 swiglu = pk.fuse(lambda gate, up: pk.silu(gate) * up)
 
 
 def fetch(model: str, *patterns: str) -> Path:
     return Path(model if Path(model).is_dir() else snapshot_download(model, allow_patterns=list(patterns)))
-
-
-def read_tensors(model: str) -> dict[str, np.ndarray]:
-    """Those of the one file of weights, or else of the shards that the index names."""
-    folder = fetch(model, "model.safetensors", "model.safetensors.index.json")
-    if (folder / "model.safetensors").exists():
-        return load_file(folder / "model.safetensors")
-    if not (index := folder / "model.safetensors.index.json").exists():
-        raise ValueError(f"{model} has neither model.safetensors nor {index.name}")
-    shards = sorted(set(json.loads(index.read_bytes())["weight_map"].values()))
-    return {key: tensor for name in shards for key, tensor in load_file(fetch(model, name) / name).items()}
 
 
 def frequencies(rope: dict[str, Any], head_dim: int) -> np.ndarray:
@@ -74,7 +62,9 @@ class Llama:
         has_generation_config = (folder / "generation_config.json").exists()
         ends = (GenerationConfig.from_pretrained(folder) if has_generation_config else config).eos_token_id
         self.ends: set[int] = set() if ends is None else set(np.ravel(ends).tolist())
-        tensors = read_tensors(model)
+        folder = fetch(model, "*.safetensors", "model.safetensors.index.json")
+        files = get_local_safetensors_metadata(folder).files_metadata  # the one file, or the shards of the index
+        tensors = {key: tensor for name in files for key, tensor in load_file(folder / name).items()}
 
         def norm(name: str) -> np.ndarray:
             return tensors[f"{name}.weight"].astype(np.float32)
@@ -153,14 +143,15 @@ class Chat:
         return self.tokenizer.apply_chat_template(messages, add_generation_prompt=True, return_dict=False)
 
     def decode(self, ids: list[int]) -> str:
-        return self.tokenizer.decode(ids, **AS_TEXT)
+        return self.tokenizer.decode(ids, skip_special_tokens=True, clean_up_tokenization_spaces=False)
 
 
 def main(args: argparse.Namespace) -> None:
     if min(args.tokens, args.top_k) < 1 or not args.temperature >= 0:
         raise ValueError("--tokens and --top-k must be 1 or more, and --temperature 0 or more")
     model, chat = Llama(args.model, args.storage, args.quantize_input), Chat(args.model)
-    prompt, screen, times = chat.encode(args.prompt), TextStreamer(chat.tokenizer, **AS_TEXT), [time.perf_counter()]
+    screen = TextStreamer(chat)  # type: ignore[arg-type]  # it needs only `decode`
+    prompt, times = chat.encode(args.prompt), [time.perf_counter()]
     for token in model.generate(prompt, args.tokens, args.top_k, args.temperature, args.seed):
         times.append(time.perf_counter())
         if token in model.ends:
@@ -192,5 +183,5 @@ if __name__ == "__main__":
         main(parser.parse_args())
     except KeyError as error:
         sys.exit(f"llama.py: this checkpoint lacks {error}, so its architecture is not one that this example handles")
-    except (OSError, ValueError, SafetensorError, TemplateError) as error:
+    except (OSError, ValueError, TemplateError, *BAD_WEIGHTS) as error:
         sys.exit(f"llama.py: {error}")

@@ -278,13 +278,17 @@ def test_llama_end_tokens(tmp_path, generation, ends):
 
 
 @heavy
-def test_llama_reads_the_shards_of_the_index_and_no_others(tmp_path):
+def test_llama_reads_the_shards_of_the_index_and_no_others(tmp_path, capsys, monkeypatch):
     from safetensors.numpy import save_file
 
     model = save_model(tmp_path, "LlamaForCausalLM")
     (tmp_path / "model.safetensors").unlink()
-    with pytest.raises(ValueError, match="neither model.safetensors nor"):
-        load("llama")["Llama"](str(tmp_path))
+    with pytest.raises(SystemExit, match="not a valid safetensors folder"):
+        printed("llama", capsys, monkeypatch, "--model", str(tmp_path))
+    (tmp_path / "model.safetensors").write_bytes(b"cut short")
+    with pytest.raises(SystemExit, match="Failed to parse safetensors header"):
+        printed("llama", capsys, monkeypatch, "--model", str(tmp_path))
+    (tmp_path / "model.safetensors").unlink()
     model.save_pretrained(tmp_path, max_shard_size="30KB")
     for shard in list(tmp_path.glob("model-*")):
         shard.rename(tmp_path / shard.name.replace("model-", "part-"))
