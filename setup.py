@@ -47,7 +47,7 @@ GCC_QUICKER = [*GCC_QUICK, "-fno-tree-dominator-opts", "-fno-thread-jumps"]  # f
 GCC_BOOKKEEPING = [*GCC_QUICKER, "-fno-tree-pta", "-fno-expensive-optimizations", "-fno-peephole2"]
 # GCC interleaves the four vectors of an unrolled loop only if it schedules before it allocates registers.
 GCC_CHUNKS = [*GCC_QUICKER, "-fschedule-insns", "-fsched-pressure"]
-# Loops that are unrolled by hand, such as attention's, are as tight with these as with -O3: sums stay in registers.
+# Loops that are unrolled by hand and leave some registers free are as tight with these as with -O3.
 GCC_UNROLLED = [
     *GCC_QUICK, "-ftree-vectorize", "-fcaller-saves", "-flra-remat", "-fschedule-insns2", "-frerun-cse-after-loop",
     "-fcse-follow-jumps",
@@ -177,7 +177,8 @@ def gcc_flags(name: str) -> list[str]:
         return [*GCC_QUICK, "-ftree-vectorize"]
     if target == "generic" and any(machine in BY_MACHINE for machine in machines()):  # only the oldest CPUs run it
         return [*GCC_QUICKER, "-ftree-vectorize"]
-    return [] if kernels.startswith(("gemm", "moments", "winograd")) else GCC_UNROLLED  # a GEMM gains a tenth by -O3
+    has_gemm = kernels.startswith(("gemm", "attention", "winograd"))  # it gains a tenth by -O3, which spills no sums
+    return [] if has_gemm or kernels.startswith("moments") else GCC_UNROLLED
 
 
 class Build(build_ext):

@@ -5,7 +5,7 @@ from libc.string cimport memset
 
 from pykernels._arrays.codes cimport BF16, F16, item_size
 from pykernels._kernels.attention.call cimport KEYS, Attention, AttentionKernels, Copied, Needs, Queries
-from pykernels._kernels.attention.masks cimport read_mask
+from pykernels._kernels.attention.masks cimport read_mask, skip_unseen_keys
 from pykernels._kernels.attention.products cimport (
     DECODE_RUN, DECODE_SUMS, RUN, SCORES, SUMS, Block, Gemm, multiply_decode, multiply_panels,
 )
@@ -99,7 +99,7 @@ cdef void find_scores(const Tile* tile, Py_ssize_t first, int count) noexcept no
         p.x, p.w = <const real*>keys.data + done, <const char*>(tile.q.first + done)
         p.depth, p.adds = min(call.head_dim - done, <Py_ssize_t>RUN), done
         p.ahead_bytes = 0 if done else bytes_in_row(&call.v)
-        multiply_panels(&p, count, tile.panels, SCORES)
+        multiply_panels(tile, &p, SCORES)
         done += RUN
 
 
@@ -109,7 +109,7 @@ cdef void add_values(
     # The scores have become weights. Meanwhile the next keys are prefetched.
     cdef Gemm p
     p.out, p.panel_pitch = weighted_sums(tile, sums).first, tile.softmax_pitch
-    p.pitch, p.depth, p.adds = values.pitch, count, adds
+    p.pitch, p.adds = values.pitch, adds
     p.ahead, p.ahead_bytes = block_ahead(tile, &tile.call.k, tile.keys, first + KEYS), bytes_in_row(&tile.call.k)
     if tile.is_decode:
         p.done = 0
@@ -120,11 +120,11 @@ cdef void add_values(
             p.done, p.adds = p.done + DECODE_RUN, True
     else:
         p.x, p.w = <const real*>values.data, <const char*>tile.scores.first
-        multiply_panels(&p, tile.call.v_dim, tile.panels, SUMS)
+        multiply_panels(tile, &p, SUMS)
 
 
-cdef void weigh_scores(const Tile* tile, Py_ssize_t first, int count, vec* sums, bint has_sums) noexcept nogil:
-    softmax_block(tile, first, count, sums, has_sums)
+cdef void weigh_scores(const Tile* tile, Py_ssize_t first, vec* sums, bint has_sums) noexcept nogil:
+    softmax_block(tile, first, sums, has_sums)
 
 
 cdef Needs open_tile(Tile* tile, const Queries* queries) noexcept nogil:
@@ -151,8 +151,9 @@ cdef void add_up_blocks(Tile* tile, Py_ssize_t part, vec* sums, bint is_careful)
     while first < stop and not (first & unwatched == 0 and first and is_interrupted(call.watch)):
         count = read_mask(tile, first, min(stop - first, <Py_ssize_t>KEYS))
         if count:
+            skip_unseen_keys(tile, first, count)
             find_scores(tile, first, count)
-            weigh_scores(tile, first, count, sums, has_sums)
+            weigh_scores(tile, first, sums, has_sums)
             if is_careful:
                 values = converted_block(&call.v, tile.values, first, count, tile.converted)
                 set_aside_nonfinite(tile, first, count, sums)

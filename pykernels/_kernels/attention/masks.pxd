@@ -4,7 +4,7 @@ from libc.math cimport INFINITY
 from pykernels._arrays.codes cimport INT8, INT64
 from pykernels._kernels.attention.call cimport KEYS
 from pykernels._kernels.attention.tile cimport (
-    Buffer, Tile, entry_of, read_panels, vectors_for, whole_vectors, whole_vectors_of,
+    Buffer, Tile, entry_of, panels_at_once, read_panels, vectors_for, whole_vectors, whole_vectors_of,
 )
 from pykernels._kernels.chunks.call cimport SUSPECT_MASK
 from pykernels._kernels.simd.shuffle cimport MOST_LANES
@@ -61,6 +61,17 @@ cdef inline int read_mask(Tile* tile, Py_ssize_t first, int count) noexcept nogi
             addends[i] = as_addend(tile, addends[i])
             kept = select(not_equal(addends[i], splat(-INFINITY)), splat(1), kept)
     return count if any_lane(not_equal(kept, splat(0))) else 0
+
+
+cdef inline void skip_unseen_keys(Tile* tile, Py_ssize_t first, int count) noexcept nogil:
+    # On the diagonal of causal attention, the early queries see few of the block's keys. Those are rounded up to the
+    # four weights that softmax adds at a time, so that no sum changes.
+    cdef Py_ssize_t seen
+    cdef int panel, stop
+    for panel in range(tile.panels):
+        stop = tile.count if tile.is_decode else min(((panel | panels_at_once() - 1) + 1) * LANES, tile.count)
+        seen = max(tile.limits[stop - 1] - first, 1)
+        tile.keys_for[panel] = min(seen + 3 & -4, <Py_ssize_t>count)
 
 
 cdef inline vec drop_past_limits(const Tile* tile, int panel, Py_ssize_t first, int count, vec* scores) noexcept nogil:

@@ -1,7 +1,7 @@
 # The two GEMMs of attention, on one block of keys: q and keys make scores, and weights and values make sums.
 from pykernels._arrays.codes cimport BF16, F16
 from pykernels._kernels.attention.call cimport KEYS
-from pykernels._kernels.attention.tile cimport Tile, whole_vectors
+from pykernels._kernels.attention.tile cimport Tile, panels_at_once, whole_vectors
 from pykernels._kernels.chunks.access cimport REAL, Kind, for_each, load_as, size_of
 from pykernels._kernels.outer cimport add_product, add_row, clear_row
 from pykernels._kernels.simd.dot cimport REGISTERS
@@ -136,10 +136,14 @@ cdef inline void multiply_down(const Gemm* p, int rows, int panel, int panels, U
             row += 1
 
 
-cdef inline void multiply_panels(const Gemm* p, int rows, int panels, Use use) noexcept nogil:
-    cdef int panel = 0, taken
-    while panel < panels:
-        taken = min(panels - panel, 4 if REGISTERS == 32 else 2)
+cdef inline void multiply_panels(const Tile* tile, Gemm* p, Use use) noexcept nogil:
+    cdef int panel = 0, taken, rows
+    while panel < tile.panels:
+        taken = min(tile.panels - panel, panels_at_once())
+        if use == SCORES:
+            rows = tile.keys_for[panel]
+        else:
+            rows, p.depth = tile.call.v_dim, tile.keys_for[panel]
         if REGISTERS == 32 and taken == 4:
             multiply_down(p, rows, panel, 4, use)
         elif REGISTERS == 32 and taken == 3:

@@ -23,7 +23,7 @@ cdef inline vec factor_of(const Tile* tile, int panel) noexcept nogil:
 
 cdef inline vec maximum_of(const vec* scores, int count, vec maximum) noexcept nogil:
     cdef vec a = maximum, b = maximum, c = maximum
-    cdef int i
+    cdef Py_ssize_t i
     for i in range(0, count - 3, 4):
         maximum, a = larger(scores[i], maximum), larger(scores[i + 1], a)
         b, c = larger(scores[i + 2], b), larger(scores[i + 3], c)
@@ -32,16 +32,17 @@ cdef inline vec maximum_of(const vec* scores, int count, vec maximum) noexcept n
     return larger(larger(maximum, a), larger(b, c))
 
 
-cdef inline void softmax_block(const Tile* tile, Py_ssize_t first, int count, vec* sums, bint has_sums) noexcept nogil:
-    cdef int panel, i, vectors = vectors_for(tile, count)
+cdef inline void softmax_block(const Tile* tile, Py_ssize_t first, vec* sums, bint has_sums) noexcept nogil:
+    cdef int panel
     cdef vec maximum, factor, shrink, total, a, b, c, d
     cdef Softmax* softmax
     cdef vec* scores
     cdef vec* weighted
-    cdef Py_ssize_t v
+    cdef Py_ssize_t i, v, vectors
     for panel in range(tile.panels):
         softmax, scores = softmax_of(tile, sums, panel), tile.scores.first + panel * tile.scores.pitch
-        softmax.kept = softmax.kept + drop_scores(tile, panel, first, count)
+        softmax.kept = softmax.kept + drop_scores(tile, panel, first, tile.keys_for[panel])
+        vectors = vectors_for(tile, tile.keys_for[panel])
         maximum, factor, total = maximum_of(scores, vectors, softmax.maximum), factor_of(tile, panel), splat(0)
         maximum = splat(max_lanes(maximum)) if tile.is_decode else maximum
         for i in range(0, vectors - 3, 4):

@@ -10,6 +10,7 @@ from pykernels._arrays.axes cimport product
 from pykernels._kernels.attention.call cimport KEYS, QUERIES, Attention, Copied, Needs, Queries
 from pykernels._kernels.chunks.access cimport copy_whole_vectors
 from pykernels._kernels.input cimport Input, Row, decode_padded, decode_row, first_row, moved, take
+from pykernels._kernels.simd.dot cimport REGISTERS
 from pykernels._kernels.simd.shuffle cimport MOST_LANES, transpose
 from pykernels._kernels.simd.simd cimport DOUBLE, LANES, load, real, splat, vec
 
@@ -37,6 +38,7 @@ cdef struct Tile:
     int flags
     Row keys, values             # the first of each
     Py_ssize_t limits[QUERIES]   # how many keys each query sees
+    int keys_for[QUERIES]        # how many of the block's keys each panel works on
     Row* query_rows
     Row* mask_rows
     bint has_one_mask_row
@@ -54,6 +56,11 @@ cdef struct Tile:
 
 cdef inline bint is_decode(const Attention* call) noexcept nogil:
     return call.queries <= max(LANES // 2, 4)
+
+
+cdef inline int panels_at_once() noexcept nogil:
+    # In the GEMMs of many queries.
+    return 4 if REGISTERS == 32 else 2
 
 
 cdef inline Py_ssize_t whole_vectors(Py_ssize_t count) noexcept nogil:
