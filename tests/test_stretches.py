@@ -43,6 +43,18 @@ def test_every_shape_and_broadcast_has_numpys_bits(dtype):
     assert pk.plan(fused, x, y, z).implementation.count("+") == 0
 
 
+@every_real
+@pytest.mark.parametrize("compare", [np.less, np.less_equal, np.equal, np.not_equal, np.greater, np.greater_equal])
+def test_every_form_of_a_selection(dtype, compare):
+    values = np.array([-np.inf, -1, -0.0, 0, 0.5, 1, 2, np.inf, np.nan], dtype)
+    x, y = np.meshgrid(values, np.tile(values, 3))
+    compared = ["x, y", "x, 1", "t, y", "0, t", "x - y, t"]
+    for pair, chosen in itertools.product(compared, ["t, y", "t, 2", "x, t", "-1, t", "t, t", "t, x + 1", "x, y"]):
+        formula = eval(f"lambda x, y: (t := x * y, where(compare({pair}), {chosen}) * 3)[1]", locals() | vars(np))
+        with np.errstate(all="ignore"):
+            ref.assert_equal(pk.fuse(formula)(x, y), formula(x, y), f"{pair}: {chosen}")
+
+
 @pytest.mark.parametrize("side", ["start", "end"])
 def test_next_to_a_protected_page(side):
     fused = pk.fuse(lambda x, y: (blend(x, y, x), (x * y + 1).sum(-1)))

@@ -6,7 +6,7 @@ from functools import cache
 
 from .._arrays.types import SIZES
 from .._drivers.engine import STRETCH_LIMITS as LIMITS
-from .._kernels.chunks.table import MODULES
+from .._kernels.chunks.table import COMPARISONS, MODULES
 from .._kernels.stretches.uops import COMMUTING, Uop, uops_of
 from . import kernels
 from .graph import LINE, SCALAR, TILE, Instruction, Stretch, Value
@@ -57,6 +57,21 @@ def _with_products(members: list[Instruction], reads: defaultdict[Value, int]) -
     return joined
 
 
+def _with_selections(members: list[Instruction], reads: defaultdict[Value, int]) -> list[Instruction]:
+    """`where(a < b, c, d)` is one uop if `c` or `d` comes last. Else the flags would push that out of the block."""
+    joined: list[Instruction] = []
+    for inst in members:
+        flags, *choices = inst.args
+        if inst.name == "where" and reads[flags] == 1:
+            comparison = next((each for each in joined if each.out is flags and each.name in COMPARISONS), None)
+            others = [each for each in joined if each is not comparison]
+            if comparison and others and others[-1].out in choices:
+                joined = others
+                inst = inst._replace(name=f"where_{comparison.name}", args=(*comparison.args[:2], *choices))
+        joined.append(inst)
+    return joined
+
+
 def _uops_for(inst: Instruction, held: Value | None, module: str) -> Iterator[tuple[Encoded, Value | None]]:
     """Those that do it while the block holds `held`, each with what that holds afterwards."""
     first = inst.args[0]
@@ -64,11 +79,11 @@ def _uops_for(inst: Instruction, held: Value | None, module: str) -> Iterator[tu
 
     def fitting(held: Value | None) -> tuple[Encoded, Value | None] | None:
         for args in (inst.args, inst.args[::-1]) if inst.name in COMMUTING else (inst.args,):
-            at = next((k for k, arg in enumerate(args) if arg.memory is held), -1)
-            form = "".join("a" if k == at else "m" if arg.level else "s" for k, arg in enumerate(args))
-            if (uop := Uop(inst.name, form, dtype, inst.reduces)) in _codes(module):
-                others = [arg for k, arg in enumerate(args) if k != at]
-                return ((uop, [*inst.writes, *others]), held) if inst.reduces else ((uop, others), inst.out)
+            for at in [k for k, arg in enumerate(args) if arg.memory is held] or [-1]:
+                form = "".join("a" if k == at else "m" if arg.level else "s" for k, arg in enumerate(args))
+                if (uop := Uop(inst.name, form, dtype, inst.reduces)) in _codes(module):
+                    others = [arg for k, arg in enumerate(args) if k != at]
+                    return ((uop, [*inst.writes, *others]), held) if inst.reduces else ((uop, others), inst.out)
         return None
 
     is_narrow = module not in (INTEGERS, first.dtype)
@@ -143,7 +158,7 @@ def _joined(members: list[Instruction], reads: defaultdict[Value, int]) -> list[
     given = {_key(arg): arg for inst in members for arg in inst.args if arg.memory not in made}.values()
     inputs, scalars = [arg for arg in given if arg.level], [arg for arg in given if not arg.level]
 
-    encoded = _encoded(_with_products(with_terms, reads), outputs, module)
+    encoded = _encoded(_with_products(_with_selections(with_terms, reads), reads), outputs, module)
     arrays = [*inputs, *outputs, *terms]
     arguments = {_key(value): k for k, value in enumerate((*arrays, *totals, *scalars))}
     temporaries = _temporaries(encoded, arguments)

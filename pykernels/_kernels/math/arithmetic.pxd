@@ -78,6 +78,22 @@ cdef inline vec is_less_equal(vec a, vec b, vec yes) noexcept nogil:
     return keep(less_equal(a, b), yes)
 
 
+cdef inline vec where_is_equal(vec a, vec b, vec yes, vec no) noexcept nogil:
+    return select(equal(a, b), yes, no)
+
+
+cdef inline vec where_is_not_equal(vec a, vec b, vec yes, vec no) noexcept nogil:
+    return select(not_equal(a, b), yes, no)
+
+
+cdef inline vec where_is_less(vec a, vec b, vec yes, vec no) noexcept nogil:
+    return select(less(a, b), yes, no)
+
+
+cdef inline vec where_is_less_equal(vec a, vec b, vec yes, vec no) noexcept nogil:
+    return select(less_equal(a, b), yes, no)
+
+
 cdef inline vec unpack(vec stored, vec zero_point, vec scale) noexcept nogil:
     return (stored - zero_point) * scale
 

@@ -9,6 +9,8 @@ from typing import Any, NamedTuple
 
 COMMUTING = ("add", "multiply", "bitwise_and", "bitwise_or", "bitwise_xor")
 FROM_MEMORY = ("add", "subtract", "multiply", "square")  # common enough to save the uop that loads
+# The forms of a comparison that is joined to its `where`. The block holds one of the two choices.
+COMPARED, CHOSEN = ("mm", "ms", "sm"), ("am", "as", "ma", "sa")
 
 
 class Uop(NamedTuple):
@@ -46,6 +48,8 @@ def uops_of(rows: Iterable[Any], is_integer: bool) -> list[Uop]:
         if is_integer:
             uops += [Uop("load", "s", first), *(Uop(row.name, form, first) for form in _forms(row))]
             continue
+        if row.name.startswith("is_") and row.result == "v":
+            uops += [Uop(f"where_{row.name}", "".join(form)) for form in product(COMPARED, CHOSEN)]
         uops += [Uop("load", "m", first)] if first != "v" else []
         uops += [Uop("store", "m", row.result)] if row.result not in ("v", "") else []
         if row.name != "identity" or row.reduces:
