@@ -144,3 +144,18 @@ def test_parameters_beyond_float32():
 def test_hardest_inputs_without_fma(name, x):
     x = repeated(np.float32([x]))
     ACTIVATIONS[name].check(ACTIVATIONS[name](x), x)
+
+
+def test_values_that_are_exact():
+    ref.assert_equal(pk.sigmoid(repeated([0, -0.0, 20, -90])), repeated([0.5, 0.5, 1, 0]))
+    ref.assert_equal(pk.silu(repeated([2.0**-125, 20, 3e38])), repeated([2.0**-126, 20, 3e38]))
+    ref.assert_equal(pk.log(repeated([1, 0, -0.0, -1e-45, -inf])), repeated([0, -inf, -inf, nan, nan]))
+
+
+@pytest.mark.parametrize(
+    ("name", "middle"), [("sigmoid", -87.33654), ("silu", -91.85678), ("log", 1), ("log", 2**-126)]
+)
+def test_neighbours_of_an_edge(name, middle):
+    """Where the result becomes subnormal, or the logarithm's exponent changes."""
+    x = (np.float32(middle).view(np.int32) + np.arange(-200, 200, dtype=np.int32)).view(np.float32)
+    ACTIVATIONS[name].check(ACTIVATIONS[name](x), x)

@@ -44,11 +44,12 @@ COMPARISONS = {"less": np.less, "less_equal": np.less_equal, "equal": np.equal, 
 WIDENED = {"widen_u8": np.uint8, "widen_i8": np.int8, "widen_u16": np.uint16, "widen_i16": np.int16}
 STATEMENTS = {
     **{name: f"FLAGS(pk_{name}(A, B))" for name in COMPARISONS},
-    **{name: f"GIVE(pk_{name}(A))" for name in ("abs", "sqrt", "rint")},
+    **{name: f"GIVE(pk_{name}(A))" for name in ("abs", "sqrt", "rint", "exponent_of", "significand_of")},
     **{name: f"GIVE(pk_{name}(A, B))" for name in ("larger", "smaller", "cap")},
     **{name: f"GIVE(pk_{name}(A, B, C))" for name in ("fma", "fma_exact", "ldexp")},
     "off_whole": "GIVE(pk_off_whole(A))",
-    "by_two_to": "GIVE(pk_by_two_to(A, B))",
+    **{name: f"GIVE(pk_{name}(A, B))" for name in ("by_two_to", "by_two_to_floor")},
+    "reciprocal_estimate": "GIVE(pk_reciprocal_estimate(A))",
     **{name: f"*(pk_real *)out = pk_{name}(A)" for name in ("sum_lanes", "max_lanes")},
     **{name: f"GIVE(pk_from_bits(pk_{name}(a)))" for name in WIDENED},
     "splat": "GIVE(pk_splat(*(pk_real *)a))",
@@ -67,7 +68,8 @@ STATEMENTS = {
     "saturate8x4": "pk_saturate8x4(out, pk_bits(A), pk_bits(B), pk_bits(C), pk_bits(A), n)",
     "narrow16": "pk_narrow16(out, pk_bits(A))",
     "to_real": "GIVE(pk_to_real(pk_bits(A)))",
-    "signed_nibble": "if (PK_HAS_LOOKUP) GIVE(pk_signed_nibble(pk_bits(A)))",
+    "signed_nibble": "GIVE(pk_signed_nibble(pk_bits(A)))",
+    "table_entry": "GIVE(pk_table_entry((float *)b, pk_bits(A)))",
     "load_half": "GIVE(pk_load_half(a))",
     "store_half": "pk_store_half(out, A)",
     "lookup_bytes": "*(ptrdiff_t *)c = pk_lookup_bytes((uint8_t *)out, (uint8_t *)a, n, (uint8_t *)b)",
@@ -287,11 +289,37 @@ def test_integer_conversions(single):
         assert_array_equal(single.run(name, x, dtype=np.int32), x, name)
 
 
-def test_signed_nibble(single, target):
+@pytest.fixture
+def lookups(single, target):
     if target != "avx512":
         pytest.skip("this target has no table in a register")
-    words = single.rows(WORDS, np.int32)
-    assert_array_equal(single.run("signed_nibble", words), (words & 15) - 8)
+    return single
+
+
+def test_tables_in_registers(lookups):
+    words, table = lookups.rows([*WORDS, *range(64)], np.int32), np.arange(32, dtype=np.float32) + 0.5
+    assert_array_equal(lookups.run("signed_nibble", words), (words & 15) - 8)
+    assert_array_equal(lookups.run("table_entry", words, np.tile(table, (len(words), 1))), table[words & 31])
+
+
+def test_exponent_and_significand(lookups):
+    x = lookups.rows(lookups.edges())
+    exponent = np.floor(np.log2(abs(x), dtype=np.float64))
+    significand = np.where((x == 0) | np.isinf(x), np.copysign(1, x), x / 2**exponent)
+    assert_array_equal(lookups.run("exponent_of", x), exponent)
+    assert_array_equal(lookups.run("significand_of", x), np.where(x < 0, np.nan, significand))
+
+
+def test_by_two_to_floor(lookups):
+    y = lookups.rows([0, -1 / 32, 31 / 32, 1, -126, -144.5, -200, 127.5, 128])
+    expected = np.ldexp(np.float32(1.5), np.floor(y).astype(np.int32))
+    assert_array_equal(lookups.run("by_two_to_floor", np.full_like(y, 1.5), y), expected)
+
+
+def test_reciprocal_estimate(lookups):
+    x = lookups.rows([*np.linspace(1, 2, 5000), *(2.0**126 * (1 - np.arange(2000) * 2.0**-24))])
+    estimate = lookups.run("reciprocal_estimate", x).astype(np.float64)
+    assert (abs(estimate * x - 1) < 2**-14).all() and (estimate >= lookups.info.tiny).all()
 
 
 def test_halves(single):

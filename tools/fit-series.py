@@ -1,4 +1,4 @@
-"""Fit the polynomials that the formulas use, and write them to pykernels/_kernels/math/series.pxd.
+"""Fit the polynomials that the formulas use, and write them to pykernels/_kernels/math/series.pxd, with tables.pxd.
 
     python tools/fit-series.py        # needs mpmath; about two minutes
     python tools/fit-series.py NAME   # refits the named series, and keeps the others
@@ -11,6 +11,7 @@ from __future__ import annotations
 
 import re
 import sys
+import textwrap
 from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
@@ -22,6 +23,9 @@ mp.mp.dps = 70
 Real = Any
 NODES = 120
 HALF_LN2 = mp.log(2) / 2 * 1.001  # a little over, because the reduction rounds
+ENTRIES = 32  # of a table
+# The exponential's tables are divided by this and its series is multiplied, since a value below 1 rounds half as far.
+BELOW_ONE = mp.mpf(31) / 32
 NEAR_ONE = ((mp.sqrt(2) - 1) / (mp.sqrt(2) + 1)) ** 2
 HEADER = """# Written by tools/fit-series.py. To change a coefficient, change the fit.
 from pykernels._kernels.simd.simd cimport DOUBLE, fma, splat, vec
@@ -104,6 +108,15 @@ def fits(bits: int) -> list[Fit]:
         Fit("erfc_ratio", "e^(-x^2) / erfc x = 1 + x (rounded(sqrt pi) - p(x))",
             lambda x: root_pi - (mp.exp(-x * x) / mp.erfc(x) - 1) / x, lambda x: x * mp.erfc(x) * mp.exp(x * x),
             0, (9.4, 26.7), (3, 9), (4, 10), apart=True),
+        Fit("exp_step_series", "31/32 e^x = 31/32 + x p(x), |x| <= ln2/64; for float32 alone",
+            lambda x: BELOW_ONE * mp.expm1(x) / x, lambda x: abs(x) / mp.exp(x) / BELOW_ONE,
+            -HALF_LN2 / ENTRIES, (HALF_LN2 / ENTRIES,) * 2, (1, 1)),
+        Fit("decay_step_series", "31/32 e^-x = 31/32 + x p(x), |x| <= ln2/64; for float32 alone",
+            lambda x: BELOW_ONE * mp.expm1(-x) / x, lambda x: abs(x) * mp.exp(x) / BELOW_ONE,
+            -HALF_LN2 / ENTRIES, (HALF_LN2 / ENTRIES,) * 2, (1, 1)),
+        Fit("log_step_series", "ln(1 + x) = x + x^2 p(x), -1/64 <= x <= 1/32; for float32 alone",
+            lambda x: (mp.log1p(x) - x) / x**2, lambda x: abs(x * x / mp.log1p(x)),
+            -0.5 / ENTRIES, (1 / ENTRIES,) * 2, (2, 2)),
         # The count of turns in a large angle is rounded, so the rest may pass pi/2 or pi/4 by a little.
         odd_rest(mp.sin, "sin", (mp.pi / 2 * 1.012, mp.pi / 2 * 1.001), (3, 7)),
         Fit("cot_series", "r cot r = 1 + x p(x), x = r^2, |r| <= pi/4",
@@ -174,6 +187,43 @@ def source(single: Fit, double: Fit) -> str:
     return "\n".join([*lines, f"    return {result}"])
 
 
+def log_step(j: int) -> tuple[Real, Real]:
+    """An inverse near the middle of the j-th step from 1 to 2, and minus its logarithm, both as float32."""
+    # An x just below 1 has the exponent -1, so the upper steps take on the error of the rounded ln 2.
+    excess = rounded(mp.ln2, 24) - mp.ln2 if j >= ENTRIES // 2 else 0
+    middle = rounded(1 / (1 + mp.mpf(j + 0.5) / ENTRIES), 24)
+    # Next to x = 1 the logarithm must be exact. Elsewhere, some inverse has one that hardly rounds.
+    nearby = [middle + mp.ldexp(k, -24) for k in range(-100, 100)]
+    inverses: list[Real] = [1] if j == 0 else [0.5] if j == ENTRIES - 1 else nearby
+    logarithms = {inverse: excess - mp.log(inverse) for inverse in inverses}
+    best = min(inverses, key=lambda inverse: abs(rounded(logarithms[inverse], 24) - logarithms[inverse]))
+    return best, logarithms[best]
+
+
+def tables() -> str:
+    steps = [mp.mpf(j) / ENTRIES for j in range(ENTRIES)]
+    inverses, logarithms = zip(*map(log_step, range(ENTRIES)), strict=True)
+    contents = {
+        "RISING_POWERS": ("32/31 2^(j/32)", [2**step / BELOW_ONE for step in steps]),
+        "FALLING_POWERS": ("32/31 2^(-j/32)", [2**-step / BELOW_ONE for step in steps]),
+        "INVERSES": ("near 1 / (1 + j/32)", inverses),
+        "LOGARITHMS": ("-ln INVERSES[j]", logarithms),
+    }
+    lines = [HEADER.splitlines()[0], "cdef extern from * nogil:", '    """']
+    for name, (_, values) in contents.items():
+        entries = ", ".join(f"{float(rounded(value, 24)):.9g}" for value in values)
+        lines += [
+            f"    static const float PK_{name}[] = {{",
+            *textwrap.indent(textwrap.fill(entries, 108), 8 * " ").splitlines(),
+        ]
+        lines.append("    };")
+    lines += [
+        '    """',
+        *(f'    const float* {name} "PK_{name}"  # {meaning}' for name, (meaning, _) in contents.items()),
+    ]
+    return "\n".join(lines) + "\n"
+
+
 def main(names: list[str]) -> None:
     path = Path(__file__).parents[1] / "pykernels" / "_kernels" / "math" / "series.pxd"
     pairs = list(zip(fits(24), fits(53), strict=True))
@@ -183,6 +233,7 @@ def main(names: list[str]) -> None:
     kept = {found[1]: found[0] for found in written if found[1] not in names}
     parts = [HEADER, *(kept.get(single.name) or source(single, double) for single, double in pairs)]
     path.write_text("\n\n\n".join(parts) + "\n")
+    path.with_name("tables.pxd").write_text(tables())
 
 
 if __name__ == "__main__":

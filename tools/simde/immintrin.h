@@ -28,11 +28,21 @@ MASKED(bytes, char, simde__m512i)
 /* SIMDe's scalef overflows in 2^n, even where x 2^n is finite. */
 #define SCALED(name, type, vector)                                                          \
     STAND_IN vector scale_##name(uint64_t live, vector x, vector n) {                       \
-        EACH(type) x[i] = !(live >> i & 1) ? 0 : isnan(n[i]) ? n[i] : ldexp(x[i], n[i]);    \
+        EACH(type) x[i] = !(live >> i & 1) ? 0 : isnan(n[i]) ? n[i] : ldexp(x[i], floor(n[i])); \
         return x;                                                                           \
     }
 SCALED(floats, float, simde__m512)
 SCALED(doubles, double, simde__m512d)
+
+#define LANE_BY_LANE(name, value)                \
+    STAND_IN simde__m512 name(simde__m512 x) {   \
+        EACH(float) x[i] = value;                \
+        return x;                                \
+    }
+LANE_BY_LANE(exponents, logbf(x[i]))
+LANE_BY_LANE(significands, x[i] < 0 ? NAN : !x[i] || isinf(x[i]) ? copysignf(1, x[i]) : ldexpf(x[i], -ilogbf(x[i])))
+/* As far off as the instruction may be. Like that, it is exact for a power of two and never steps below one. */
+LANE_BY_LANE(reciprocals, 1 / x[i] * (LANES_OF(uint32_t, 16, x)[i] << 9 ? 1 + 0x1.fcp-15f : 1))
 
 #define SUMMED(name, type, vector)                              \
     STAND_IN type sum_##name(vector x) {                        \
@@ -57,6 +67,7 @@ STAND_IN __m256i to_halves(simde__m512 x) {
 #undef _mm512_mask_storeu_pd
 #undef _mm512_maskz_scalef_ps
 #undef _mm512_maskz_scalef_pd
+#undef _mm512_scalef_ps
 #undef _mm512_cvtps_ph
 #undef _mm512_mask_srli_epi16
 #define _mm512_maskz_loadu_ps load_floats
@@ -67,6 +78,10 @@ STAND_IN __m256i to_halves(simde__m512 x) {
 #define _mm512_mask_storeu_epi8 store_bytes
 #define _mm512_maskz_scalef_ps scale_floats
 #define _mm512_maskz_scalef_pd scale_doubles
+#define _mm512_scalef_ps(x, n) scale_floats(-1, x, n)
+#define _mm512_getexp_ps exponents
+#define _mm512_getmant_ps(x, from_1_to_2, nan_below_0) significands(x)
+#define _mm512_rcp14_ps reciprocals
 #define _mm512_reduce_add_ps sum_floats
 #define _mm512_reduce_add_pd sum_doubles
 #define _mm512_stream_ps(p, x) ((uintptr_t)(p) % 64 ? __builtin_trap() : simde_mm512_storeu_ps(p, x))

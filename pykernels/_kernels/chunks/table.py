@@ -82,7 +82,7 @@ def real_rows(single: bool) -> list[Row]:
         row("gelu_tanh", "v", 21, flush=True),
         row("exp", "v", 14, flush=True, shortcut="exp_moderate exp_is_extreme"),
         row("erf", "v", 25, flush=True),
-        row("log", "v", 18, shortcut="log_normal not_positive_normal"),
+        row("log", "v", 18, shortcut="log_normal log_is_special"),
         row("power", "vv", 65, shortcut="power_normal power_is_special"),
         *(row(name, "v", 20, shortcut=f"{name}_moderate angle_is_huge") for name in ("sin", "cos", "tan")),
         *(row(name, "v", 25) for name in ("arcsin", "arccos", "arctan", "sinh", "cosh")),

@@ -5,14 +5,15 @@ from pykernels._kernels.math.constants cimport (
     by_width, clamp, finite_where_zero, ln2_high, ln2_low, power_of_two, rounder,
 )
 from pykernels._kernels.math.exponential cimport (
-    Reduced, exp2_near_zero, exp_floor, exp_near_zero, exp_nonpositive, expm1_near_zero, expm1_nonpositive,
-    reduce_by_ln2, tanh,
+    Reduced, exp2_near_zero, exp_floor, exp_near_zero, exp_nonpositive, exp_within_step, expm1_near_zero,
+    expm1_nonpositive, reduce_by_ln2, reduce_to_steps, tanh,
 )
 from pykernels._kernels.math.logarithm cimport log1p_reduced
 from pykernels._kernels.math.series cimport Ratio, gauss_series, gelu_exponent, gelu_ratio
+from pykernels._kernels.math.tables cimport FALLING_POWERS, RISING_POWERS
 from pykernels._kernels.simd.simd cimport (
-    BIAS, DOUBLE, FRACTION_BITS, FUSED, absolute, bits, by_two_to, cap, fma, fma_exact, from_bits, isplat, ivec, keep,
-    larger, less, off_whole, select, splat, vec,
+    BIAS, DOUBLE, FRACTION_BITS, FUSED, HAS_LOOKUP, absolute, bits, by_two_to, by_two_to_floor, cap, fma, fma_exact,
+    from_bits, isplat, ivec, keep, larger, less, off_whole, reciprocal_estimate, select, splat, table_entry, vec,
 )
 
 
@@ -75,7 +76,19 @@ cdef inline vec saturation() noexcept nogil:
     return by_width(18, 38)
 
 
+cdef inline vec sigmoid_by_table(vec x) noexcept nogil:
+    # A Newton step stands in for the division, which takes Intel's CPUs longer than all the rest. It needs a finite
+    # denominator, so the floor is where that is 2^127, whose reciprocal is flushed to zero.
+    cdef Reduced z = reduce_to_steps(clamp(x, exp_floor(0), saturation()), -1, False)
+    cdef vec power = by_two_to_floor(table_entry(RISING_POWERS, bits(z.shifted)), z.n)
+    cdef vec denominator = fma(exp_within_step(z.r, 1), power, splat(1))
+    cdef vec estimate = reciprocal_estimate(denominator)
+    return fma(estimate, fma(-denominator, estimate, splat(1)), estimate)
+
+
 cdef inline vec sigmoid(vec x) noexcept nogil:
+    if HAS_LOOKUP:
+        return sigmoid_by_table(x)
     cdef Reduced z = reduce_by_ln2(clamp(x, exp_floor(1), saturation()), -1, BIAS, False)
     return splat(1) / fma(exp_near_zero(z.r), power_of_two(z.shifted), splat(1))
 
@@ -113,9 +126,18 @@ cdef inline vec times_sigmoid(vec x, vec z, bint rough) noexcept nogil:
     return g.numerator / g.denominator
 
 
+cdef inline vec self_gated(vec x, vec z, bint rough) noexcept nogil:
+    # times_sigmoid for a z that is tiny where x is. With 2^n <= e^z, it is 2^n x / (2^n + 2^n e^-z).
+    if not HAS_LOOKUP:
+        return times_sigmoid(x, z, rough)
+    cdef Reduced e = reduce_to_steps(cap(saturation(), z), 1, rough)
+    cdef vec step = table_entry(FALLING_POWERS, bits(e.shifted))
+    return by_two_to_floor(x / fma(exp_within_step(e.r, -1), step, by_two_to_floor(splat(1), e.n)), e.n)
+
+
 cdef inline vec silu(vec x) noexcept nogil:
     x = larger(gate_floor(), x)
-    return times_sigmoid(x, x, False)
+    return self_gated(x, x, False)
 
 
 cdef inline vec swish(vec x, vec beta) noexcept nogil:
@@ -141,7 +163,7 @@ cdef inline vec gelu_tanh(vec x) noexcept nogil:
     if DOUBLE:  # z reaches -700, which magnifies its rounding beyond the bound; e^lost is 1 + lost
         lost = fma(square, cubic_low, fma(fma_exact(x, x, -square), cubic, fma_exact(square, cubic, -factor) + slope))
         x = x + keep(less(z, splat(-32)), x * fma(x, lost, fma_exact(x, factor, -z)))
-    return times_sigmoid(x, z, not DOUBLE)
+    return self_gated(x, z, not DOUBLE)
 
 
 cdef inline vec gelu(vec x) noexcept nogil:

@@ -5,7 +5,8 @@ from pykernels._kernels.math.constants cimport (
     by_width, clamp, ln2_high, ln2_low, power_of_two, rounder, smallest_normal, with_sign_of,
 )
 from pykernels._kernels.math.series cimport (
-    cosh_series, erf_ratio, exp2_series, exp_series, expm1_series, sinh_series, tanh_series,
+    cosh_series, decay_step_series, erf_ratio, exp2_series, exp_series, exp_step_series, expm1_series, sinh_series,
+    tanh_series,
 )
 from pykernels._kernels.simd.simd cimport (
     BIAS, FRACTION_BITS, FUSED, absolute, bits, cap, equal, fma, from_bits, isplat, ivec, larger, ldexp, less, mask,
@@ -19,14 +20,28 @@ cdef struct Reduced:
     vec r
 
 
-cdef inline Reduced reduce_by_ln2(vec x, int sign, int offset, bint rough) noexcept nogil:
+cdef inline Reduced reduce_with(vec rounding, vec x, int sign, bint rough) noexcept nogil:
     # Reduces sign * x. `rough` allows one word of ln 2, which errs by up to |x| eps / 6.
     cdef Reduced z
-    z.shifted = fma(x, splat(sign * M_LOG2E), rounder(offset))
+    z.shifted = fma(x, splat(sign * M_LOG2E), rounding)
     x = x if sign > 0 else -x
-    z.n = z.shifted - rounder(offset)
+    z.n = z.shifted - rounding
     z.r = fma(z.n, splat(-M_LN2), x) if rough and FUSED else fma(z.n, -ln2_low(), fma(z.n, -ln2_high(), x))
     return z
+
+
+cdef inline Reduced reduce_by_ln2(vec x, int sign, int offset, bint rough) noexcept nogil:
+    return reduce_with(rounder(offset), x, sign, rough)
+
+
+cdef inline Reduced reduce_to_steps(vec x, int sign, bint rough) noexcept nogil:
+    # For a table of 32 powers of two: n is a multiple of 1/32, whose fraction is in the low bits of `shifted`.
+    return reduce_with(rounder(0) * splat(1.0 / 32.0), x, sign, rough)
+
+
+cdef inline vec exp_within_step(vec r, int sign) noexcept nogil:
+    # 31/32 e^(sign r). The tables make up for that factor.
+    return fma(r, exp_step_series(r) if sign > 0 else decay_step_series(r), splat(31.0 / 32.0))
 
 
 cdef inline vec exp_near_zero(vec r) noexcept nogil:

@@ -5,10 +5,12 @@ from pykernels._kernels.math.constants cimport (
     by_width, clamp, largest, ln2_high, ln2_low, power_of_two, rounder, smallest_normal, with_sign_of,
 )
 from pykernels._kernels.math.exponential cimport Reduced, exp_in_range, expm1_near_zero, reduce_by_ln2
-from pykernels._kernels.math.series cimport log1p_series, log_series, power_series
+from pykernels._kernels.math.series cimport log1p_series, log_series, log_step_series, power_series
+from pykernels._kernels.math.tables cimport INVERSES, LOGARITHMS
 from pykernels._kernels.simd.simd cimport (
-    BIAS, FRACTION_BITS, absolute, bits, cap, either, equal, fma, fma_exact, from_bits, isplat, ivec, keep, larger,
-    ldexp, less, mask, not_equal, rint, select, splat, vec,
+    BIAS, FRACTION_BITS, HAS_LOOKUP, absolute, bits, cap, either, equal, exponent_of, first_lanes, fma, fma_exact,
+    from_bits, isplat, ivec, keep, larger, ldexp, less, mask, not_equal, rint, select, significand_of, splat,
+    table_entry, vec,
 )
 
 
@@ -50,8 +52,20 @@ cdef inline mask not_positive_normal(vec x) noexcept nogil:
     return not_equal(x, cap(largest(), larger(smallest_normal(), x)))
 
 
+cdef inline vec log_by_table(vec x) noexcept nogil:
+    # k ln 2 - ln c + ln(c m), with x = 2^k m and c near 1 / m. The special values need no care: k or m carries them.
+    cdef vec m = significand_of(x)
+    cdef ivec j = bits(m) >> FRACTION_BITS - 5
+    cdef vec r = fma(m, table_entry(INVERSES, j), splat(-1))
+    return fma(exponent_of(x), splat(M_LN2), table_entry(LOGARITHMS, j)) + fma(r * r, log_step_series(r), r)
+
+
+cdef inline mask log_is_special(vec x) noexcept nogil:
+    return first_lanes(0) if HAS_LOOKUP else not_positive_normal(x)
+
+
 cdef inline vec log_normal(vec x) noexcept nogil:
-    return log_of(split_normal(x))
+    return log_by_table(x) if HAS_LOOKUP else log_of(split_normal(x))
 
 
 cdef inline vec or_special(vec x, vec logarithm) noexcept nogil:
@@ -62,7 +76,7 @@ cdef inline vec or_special(vec x, vec logarithm) noexcept nogil:
 
 
 cdef inline vec log(vec x) noexcept nogil:
-    return or_special(x, log_of(split_positive(x)))
+    return log_by_table(x) if HAS_LOOKUP else or_special(x, log_of(split_positive(x)))
 
 
 cdef inline vec log2_of(Split z) noexcept nogil:

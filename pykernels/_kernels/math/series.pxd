@@ -303,6 +303,44 @@ cdef inline Ratio erfc_ratio(vec x) noexcept nogil:
     return Ratio(p, q)
 
 
+cdef inline vec exp_step_series(vec x) noexcept nogil:
+    # 31/32 e^x = 31/32 + x p(x), |x| <= ln2/64; for float32 alone
+    cdef vec p
+    if DOUBLE:  # relative error 5.3e-08
+        p = splat(0.48437614040593724)
+        p = fma(p, x, splat(0.9687642295987974))
+    else:  # relative error 5.3e-08
+        p = splat(0.4843764305114746)
+        p = fma(p, x, splat(0.9687642455101013))
+    return p
+
+
+cdef inline vec decay_step_series(vec x) noexcept nogil:
+    # 31/32 e^-x = 31/32 + x p(x), |x| <= ln2/64; for float32 alone
+    cdef vec p
+    if DOUBLE:  # relative error 5.3e-08
+        p = splat(0.48437614040593724)
+        p = fma(p, x, splat(-0.9687642295987974))
+    else:  # relative error 5.3e-08
+        p = splat(0.4843764305114746)
+        p = fma(p, x, splat(-0.9687642455101013))
+    return p
+
+
+cdef inline vec log_step_series(vec x) noexcept nogil:
+    # ln(1 + x) = x + x^2 p(x), -1/64 <= x <= 1/32; for float32 alone
+    cdef vec p
+    if DOUBLE:  # relative error 8.0e-09
+        p = splat(-0.24395280106704265)
+        p = fma(p, x, splat(0.3333659072862752))
+        p = fma(p, x, splat(-0.5000012259672053))
+    else:  # relative error 8.1e-09
+        p = splat(-0.24389366805553436)
+        p = fma(p, x, splat(0.3333651125431061))
+        p = fma(p, x, splat(-0.5000012516975403))
+    return p
+
+
 cdef inline vec sin_series(vec x) noexcept nogil:
     # sin r = r + r x p(x), x = r^2, |r| <= 1.57
     cdef vec p

@@ -76,6 +76,13 @@ PK_INLINE pk_ivec pk_widen_i16(const void *p) { return (pk_ivec)_mm512_cvtepi16_
 PK_INLINE pk_vec pk_signed_nibble(pk_ivec i) {
     return _mm512_permutexvar_ps((__m512i)i, _mm512_setr_ps(-8, -7, -6, -5, -4, -3, -2, -1, 0, 1, 2, 3, 4, 5, 6, 7));
 }
+PK_INLINE pk_vec pk_table_entry(const float *table, pk_ivec i) {
+    return _mm512_permutex2var_ps(pk_load(table), (__m512i)i, pk_load(table + 16));
+}
+PK_INLINE pk_vec pk_exponent_of(pk_vec x) { return _mm512_getexp_ps(x); }
+PK_INLINE pk_vec pk_significand_of(pk_vec x) { return _mm512_getmant_ps(x, _MM_MANT_NORM_1_2, _MM_MANT_SIGN_nan); }
+PK_INLINE pk_vec pk_by_two_to_floor(pk_vec x, pk_vec y) { return _mm512_scalef_ps(x, y); }
+PK_INLINE pk_vec pk_reciprocal_estimate(pk_vec x) { return _mm512_rcp14_ps(x); }
 PK_INLINE pk_vec pk_to_real(pk_ivec i) { return _mm512_cvtepi32_ps((__m512i)i); }
 PK_INLINE void pk_narrow16(void *p, pk_ivec i) { _mm256_storeu_si256(p, _mm512_cvtepi32_epi16((__m512i)i)); }
 PK_INLINE pk_vec pk_load_half(const void *p) { return _mm512_cvtph_ps(_mm256_loadu_si256(p)); }

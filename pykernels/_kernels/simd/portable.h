@@ -30,7 +30,12 @@ PK_INLINE pk_vec pk_by_two_to(pk_vec x, pk_vec y) { return x * pk_from_bits(pk_b
 
 #ifndef PK_HAS_LOOKUP
 #define PK_HAS_LOOKUP 0
-#define pk_signed_nibble(i) (__builtin_trap(), pk_splat(0))
+#define pk_exponent_of(x) ((void)(x), __builtin_trap(), pk_splat(0))
+#define pk_significand_of pk_exponent_of
+#define pk_reciprocal_estimate pk_exponent_of
+#define pk_signed_nibble pk_exponent_of
+#define pk_table_entry(table, i) pk_exponent_of(i)
+#define pk_by_two_to_floor(x, y) pk_exponent_of((x) + (y))
 #endif
 
 #ifndef PK_OWN_CAP

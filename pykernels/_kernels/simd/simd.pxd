@@ -12,7 +12,7 @@ cdef extern from "lanes.h" nogil:
     enum:
         DOUBLE "PK_DOUBLE"
         FUSED "PK_FUSED"                # whether `fma` is `fma_exact`
-        HAS_LOOKUP "PK_HAS_LOOKUP"      # whether there is `signed_nibble`
+        HAS_LOOKUP "PK_HAS_LOOKUP"      # whether a table fits in registers: float32 on AVX-512
         LANES "PK_LANES"
         FRACTION_BITS "PK_FRACTION_BITS"
         BIAS "PK_BIAS"
@@ -72,9 +72,16 @@ cdef extern from "lanes.h" nogil:
     ivec widen_u16 "pk_widen_u16"(const void* p)
     ivec widen_i16 "pk_widen_i16"(const void* p)
     vec to_real "pk_to_real"(ivec i)                                 # of signed lanes
-    vec signed_nibble "pk_signed_nibble"(ivec i)                     # the low four bits, less 8
     vec load_half "pk_load_half"(const void* p)
     void store_half "pk_store_half"(void* p, vec x)                  # ties to even
+
+    # Only with HAS_LOOKUP.
+    vec signed_nibble "pk_signed_nibble"(ivec i)                     # the low four bits, less 8
+    vec table_entry "pk_table_entry"(const float* table, ivec i)     # of 32, by the low five bits
+    vec exponent_of "pk_exponent_of"(vec x)                          # floor(log2 |x|), subnormals included
+    vec significand_of "pk_significand_of"(vec x)                    # in [1, 2); NaN below 0, and ±1 at ±0 and inf
+    vec by_two_to_floor "pk_by_two_to_floor"(vec x, vec y)           # x 2^floor(y), for any finite y
+    vec reciprocal_estimate "pk_reciprocal_estimate"(vec x)          # (1 ± 2^-14) / x, and normal wherever 1/x is
 
     # out[i] = table[x[i]] for as many leading bytes as suit the instruction set; returns how many.
     Py_ssize_t lookup_bytes "pk_lookup_bytes"(uint8_t* out, const uint8_t* x, Py_ssize_t n, const uint8_t* table)
