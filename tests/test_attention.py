@@ -170,6 +170,15 @@ def test_sums_of_huge_values_do_not_overflow(sizes):
     check(q, k, 1e38 * (2 + np.tanh(v)))
 
 
+@pytest.mark.parametrize("rows", [1, 20])
+def test_columns_of_huge_tiny_and_infinite_values_stay_apart(rows):
+    q, k = np.ones((rows, 1), np.float32), np.zeros((256, 1), np.float32)
+    v = np.tile(np.float32([2.0**127, 2.0**-125, 1]), (256, 1))
+    v[7, 2] = np.inf
+    ref.assert_equal(pk.attention(q, k, v), np.tile(v[7], (rows, 1)))
+    assert np.isnan(pk.attention(q, k - np.inf, v)).all()
+
+
 @pytest.mark.parametrize("rows", [2, 20])
 def test_care_for_one_row_changes_no_other(rows):
     q, k, v = np.ones((rows, 1), np.float32), np.zeros((300, 1), np.float32), np.full((300, 2), 1e-36, np.float32)

@@ -10,7 +10,7 @@ from pykernels._kernels.attention.products cimport (
     DECODE_RUN, DECODE_SUMS, RUN, SCORES, SUMS, Block, Gemm, multiply_decode, multiply_panels,
 )
 from pykernels._kernels.attention.softmax cimport (
-    has_nonfinite_sums, merge, nonfinite_lanes, set_aside_nonfinite, softmax_block, write_rows,
+    has_nonfinite_sums, merge, set_aside_nonfinite, softmax_block, write_rows,
 )
 from pykernels._kernels.attention.tile cimport (
     Softmax, Tile, converted_pitch, fill_tile, needs_of, softmax_of, vectors_for, weighted_sums,
@@ -18,7 +18,7 @@ from pykernels._kernels.attention.tile cimport (
 from pykernels._kernels.chunks.access cimport REAL, copy_whole_vectors, real_code
 from pykernels._kernels.input cimport Input, Row, moved
 from pykernels._kernels.math.constants cimport largest
-from pykernels._kernels.simd.simd cimport DOUBLE, LANES, equal, real, select, splat, store, vec
+from pykernels._kernels.simd.simd cimport DOUBLE, LANES, real, splat, store, vec
 from pykernels._runtime.watch cimport is_interrupted
 
 
@@ -194,18 +194,15 @@ cdef int sum_part(const Queries* queries, Py_ssize_t part, char* sums) noexcept 
 
 cdef int attend(const Queries* queries, char* parts) noexcept nogil:
     cdef Tile tile
-    cdef vec overflowed
-    cdef int bits, panel
+    cdef int bits
     cdef Py_ssize_t part_bytes = open_tile(&tile, queries).part_bytes
     cdef vec* sums = add_up(&tile, parts, part_bytes)
-    if has_nonfinite_sums(&tile, sums):  # huge values have overflowed
-        frexp(queries.call.kv_len, &bits)
-        tile.shrinks = tile.scales + tile.panels
-        for panel in range(tile.panels):
-            overflowed = nonfinite_lanes(&tile, softmax_of(&tile, sums, panel))
-            tile.shrinks[panel] = select(equal(overflowed, splat(0)), splat(1), splat(ldexp(1, -bits)))
-        sums = add_up(&tile, NULL, 0)
+    cdef bint may_have_overflowed = has_nonfinite_sums(&tile, sums)
     write_rows(&tile, sums, <vec*>queries.scratch)
+    if may_have_overflowed:
+        frexp(queries.call.kv_len, &bits)
+        tile.shrink = ldexp(1, -bits)
+        write_rows(&tile, add_up(&tile, NULL, 0), <vec*>queries.scratch)
     return tile.flags
 
 

@@ -64,14 +64,15 @@ cdef inline int read_mask(Tile* tile, Py_ssize_t first, int count) noexcept nogi
 
 
 cdef inline void skip_unseen_keys(Tile* tile, Py_ssize_t first, int count) noexcept nogil:
-    # On the diagonal of causal attention, the early queries see few of the block's keys. Those are rounded up to the
-    # four weights that softmax adds at a time, so that no sum changes.
+    # On the diagonal of causal attention, the early queries see few of the block's keys. Panels that share a GEMM take
+    # those that their last query sees, which are the most. The count is rounded up to the four weights that softmax
+    # adds at a time, so that no sum changes, and is never 0, which `multiply_down` would divide by.
     cdef Py_ssize_t seen
-    cdef int panel, stop
+    cdef int panel, stop, together = panels_at_once()
     for panel in range(tile.panels):
-        stop = tile.count if tile.is_decode else min(((panel | panels_at_once() - 1) + 1) * LANES, tile.count)
+        stop = tile.count if tile.is_decode else min((panel // together + 1) * together * LANES, tile.count)
         seen = max(tile.limits[stop - 1] - first, 1)
-        tile.keys_for[panel] = min(seen + 3 & -4, <Py_ssize_t>count)
+        tile.keys_for[panel] = min((seen + 3) // 4 * 4, <Py_ssize_t>count)
 
 
 cdef inline vec drop_past_limits(const Tile* tile, int panel, Py_ssize_t first, int count, vec* scores) noexcept nogil:

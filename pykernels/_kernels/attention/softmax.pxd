@@ -53,9 +53,9 @@ cdef inline void softmax_block(const Tile* tile, Py_ssize_t first, vec* sums, bi
         for i in range(vectors & ~3, vectors):
             scores[i] = weight_of(scores[i], maximum, factor)
             total = total + scores[i]
-        if tile.shrinks:
+        if tile.shrink != 1:
             for i in range(vectors):
-                scores[i] = scores[i] * tile.shrinks[panel]
+                scores[i] = scores[i] * splat(tile.shrink)
         shrink, weighted = weight_of(softmax.maximum, maximum, factor), <vec*>(softmax + 1)
         softmax.maximum, softmax.total = maximum, fma(softmax.total, shrink, total)
         if has_sums and any_lane(not_equal(shrink, splat(1))):
@@ -68,7 +68,6 @@ cdef inline void add_nonfinite(const Tile* tile, const real* values, vec kept, S
     cdef vec* weighted = <vec*>(softmax + 1)
     cdef vec value
     cdef Py_ssize_t v
-    softmax.kept = select(equal(kept, splat(0)), softmax.kept, splat(NAN))
     for v in range(vectors_for(tile, tile.call.v_dim)):
         value = load(values + v * LANES) if tile.is_decode else splat(values[v])
         value = select(equal(value * splat(0), splat(0)), splat(0), value)
@@ -107,9 +106,9 @@ cdef inline vec across_lanes(const Tile* tile, vec x) noexcept nogil:
 
 
 cdef inline vec nonfinite_lanes(const Tile* tile, Softmax* softmax) noexcept nogil:
-    # 1 for the queries whose sums are not finite, although their weights are and they are known to keep no such value.
+    # 1 for the queries whose sums are not finite, although their weights are.
     cdef vec sums = across_lanes(tile, zero_if_finite(<vec*>(softmax + 1), vectors_for(tile, tile.call.v_dim)))
-    cdef vec others = across_lanes(tile, (softmax.total + softmax.kept) * splat(0))
+    cdef vec others = across_lanes(tile, softmax.total * splat(0))
     return keep(equal(others, splat(0)), keep(not_equal(sums, splat(0)), splat(1)))
 
 
@@ -137,6 +136,11 @@ cdef inline void merge(const Tile* tile, vec* sums, vec* later) noexcept nogil:
             (<vec*>(a + 1))[v] = fma((<vec*>(a + 1))[v], shrink_a, (<vec*>(b + 1))[v] * shrink_b)
 
 
+cdef inline void put_result(const Tile* tile, vec* to, vec result) noexcept nogil:
+    # A retry leaves the finite results, since it loses tiny values.
+    to[0] = result if tile.shrink == 1 else select(equal(to[0] * splat(0), splat(0)), to[0], result)
+
+
 cdef inline void write_rows(const Tile* tile, vec* sums, vec* rows) noexcept nogil:
     cdef Py_ssize_t v, pitch = whole_vectors(tile.call.v_dim)
     cdef vec[MOST_LANES] square
@@ -147,13 +151,14 @@ cdef inline void write_rows(const Tile* tile, vec* sums, vec* rows) noexcept nog
     for panel in range(tile.panels):
         softmax = softmax_of(tile, sums, panel)
         share = select(equal(across_lanes(tile, softmax.kept), splat(0)), splat(1), across_lanes(tile, softmax.total))
-        share, weighted = splat(1) / (share * tile.shrinks[panel] if tile.shrinks else share), <vec*>(softmax + 1)
+        share = select(equal(share, splat(0)), splat(NAN), share)  # every kept score is -inf
+        share, weighted = splat(1) / (share * splat(tile.shrink)), <vec*>(softmax + 1)
         for v in range(vectors_for(tile, tile.call.v_dim)):
             weighted[v] = weighted[v] * share
         for v in range(pitch):
             if tile.is_decode:
-                rows[panel * pitch + v] = weighted[v]
+                put_result(tile, rows + panel * pitch + v, weighted[v])
                 continue
             transpose_to(square, weighted + v * LANES)
             for lane in range(min(tile.count - panel * LANES, LANES)):
-                rows[(panel * LANES + lane) * pitch + v] = square[lane]
+                put_result(tile, rows + (panel * LANES + lane) * pitch + v, square[lane])

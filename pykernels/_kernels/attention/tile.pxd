@@ -28,7 +28,7 @@ cdef struct Softmax:
     # A panel's softmax so far. Its `v_dim` weighted sums of values follow.
     vec maximum  # of the scores
     vec total
-    vec kept  # not zero if any key is; NaN if a kept value is NaN or infinite
+    vec kept  # not zero if any key is
 
 
 cdef struct Tile:
@@ -42,8 +42,8 @@ cdef struct Tile:
     Row* query_rows
     Row* mask_rows
     bint has_one_mask_row
-    vec* scales                  # for each panel; never negative. Room for `shrinks` follows
-    vec* shrinks                 # NULL, or for each panel what keeps its sums from overflowing
+    vec* scales                  # for each panel; never negative
+    real shrink                  # of the weights: 1, or in a retry what keeps their sums from overflowing
     Buffer q, scores, mask       # `mask` has what to add to the scores; its `first` is NULL if that is nothing
     vec* mask_scratch
     Py_ssize_t softmax_pitch
@@ -113,7 +113,7 @@ cdef inline Needs share_out(Tile* tile, const Attention* call, char* scratch) no
     needs.pitch = whole_vectors(call.v_dim) * sizeof(vec)
     take(&free, call.queries * needs.pitch)
     tile.query_rows = <Row*>take(&free, 2 * call.queries * sizeof(Row))
-    tile.mask_rows, tile.scales = tile.query_rows + call.queries, <vec*>take(&free, 2 * panel_bytes)
+    tile.mask_rows, tile.scales = tile.query_rows + call.queries, <vec*>take(&free, panel_bytes)
     tile.q.pitch, tile.scores.pitch = room_for(tile, call.head_dim), room_for(tile, KEYS)
     tile.q.first = <vec*>take(&free, panel_bytes * tile.q.pitch)
     tile.scores.first = <vec*>take(&free, panel_bytes * tile.scores.pitch)
@@ -231,7 +231,7 @@ cdef inline Needs fill_tile(Tile* tile, const Queries* queries) noexcept nogil:
     cdef double scale = 0
     cdef int query, r, at_a_row = product(queries.extent, call.row_axis + 1, call.head_axis + 1)
     cdef Needs needs = share_out(tile, call, queries.scratch)
-    tile.count, tile.flags, tile.shrinks = queries.extent[call.row_axis] * at_a_row, 0, NULL
+    tile.count, tile.flags, tile.shrink = queries.extent[call.row_axis] * at_a_row, 0, 1
     tile.panels, tile.copied = vectors_for_queries(tile, tile.count), queries.copied
     tile.keys = first_row_of(&call.k, queries, call.row_axis, 1)
     tile.values = first_row_of(&call.v, queries, call.row_axis, 1)
