@@ -29,13 +29,16 @@ HANDLED = {
     "model_type": "llama", "hidden_act": "silu", "attention_bias": False, "mlp_bias": False,
     "is_causal": True, "quantization_config": None, "transformers_weights": None,
 }  # fmt: skip
+OTHER_COPIES = ["*/*", "consolidated*"]  # of the weights, which some repositories hold
 BAD_WEIGHTS = SafetensorError, errors.SafetensorsParsingError, errors.NotASafetensorsRepoError
 
 swiglu = pk.fuse(lambda gate, up: pk.silu(gate) * up)
 
 
 def fetch(model: str, *patterns: str) -> Path:
-    return Path(model if Path(model).is_dir() else snapshot_download(model, allow_patterns=list(patterns)))
+    if Path(model).is_dir():
+        return Path(model)
+    return Path(snapshot_download(model, allow_patterns=list(patterns), ignore_patterns=OTHER_COPIES))
 
 
 def frequencies(rope: dict[str, Any], head_dim: int) -> np.ndarray:
@@ -64,7 +67,7 @@ class Llama:
         self.ends: set[int] = set() if ends is None else set(np.ravel(ends).tolist())
         folder = fetch(model, "*.safetensors", "model.safetensors.index.json")
         files = get_local_safetensors_metadata(folder).files_metadata  # the one file, or the shards of the index
-        tensors = {key: tensor for name in files for key, tensor in load_file(folder / name).items()}
+        tensors = {key: tensor for name in sorted(files) for key, tensor in load_file(folder / name).items()}
 
         def norm(name: str) -> np.ndarray:
             return tensors[f"{name}.weight"].astype(np.float32)
