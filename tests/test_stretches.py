@@ -55,6 +55,17 @@ def test_every_form_of_a_selection(dtype, compare):
             ref.assert_equal(pk.fuse(formula)(x, y), formula(x, y), f"{pair}: {chosen}")
 
 
+def test_a_selection_compares_before_an_operand_is_overwritten():
+    def shift(x):
+        was_negative = pk.identity(x < 0)
+        moved = x + 5
+        return np.where(was_negative, moved, 0), moved
+
+    x = np.full(5000, -1, np.float32)
+    chosen, _ = pk.fuse(shift)(x, out=(np.empty_like(x), x))
+    assert (chosen == 4).all() and (x == 4).all()
+
+
 @pytest.mark.parametrize("side", ["start", "end"])
 def test_next_to_a_protected_page(side):
     fused = pk.fuse(lambda x, y: (blend(x, y, x), (x * y + 1).sum(-1)))

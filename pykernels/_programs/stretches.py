@@ -3,6 +3,7 @@
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 from functools import cache
+from itertools import takewhile
 
 from .._arrays.types import SIZES
 from .._drivers.engine import STRETCH_LIMITS as LIMITS
@@ -57,13 +58,19 @@ def _with_products(members: list[Instruction], reads: defaultdict[Value, int]) -
     return joined
 
 
-def _with_selections(members: list[Instruction], reads: defaultdict[Value, int]) -> list[Instruction]:
-    """`where(a < b, c, d)` is one uop if `c` or `d` comes last. Else the flags would push that out of the block."""
+def _with_selections(
+    members: list[Instruction], reads: defaultdict[Value, int], outputs: Sequence[Value]
+) -> list[Instruction]:
+    """`where(a < b, c, d)` is one uop if `c` or `d` is the last value computed, which then stays in the block.
+
+    The comparison cannot wait past the store of an output, since that may overwrite `a` or `b`.
+    """
     joined: list[Instruction] = []
     for inst in members:
         flags, *choices = inst.args
         if inst.name == "where" and reads[flags] == 1:
-            comparison = next((each for each in joined if each.out is flags and each.name in COMPARISONS), None)
+            movable = takewhile(lambda each: each.out not in outputs, reversed(joined))
+            comparison = next((each for each in movable if each.out is flags and each.name in COMPARISONS), None)
             others = [each for each in joined if each is not comparison]
             if comparison and others and others[-1].out in choices:
                 joined = others
@@ -93,8 +100,10 @@ def _uops_for(inst: Instruction, held: Value | None, module: str) -> Iterator[tu
     if is_narrow or first.memory is not held:
         load = Uop("load", "m", first.dtype if is_narrow else "") if first.level else Uop("load", "s", dtype)
         yield (load, [first]), first.memory
-    if found := fitting(first.memory):  # a copy needs no uop
+    if found := fitting(first.memory):
         yield found
+    else:
+        assert inst.name == "identity", "only a copy needs no uop"
 
 
 def _encoded(members: list[Instruction], outputs: Sequence[Value], module: str) -> list[Encoded]:
@@ -158,7 +167,7 @@ def _joined(members: list[Instruction], reads: defaultdict[Value, int]) -> list[
     given = {_key(arg): arg for inst in members for arg in inst.args if arg.memory not in made}.values()
     inputs, scalars = [arg for arg in given if arg.level], [arg for arg in given if not arg.level]
 
-    encoded = _encoded(_with_products(_with_selections(with_terms, reads), reads), outputs, module)
+    encoded = _encoded(_with_products(_with_selections(with_terms, reads, outputs), reads), outputs, module)
     arrays = [*inputs, *outputs, *terms]
     arguments = {_key(value): k for k, value in enumerate((*arrays, *totals, *scalars))}
     temporaries = _temporaries(encoded, arguments)
