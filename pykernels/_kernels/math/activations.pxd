@@ -127,7 +127,8 @@ cdef inline vec times_sigmoid(vec x, vec z, bint rough) noexcept nogil:
 
 
 cdef inline vec self_gated(vec x, vec z, bint rough) noexcept nogil:
-    # times_sigmoid for a z that is tiny where x is. With 2^n <= e^z, it is 2^n x / (2^n + 2^n e^-z).
+    # x sigmoid(z) = 2^n x / (2^n + 2^n e^-z), with 2^n near e^z. The quotient would underflow for a tiny x beside a
+    # large z, or overflow for a huge x beside a negative z. So this does not serve swish, whose beta is free.
     if not HAS_LOOKUP:
         return times_sigmoid(x, z, rough)
     cdef Reduced e = reduce_to_steps(cap(saturation(), z), 1, rough)

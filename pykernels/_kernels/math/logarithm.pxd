@@ -61,7 +61,7 @@ cdef inline vec log_by_table(vec x) noexcept nogil:
 
 
 cdef inline mask log_is_special(vec x) noexcept nogil:
-    return first_lanes(0) if HAS_LOOKUP else not_positive_normal(x)
+    return first_lanes(0) if HAS_LOOKUP else not_positive_normal(x)  # the table serves every lane
 
 
 cdef inline vec log_normal(vec x) noexcept nogil:

@@ -81,7 +81,8 @@ cdef extern from "lanes.h" nogil:
     vec exponent_of "pk_exponent_of"(vec x)                          # floor(log2 |x|), subnormals included
     vec significand_of "pk_significand_of"(vec x)                    # in [1, 2); NaN below 0, and ±1 at ±0 and inf
     vec by_two_to_floor "pk_by_two_to_floor"(vec x, vec y)           # x 2^floor(y), for any finite y
-    vec reciprocal_estimate "pk_reciprocal_estimate"(vec x)          # (1 ± 2^-14) / x, and normal wherever 1/x is
+    vec reciprocal_estimate "pk_reciprocal_estimate"(vec x)          # (1 ± 2^-14) / x
+    # `sigmoid` assumes that the estimate is normal wherever 1/x is. The test of the primitives checks that.
 
     # out[i] = table[x[i]] for as many leading bytes as suit the instruction set; returns how many.
     Py_ssize_t lookup_bytes "pk_lookup_bytes"(uint8_t* out, const uint8_t* x, Py_ssize_t n, const uint8_t* table)
