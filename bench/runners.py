@@ -276,8 +276,11 @@ def openvino_request(model: Any, inputs: Arrays, out: np.ndarray, threads: int, 
 
 def copy(case: Case, inputs: Arrays, out: np.ndarray, threads: int) -> Call:
     """Not the case's work but its limit: moving as many bytes, on one thread."""
-    source = np.ones((sum(x.nbytes for x in inputs) + out.nbytes) // 2, np.uint8)
-    return partial(np.copyto, source.copy(), source)
+    nbytes = (sum(x.nbytes for x in inputs) + out.nbytes) // 2
+    # The two lie half a page out of step. At 16 bytes, as `malloc` may leave them, a Zen 3 copies ten times slower.
+    apart = nbytes + (2048 - nbytes) % 4096
+    memory = np.ones(apart + nbytes, np.uint8)
+    return partial(np.copyto, memory[apart:], memory[:nbytes])
 
 
 RUNNERS: dict[str, Runner] = {
