@@ -420,6 +420,15 @@ def _writes_through_windows(x):
     return earlier
 
 
+def _small_calls_while_a_step_waits(x):
+    row = x[0]
+    waiting, total = x * row, row.sum(0, keepdims=True)
+    row.clip(0, 1, row)
+    also_waiting = x * row
+    row.round(-1, out=row)
+    return waiting + total, also_waiting, row.clip(0, 1)
+
+
 def _view_before(change):
     def function(x):
         base = x * 2
@@ -438,6 +447,7 @@ UNUSUAL = {
     "threads inside": _threads_inside,
     "a shuffle of two computed rows": _shuffles,
     "a write through windows": _writes_through_windows,
+    "small calls while a step waits": _small_calls_while_a_step_waits,
     "a deque": lambda x: np.stack(collections.deque([x * 2, x + 1])),
     "a named tuple": lambda x: np.concatenate(collections.namedtuple("Pair", "a b")(x * 2, x + 1)),
     "like=": lambda x: np.zeros(3, like=x * 2),

@@ -17,7 +17,7 @@ from .members import method_named
 from .nodes import Method
 from .numpy_calls import CLASSIFIERS, OF_SHAPES, REDUCTIONS, reduction_of
 from .steps import is_fusable, step_of
-from .tape import Traced
+from .tape import Step, Traced
 
 LONGEST_ARGMAX = 1 << 12  # NumPy is quicker on longer lines than the pass that it would save
 LONGEST_PRODUCT = 1 << 10  # of floats; a longer one would be made in parts, which may overflow where NumPy's does not
@@ -32,17 +32,12 @@ def _is_float(x: Any) -> bool:
     return x.dtype.char in "fd"
 
 
-def _takes(recorder: JitRecorder, *operands: Any) -> bool:
-    arrays = [x for x in operands if isinstance(x, np.ndarray | np.generic)]
-    return recorder.is_worth_fusing(operands) and all(is_fusable(x.dtype) for x in arrays)
-
-
 def _is_pending(x: Any) -> bool:
     return isinstance(x, LazyArray) and x._value().step is not None
 
 
 def astype(recorder: Any, x: Any, dtype: Any, *rest: Any, copy: Any = True, **options: Any) -> Any:
-    if rest or options or not (_takes(recorder, x) and x.size and x.ndim):
+    if rest or options or not (recorder.takes(x) and x.size and x.ndim):
         return NotImplemented
     if x.dtype == np.dtype(dtype) and not copy:
         return x
@@ -55,13 +50,17 @@ def copy(recorder: Any, x: Any, *rest: Any, **options: Any) -> Any:
     return recorder.wrapped(recorder.unwrapped(x).copy(*rest, **options))
 
 
+@cache
+def _step_of_where(dtype: np.dtype) -> Step:
+    return step_of(formula("where"), -1, ("", TYPE_NAMES[dtype], TYPE_NAMES[dtype]), dtype)
+
+
 def where_step(recorder: JitRecorder, condition: Any, a: Any, b: Any) -> Traced | None:
     operands = condition, a, b
-    if any(x is None for x in operands) or not (isinstance(condition, np.ndarray) and _takes(recorder, *operands)):
+    if a is None or b is None or not (type(condition) in (LazyArray, np.ndarray) and recorder.takes(*operands)):
         return None
-    dtype = np.result_type(*(getattr(x, "dtype", x) for x in (a, b)))
-    step = is_fusable(dtype) and step_of(formula("where"), -1, ("", TYPE_NAMES[dtype], TYPE_NAMES[dtype]), dtype)
-    value = recorder.step(step, operands, (dtype,) * 3) if step else None
+    dtype = np.result_type(getattr(a, "dtype", a), getattr(b, "dtype", b))
+    value = recorder.step(_step_of_where(dtype), operands, (dtype,) * 3) if is_fusable(dtype) else None
     return value if value and value.shape else None  # NumPy's would be an array without axes, and not a scalar
 
 
@@ -74,7 +73,7 @@ def clip(recorder: Any, a: Any, *bounds: Any, **named: Any) -> Any:
         return NotImplemented
     low, high = bounds or (named.get("min"), named.get("max"))
     given = [x for x in (a, low, high) if x is not None]
-    if len(given) == 1 or not (isinstance(a, LazyArray) and _takes(recorder, *given)):
+    if len(given) == 1 or not (isinstance(a, LazyArray) and recorder.takes(*given)):
         return NotImplemented
     dtype = np.result_type(*(getattr(x, "dtype", x) for x in given))
     try:
@@ -90,7 +89,7 @@ def clip(recorder: Any, a: Any, *bounds: Any, **named: Any) -> Any:
 
 
 def round_(recorder: Any, a: Any, decimals: Any = 0, out: Any = None) -> Any:
-    if out is not None or type(decimals) is not int or abs(decimals) > 22 or not (_takes(recorder, a) and _is_float(a)):
+    if out is not None or type(decimals) is not int or abs(decimals) > 22 or not (recorder.takes(a) and _is_float(a)):
         return NotImplemented
     if decimals and not recorder.value_of(a).is_ordered:  # NumPy then has a rule of its own for the result's order
         return NotImplemented
@@ -99,9 +98,7 @@ def round_(recorder: Any, a: Any, decimals: Any = 0, out: Any = None) -> Any:
 
 
 def diff(recorder: Any, a: Any, n: Any = 1, axis: Any = -1, *rest: Any, **options: Any) -> Any:
-    is_plain = (
-        type(n) is type(axis) is int and not (rest or options) and isinstance(a, LazyArray) and _takes(recorder, a)
-    )
+    is_plain = type(n) is type(axis) is int and not (rest or options) and isinstance(a, LazyArray) and recorder.takes(a)
     if not (is_plain and n > 0 and -a.ndim <= axis < a.ndim):
         return NotImplemented
     before, subtract = (slice(None),) * (axis % a.ndim), np.not_equal if a.dtype == bool else np.subtract

@@ -26,7 +26,7 @@ from .nodes import CAPTURED, NUMBER
 from .operands import is_array_class
 from .orders import in_numpys_order
 from .outs import run_staged
-from .steps import WEAK_FLOAT, WEAK_INT, conversion, exact_loop
+from .steps import WEAK_FLOAT, WEAK_INT, conversion, exact_loop, is_fusable
 from .traces import Trace
 
 cnp.import_array()
@@ -110,6 +110,13 @@ cdef bint is_basic(key) noexcept:
     return PyLong_CheckExact(key) or PySlice_Check(key) or key is None or key is ... or isinstance(key, numpy_integer)
 
 
+cdef bint hold_no_array(values) except -1:
+    for value in values:
+        if not (is_basic(value) or is_number(value)):
+            return False
+    return True
+
+
 cdef object as_number_of(dtype, number):
     # As NumPy converts it, with its errors. Without a `dtype` a Python number stays weak.
     if dtype is None:
@@ -117,6 +124,16 @@ cdef object as_number_of(dtype, number):
     if (<cnp.dtype>dtype).type_num == cnp.NPY_BOOL and PyLong_CheckExact(number):
         number = np.int64(number)
     return float(number) if (<cnp.dtype>dtype).type_num == cnp.NPY_FLOAT64 else dtype.type(number)
+
+
+cdef bint fuses_power(str kind, base_dtype, exponent) except -1:
+    # NumPy has its own ways with bools and with the exponent 1/2, and refuses negative powers of integers. `kind` is
+    # that of the type which the exponent is converted to.
+    if isinstance(base_dtype, cnp.dtype) and (<cnp.dtype>base_dtype).type_num == cnp.NPY_BOOL:
+        return False
+    if is_number(exponent):
+        return exponent != 0.5 and (kind == "f" or exponent >= 0)
+    return exponent.size > 1 and (kind != "i" or exponent.dtype.kind in "ub")
 
 
 cdef inline Py_ssize_t bytes_of(Traced value) noexcept:
@@ -254,6 +271,13 @@ cdef class JitRecorder(Recorder):
                 return False
         return not reports_errors()
 
+    def takes(self, *operands):
+        """Whether they are worth fusing, and of types that have kernels."""
+        if not self.is_worth_fusing(operands):
+            return False
+        dtypes = [self.dtype_in_step(operand) for operand in operands if operand is not None]
+        return all([is_fusable(dtype) for dtype in dtypes if isinstance(dtype, cnp.dtype)])
+
     cpdef Traced step(self, Step step, tuple operands, tuple dtypes=(), tuple defaults=()):
         """None where NumPy must have its say. `dtypes` has the type that each number is converted to."""
         cdef Traced value = start_step(step)
@@ -292,7 +316,7 @@ cdef class JitRecorder(Recorder):
         loop = loops.get(key)
         if loop is None:
             loop = keep(loops, key, exact_loop(*key) or (), 4096)
-        if not loop or ufunc is numpy_power and not self.fuses_power(loop, *operands):
+        if not loop or ufunc is numpy_power and not fuses_power((<tuple>loop)[2][1].kind, first, operands[1]):
             return None
         return self.step((<tuple>loop)[0], operands, (<tuple>loop)[2], (<tuple>loop)[1])
 
@@ -480,9 +504,19 @@ cdef class JitRecorder(Recorder):
         return self.apply(ufunc, ufunc, inputs)
 
     cdef object on_function(self, function, tuple arguments, dict named):
-        if function in self.WITHOUT_STEPS or function in self.WITH_STEPS and self.has_large(arguments):
+        cdef bint has_steps = function in self.WITH_STEPS
+        if has_steps and self.is_one_small_array(arguments, named):  # with no `out`, those functions write nothing
+            return self.call_numpy(function, arguments, named, True)
+        if function in self.WITHOUT_STEPS or has_steps and self.has_large(arguments):
             return self.other_function(function, arguments, named)
-        return self.call_numpy(function, arguments, named)
+        return self.call_numpy(function, arguments, named, False)
+
+    cdef bint is_one_small_array(self, tuple arguments, dict named) except -1:
+        # Whether the first has memory and is too small to fuse, and no other holds an array.
+        array = (<LazyArray>arguments[0])._array if arguments and self.owns(arguments[0]) else None
+        if not cnp.PyArray_CheckExact(array) or cnp.PyArray_SIZE(<cnp.ndarray>array) >= fuse_from:
+            return False
+        return hold_no_array(arguments[1:]) and hold_no_array(named.values())
 
     cdef bint has_large(self, tuple arguments) except -1:
         # Whether some may be pending, or give a large result together.
@@ -492,10 +526,10 @@ cdef class JitRecorder(Recorder):
             bound *= cnp.PyArray_SIZE(<cnp.ndarray>each) if cnp.PyArray_CheckExact(each) else 1
         return self.first != NULL or bound >= fuse_from
 
-    cdef object call_numpy(self, function, tuple arguments, dict named):
-        # While no step waits, a call on plain arrays that gives a new one needs none of `hand_over`'s care.
-        arrays = None if self.first else self.arrays_in_memory(arguments)
-        if arrays is None or named and not all([is_basic(each) for each in named.values()]):
+    cdef object call_numpy(self, function, tuple arguments, dict named, bint only_reads):
+        # A call on plain arrays that gives a new one needs `hand_over`'s care only if it may write while a step waits.
+        arrays = None if self.first and not only_reads else self.arrays_in_memory(arguments)
+        if arrays is None or named and not hold_no_array(named.values()):
             return self.hand_over(function, arguments, named)
         self.note(function)
         result = function(*arrays, **named)
@@ -524,7 +558,7 @@ cdef class JitRecorder(Recorder):
         if lazy._array is None or not is_basic(key):
             is_by_integers = (self.owns(key) or cnp.PyArray_CheckExact(key)) and key.dtype.kind != "b"
             if is_by_integers and not self.first:
-                return self.call_numpy(getitem, (lazy, key), {})
+                return self.call_numpy(getitem, (lazy, key), {}, True)
             result = self.other_getitem(lazy, key)
         else:
             self.gain -= INDEX_COST

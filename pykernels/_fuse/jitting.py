@@ -17,7 +17,7 @@ from .exact_calls import EXACT_UFUNCS, WITH_STEPS, WITHOUT_STEPS, where_step
 from .jit_recorder import JitRecorder, may_be_lazy
 from .lazy import LazyArray
 from .nodes import CAPTURED, WHOLE, Method, held_key
-from .steps import Loop, axis_of, is_fusable, step_of
+from .steps import axis_of, is_fusable, step_of
 from .tape import Tape, Traced, applied, leaf
 
 # What can neither keep an array nor hand out another's memory.
@@ -149,15 +149,6 @@ class Jitting(JitRecorder):
         except (TypeError, ValueError):  # NumPy has its own words for what is wrong
             result = NotImplemented
         return self.hand_over(function, arguments, named) if result is NotImplemented else result
-
-    @staticmethod
-    def fuses_power(loop: Loop, base: Any, exponent: Any) -> bool:
-        """NumPy has its own ways with bools and with the exponent 1/2, and refuses negative powers of integers."""
-        if isinstance(base, np.ndarray | np.generic) and base.dtype.kind == "b":
-            return False
-        if isinstance(exponent, np.ndarray):
-            return exponent.size > 1 and (loop.dtypes[1].kind != "i" or exponent.dtype.kind in "ub")
-        return exponent != 0.5 and (loop.dtypes[1].kind == "f" or exponent >= 0)
 
     def other_ufunc(self, ufunc: np.ufunc, function: Callable[..., Any], operands: tuple[Any, ...]) -> Any:
         if ufunc in EXACT_UFUNCS and self.is_worth_fusing(operands) and operands[0].dtype.kind == "f":
