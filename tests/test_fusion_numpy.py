@@ -190,6 +190,16 @@ def test_sums_along_and_across_lines(layout):
     check(layer_norm_backward, grad, x, normal(37, seed=2))
 
 
+@pytest.mark.parametrize("dtype", ["float32", "float64"])
+@pytest.mark.parametrize("rows", pick([3, 35, 36, 70, 1100], [35]))
+def test_a_columns_sum_does_not_depend_on_its_place(rows, dtype):
+    column, summed = random((rows, 1), dtype), pk.fuse(lambda x: x.sum(0))
+    for width in pick([17, 256, 531, 1024], [531]):
+        totals = summed(column.repeat(width, axis=1))
+        ref.assert_same_bits(totals, np.full_like(totals, totals[0]))
+        assert abs(totals[0] - math.fsum(column[:, 0])) <= 4 * np.finfo(dtype).eps * abs(column).sum()
+
+
 # Shapes
 
 VIEWS = {

@@ -79,7 +79,7 @@ def test_next_to_a_protected_page(side):
 
 def totals(x, y, axis):
     gaps = x * 2 - y
-    return gaps.sum(axis), (gaps * y).sum(axis), gaps.max(axis), (gaps**2).sum(axis), gaps + 1
+    return gaps.sum(axis), (gaps * y).sum(axis), gaps.max(axis), (gaps**2).sum(axis), gaps + 1, (x * x).sum(axis)
 
 
 @every_real

@@ -84,7 +84,7 @@ cdef bint is_run(const Layout* layout, int k, int first, int stop, Py_ssize_t* s
 cdef bint find_planes(Layout* layout, const Code* code, const Work* work) noexcept nogil:
     # Returns whether every operand is reached in place.
     cdef Py_ssize_t stride, size
-    cdef bint all_direct = True
+    cdef bint all_direct = True, is_read_again = layout.columns and not (layout.split or code.needs_one_pass)
     cdef int m, k
     for m in range(code.moving_count):
         k = code.moving[m]
@@ -97,7 +97,7 @@ cdef bint find_planes(Layout* layout, const Code* code, const Work* work) noexce
             and (stride == size or stride == 0 and not code.along_axis)
         )
         # Rows a multiple of 1 KB apart share a few cache sets, so a column would not stay cached between passes.
-        if layout.columns and layout.plane[k].pitch and layout.plane[k].pitch % 1024 == 0:
+        if is_read_again and layout.plane[k].pitch and layout.plane[k].pitch % 1024 == 0:
             layout.direct[k] &= product(layout.box, 0, layout.cut) <= 8
         layout.plane[k].stride = stride != 0
         all_direct &= layout.direct[k]
@@ -149,6 +149,8 @@ cdef void cut_along_axis(Layout* layout, const Code* code, const Work* work, Py_
         layout.split = length * side_by_side > (WHOLE_ROW_ITEMS if side_by_side == 1 else 4 * SPLIT_ITEMS)
         layout.split |= code.needs_one_pass and length > 2 * SPLIT_ITEMS  # it loses nothing, and its tiles stay small
         lines = max(min(code.tile_items // length, 64), side_by_side)
+        if not code.single_line:  # each tile waits for the instructions on its totals, so one of few lines is doubled
+            lines = max(lines, min(2 * code.tile_items // length, 8))
         if lines > 4 and side_by_side == 1 and not code.line_parts:  # the register machine takes four rows at a time
             lines -= lines % 4
     layout.split |= layout.empty

@@ -82,6 +82,8 @@ def _with_selections(
 def _uops_for(inst: Instruction, held: Value | None, module: str) -> Iterator[tuple[Encoded, Value | None]]:
     """Those that do it while the block holds `held`, each with what that holds afterwards."""
     first = inst.args[0]
+    if inst.name == "multiply" and module != INTEGERS and first.memory is inst.args[1].memory:
+        inst = inst._replace(name="square", args=(first,))  # which loads it once
     dtype = first.dtype if module == INTEGERS else ""
 
     def fitting(held: Value | None) -> tuple[Encoded, Value | None] | None:

@@ -2,13 +2,14 @@
 #
 # A block is made of *parts* of four vectors. They follow each other in a row, or else lie in as many rows, so that
 # short rows fill blocks too. The uops know only whole blocks: at a row's end they repeat some elements, or use copies.
-from libc.math cimport INFINITY
 from libc.stdint cimport uintptr_t
 
 from pykernels._kernels.chunks.access cimport REAL, Kind, for_each, load_as, load_some, prefetch_next, size_of
 from pykernels._kernels.chunks.call cimport STREAMS, KernelCall, Plane
 from pykernels._kernels.chunks.map cimport store_four
-from pykernels._kernels.chunks.reduce cimport BLOCK, Sum, add_four, close_block, combine, total_of_row
+from pykernels._kernels.chunks.reduce cimport (
+    BLOCK, Sum, add_four, close_block, combine, empty_sum, neutral_of, total_of_row,
+)
 from pykernels._kernels.panels cimport trailing_zeros
 from pykernels._kernels.simd.dot cimport REGISTERS
 from pykernels._kernels.simd.simd cimport (
@@ -64,7 +65,6 @@ cdef struct Machine:
     bint repeats    # no output is an input, so an element may be done twice
     unsigned periodic  # the inputs, as bits, that repeat a row of `period` elements
     Py_ssize_t period, phase, phase_step  # the block starts `phase` elements into that row
-    char* period_start[MOST_ARRAYS]
     unsigned prefetched  # the arrays, as bits
     bint streams    # the output is written past the caches
     const char* next[STREAMS]
@@ -126,7 +126,7 @@ cdef inline void add_block(
     Machine* m, const vec* block, const LinkedUop* uop, Py_ssize_t done, Term term, bint is_max
 ) noexcept nogil:
     # The uop's operands are where its terms would be stored, the total's sums, and what `term` reads.
-    cdef Operand x = placed(uop.operand[2], done, REAL), to = placed(uop.operand[0], done, REAL)
+    cdef Operand x = placed(uop.operand[2], done, REAL)
     cdef Sum* sums = <Sum*>uop.operand[1].at
     cdef Sum in_register
     if m.summed_rows > 1:
@@ -136,7 +136,7 @@ cdef inline void add_block(
         for_each(parts(), add_part, block, x, term, &in_register, 0, is_max)
         sums.block = in_register.block
     else:
-        for_each(parts(), store_terms, block, x, term, to)
+        for_each(parts(), store_terms, block, x, term, placed(uop.operand[0], done, REAL))
 
 
 cdef inline void prefetch_line(int line, const char* p) noexcept nogil:
@@ -165,17 +165,21 @@ cdef inline void aim(Machine* m, int k, void* at, Py_ssize_t pitch, bint moves) 
         use = use.next_use
 
 
-cdef inline void aim_at_phase(Machine* m) noexcept nogil:
-    cdef int k
-    for k in range(m.stretch.inputs):
-        if m.periodic >> k & 1:
-            aim(m, k, m.period_start[k] + m.phase * m.stretch.size[k], part_bytes(m, k), False)
+cdef inline void advance_phase(Machine* m) noexcept nogil:
+    cdef Py_ssize_t nbytes, items = m.phase_step - (m.period if m.phase + m.phase_step >= m.period else 0)
+    cdef unsigned left = m.periodic
+    cdef Operand* use
+    m.phase += items
+    while left:
+        use, nbytes = m.first_use[trailing_zeros(left)], items * m.stretch.size[trailing_zeros(left)]
+        while use:
+            use.at, use = use.at + nbytes, use.next_use
+        left &= left - 1
 
 
 cdef inline void end_block(Machine* m) noexcept nogil:
     if m.periodic:
-        m.phase += m.phase_step - (m.period if m.phase + m.phase_step >= m.period else 0)
-        aim_at_phase(m)
+        advance_phase(m)
     if m.next_stride:
         for_each(parts(), prefetch_share, m)
         m.fetched += parts() * m.next_stride
@@ -246,14 +250,15 @@ cdef inline void repeat_values(Machine* m, const KernelCall* call, Piece piece) 
 
 
 cdef inline void aim_at_memory(Machine* m, const KernelCall* call, Piece piece) noexcept nogil:
+    cdef Py_ssize_t pitch
     cdef int k
     m.step = PART * LANES * (parts() if piece.rows == 1 else 1)
     for k in range(m.arrays):
         if call.arg[k].stride:
-            aim(m, k, start_of(m, call, k, piece), call.arg[k].pitch if piece.rows > 1 else part_bytes(m, k), True)
+            pitch = call.arg[k].pitch if piece.rows > 1 else part_bytes(m, k)
+            aim(m, k, start_of(m, call, k, piece), pitch, not m.periodic >> k & 1)
     if m.periodic:
         m.phase = piece.first % m.period
-        aim_at_phase(m)
 
 
 cdef inline void run_on_copies(Machine* m, const KernelCall* call, Run run, Piece piece) noexcept nogil:
@@ -312,7 +317,7 @@ cdef inline void map_rows(Machine* m, const KernelCall* call, Run run, Py_ssize_
 
 cdef inline void add_rest(Sum* total, const real* terms, Py_ssize_t count, bint is_max) noexcept nogil:
     cdef vec[PART] part
-    cdef vec term, neutral = splat(-INFINITY if is_max else 0)
+    cdef vec term, neutral = neutral_of(is_max)
     cdef Py_ssize_t v, lanes
     while count >= PART * LANES:
         for v in range(PART):
@@ -332,7 +337,7 @@ cdef inline void reduce_rows(Machine* m, const KernelCall* call, Run run, Py_ssi
     cdef int k, r
     for k in range(stretch.totals):
         for r in range(rows):
-            m.sums[k][r] = Sum(splat(-INFINITY if stretch.is_max[k] else 0), splat(0), splat(0))
+            m.sums[k][r] = empty_sum(stretch.is_max[k])
     repeat_values(m, call, piece)
     aim_at_memory(m, call, piece)
     m.summed_rows = rows
@@ -370,7 +375,7 @@ cdef inline bint as_one_row(Machine* m, const KernelCall* call, KernelCall* join
         if call.arg[k].pitch or free + rows * nbytes > <char*>m.copies[0] + sizeof(m.copies):
             return False
         copy_rows(free, nbytes, call.arg[k].data, 0, rows, nbytes)
-        joined.arg[k].data, m.period_start[k], periodic = free, free, periodic | 1 << k
+        joined.arg[k].data, periodic = free, periodic | 1 << k
         free += rows * nbytes
     m.periodic, m.period, m.phase, m.phase_step = periodic, call.width, 0, block % call.width
     return True
