@@ -18,6 +18,8 @@ from pykernels._kernels.panels cimport GROUP_MULTIPLE, PANEL
 from pykernels._runtime cimport team
 from pykernels._runtime.machine cimport want_mode
 
+from .._runtime.caches import last_cache_size
+
 STRIP_OUTPUTS = STRIP
 
 cdef enum:
@@ -35,6 +37,10 @@ cdef enum:
     DOT_ITEMS = 1 << 15         # of x in a task, where the lanes hold inputs
     DOT_SEGMENT = 256           # a multiple of the products that a vector adds up at a time
     MOST_DOT_ROWS = 2048
+    SMALL_WEIGHT_BYTES = 1 << 20  # for which the CPU's own prefetching is enough, while they are in its last cache
+
+cdef double kept_bytes = last_cache_size() / 4  # of other weights, after which some are taken to have left the cache
+cdef double bytes_read = 0
 
 
 cdef struct PackedPart:
@@ -66,6 +72,19 @@ cdef char* share_out(const GemmJob* job, Tile* tile, char* free) noexcept nogil:
         tile.x_scales, tile.x_totals = <float*>take(&free, runs * 4), <int32_t*>take(&free, runs * 4)
         tile.row_totals = <double*>take(&free, rows * 8)
     return free
+
+
+cdef inline double bytes_in(const Panels* weights) noexcept:
+    return <double>weights.panel_bytes * weights.outputs / PANEL
+
+
+cdef bint are_cached(Panels* weights) noexcept:
+    # It also notes that they are read now. In a large model even the small layers come from memory.
+    global bytes_read
+    cdef bint are_recent = weights.read_at and bytes_read - weights.read_at <= kept_bytes
+    bytes_read += bytes_in(weights)
+    weights.read_at = bytes_read
+    return are_recent and bytes_in(weights) <= SMALL_WEIGHT_BYTES
 
 
 cdef inline Lanes lanes_for(const Gemm* gemm, Py_ssize_t rows, int vector_lanes) noexcept:
@@ -134,9 +153,8 @@ cdef int plan_gemm(GemmJob* job) except -1:
         job.segment = inputs if inputs <= 4 else min(inputs + PANEL - 1 & -PANEL, TRANSPOSED_SEGMENT)
     elif gemm.lanes == INPUTS:
         job.segment = min(inputs, DOT_SEGMENT)
-    cdef double weight_bytes = <double>gemm.weights.panel_bytes * outputs / PANEL
     job.nanoseconds = work.size * code.nanoseconds + estimate_nanoseconds(
-        <double>work.size * inputs, blocks * weight_bytes + 2.0 * all_rows * inputs
+        <double>work.size * inputs, blocks * bytes_in(gemm.weights) + 2.0 * all_rows * inputs
     )
     layout.box[cut] = min(outputs, STRIP if all_rows > 1 else lone_row_outputs(outputs, job.nanoseconds))
     job.tasks = set_tiles(job.layer, (STRIP if gemm.lanes == OUTPUTS else outputs) * gemm.sum_bytes)
@@ -196,6 +214,7 @@ cdef class GemmDriver(Driver):
         gemm.weights, gemm.widen, gemm.quantizes = weights, self.widen, self.quantizes
         gemm.lhs_bytes, gemm.sum_bytes, gemm.long_sum = self.lhs_bytes, self.real_bytes, long_sum_for(weights.inputs)
         gemm.piece, gemm.skips, gemm.row_axis, gemm.lanes = 0, False, 0, OUTPUTS
+        gemm.has_cached_weights = are_cached(<Panels*>weights)
         job.layer, job.gemm, job.kernel = call, gemm, self.kernel
 
     cdef int drive(self, LayerCall* call) except -1:

@@ -54,6 +54,7 @@ cdef struct Panels:
     Py_ssize_t groups         # of an output
     const char* group_scales  # [panel][group][lane]
     const char* lone_row[2]   # of float weights with one output: its weights side by side, in float32 and in float64
+    double read_at            # when a GEMM last took them, counted in the bytes of all weights taken
     # Integer storages only: one for each output, padded to whole panels.
     const float* scale        # 1 where there are group scales
     const uint8_t* zero       # the usual one, unless the weights came with zero points

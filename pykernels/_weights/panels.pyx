@@ -91,6 +91,7 @@ cdef class Packed:
         for d in range(panels.ndim):
             panels.shape[d] = shape[d]
         panels.lone_row[0] = panels.lone_row[1] = NULL
+        panels.read_at = 0
         if self.panels.data:
             raise AttributeError("PackedWeights cannot be changed; pack new ones")
         self.memory, self.panels, self.is_plain_integer = memory, panels, is_plain_integer

@@ -34,6 +34,7 @@ cdef struct Gemm:
     bint skips                # the rows for which a piece is padding. It takes real weights, and whole strips and runs
     Lanes lanes
     bint has_neighbouring_rows  # of reals, as in Fortran order
+    bint has_cached_weights   # which need no prefetching
     bint quantizes            # a float x, to int8
     int lhs_bytes             # that an input takes once it is packed, at most: 2 for the int8 kernels
     int sum_bytes             # 4 or 8

@@ -263,7 +263,7 @@ cdef void multiply_segment(Tile* tile, Py_ssize_t first, Py_ssize_t stop, bint i
             block.first, block.offsets = place.offset[0] // <int>sizeof(real) + place.skipped, place.offset
         block.inputs = count if storage.code == real_code() else padded(count)
         block.stage = tile.stage if start + count == weights.inputs and rows_finished_in_registers(tile) else NULL
-        aim_ahead(&block.ahead, &strip, weights, start, count, tile.rows == 1)
+        aim_ahead(&block.ahead, &strip, tile, start, count)
         if weights.storage.zero:
             read_scales(tile, &strip, &block, scales)
         if storage.code != weights.storage.code:

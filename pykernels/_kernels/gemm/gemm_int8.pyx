@@ -58,7 +58,7 @@ cdef void dot_segment(Tile* tile, Py_ssize_t first, Py_ssize_t stop, char* sums)
     runs = INT8_BLOCK // block.run_length
     while first + done < stop:
         block.inputs, block.is_first, row = padded(min(stop - first - done, <Py_ssize_t>INT8_BLOCK)), not done, 0
-        aim_ahead(&block.ahead, &strip, weights, first + done, block.inputs, tile.rows == 1)
+        aim_ahead(&block.ahead, &strip, tile, first + done, block.inputs)
         if weights.group:
             for run in range(divide_up(block.inputs, block.run_length)):
                 block.group[run] = take_run(&strip, weights, block.run_length)

@@ -10,7 +10,6 @@ from pykernels._kernels.simd.simd cimport LANES, prefetch, vec
 
 cdef enum:
     PANELS = 4             # in a strip
-    CACHED_BYTES = 1 << 20  # of weights for which the CPU's own prefetching is enough
     PREFETCH_BYTES = 2048  # ahead in each panel, at least
     LONE_ROW_BYTES = 512   # the same for one row, where reaching further disturbs the CPU's own prefetching
 
@@ -117,19 +116,19 @@ cdef struct Ahead:
 
 
 cdef inline void aim_ahead(
-    Ahead* ahead, const Strip* strip, const Panels* weights, Py_ssize_t first, int count, bint is_lone_row
+    Ahead* ahead, const Strip* strip, const Tile* tile, Py_ssize_t first, int count
 ) noexcept nogil:
+    cdef const Panels* weights = tile.gemm.weights
     cdef Py_ssize_t distance = max(strip.block_bytes, min(weights.panel_bytes, <Py_ssize_t>PREFETCH_BYTES))
     cdef int p
-    if is_lone_row:
+    if tile.rows == 1:
         distance = min(weights.panel_bytes, <Py_ssize_t>LONE_ROW_BYTES)
     for p in range(PANELS):
         ahead.panel[p] = strip.panel[p] + distance
     ahead.end = weights.panel_bytes - bytes_of(weights.storage, first) - distance
     ahead.jump = (PANELS - 1) * weights.panel_bytes
     ahead.fetched, ahead.to_fetch = 0, bytes_of(weights.storage, count)
-    # One row is mostly a model's next token, for which even small weights come from memory.
-    if weights.panel_bytes * weights.outputs <= PANEL * CACHED_BYTES and not is_lone_row:
+    if tile.gemm.has_cached_weights and tile.rows > 1:  # a lone row's prefetches cost nothing
         ahead.to_fetch = 0
 
 
