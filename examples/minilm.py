@@ -8,6 +8,7 @@ import argparse
 import json
 import os
 import sys
+from collections import Counter
 from collections.abc import Callable, Collection
 from pathlib import Path
 from typing import Any
@@ -213,8 +214,8 @@ class MiniLM:
     def encode(self, ids: np.ndarray, keep: np.ndarray) -> np.ndarray:
         """A vector for each token, and zeros where `keep` is false."""
         lengths = np.count_nonzero(keep, axis=1)
-        order = np.argsort(lengths, kind="stable")
-        rows, columns = np.nonzero(keep[order])
+        order = lengths.argsort(kind="stable")
+        rows, columns = keep[order].nonzero()
         rows, positions = order[rows], columns
         if self.is_roberta:  # it counts the tokens other than the pad token, and starts after that token's id
             positions = (self.pad + np.cumsum(ids != self.pad, axis=1) * (ids != self.pad))[rows, columns]
@@ -229,19 +230,21 @@ class MiniLM:
         """`x` is (tokens, hidden), and holds one sentence after another. Their `lengths` are in rising order."""
         qkv, context = np.empty((len(x), 3 * x.shape[1]), x.dtype), np.empty_like(x)
         runs, stop = [], 0  # sentences of equal length attend in one call, on views of those two arrays
-        for length, count in zip(*np.unique(lengths[lengths > 0], return_counts=True), strict=True):
+        for length, count in Counter(filter(None, lengths.tolist())).items():
             start, stop = stop, stop + count * length
             q, k, v = qkv[start:stop].reshape(count, length, 3, self.heads, -1).transpose(2, 0, 3, 1, 4)
             runs.append((q, k, v, context[start:stop].reshape(count, length, self.heads, -1).swapaxes(1, 2)))
 
-        x = pk.layer_norm(x, *self.first_norm, eps=self.eps)
-        for layer in self.layers:
+        x, hidden = pk.layer_norm(x, *self.first_norm, eps=self.eps), None
+        for layer in self.layers:  # each writes over the last one's arrays, which are still in the cache
             pk.dense(x, *layer["qkv"], out=qkv)
             for q, k, v, out in runs:
                 pk.attention(q, k, v, out=out)
-            x = pk.layer_norm(pk.dense(context, *layer["mix"], residual=x), *layer["mix_norm"], eps=self.eps)
-            hidden = pk.dense(x, *layer["up"], activation=self.activation)
-            x = pk.layer_norm(pk.dense(hidden, *layer["down"], residual=x), *layer["down_norm"], eps=self.eps)
+            pk.dense(context, *layer["mix"], residual=x, out=x)
+            pk.layer_norm(x, *layer["mix_norm"], eps=self.eps, out=x)
+            hidden = pk.dense(x, *layer["up"], activation=self.activation, out=hidden)
+            pk.dense(hidden, *layer["down"], residual=x, out=x)
+            pk.layer_norm(x, *layer["down_norm"], eps=self.eps, out=x)
         return x
 
     def embed(self, ids: np.ndarray, keep: np.ndarray) -> np.ndarray:
