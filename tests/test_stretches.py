@@ -82,10 +82,18 @@ def totals(x, y, axis):
     return gaps.sum(axis), (gaps * y).sum(axis), gaps.max(axis), (gaps**2).sum(axis), gaps + 1, (x * x).sum(axis)
 
 
+def totals_of_operands(x, y, axis):
+    """No step lies between these, and the last but one waits for the first."""
+    top = x.max(axis, keepdims=True)
+    return top, x.min(axis), (x * x).sum(axis), ((x - top) ** 2).mean(axis), (x * y).sum(axis)
+
+
 @every_real
 @pytest.mark.parametrize("axis", [0, 1])
-def test_totals_have_the_bits_of_the_reducing_kernels(dtype, axis, monkeypatch):
-    operands = [(random(shape, dtype), random(shape[1:], dtype, 1)) for shape in [*SHAPES, *pick([(2, 70_001)], [])]]
+@pytest.mark.parametrize("totals", [totals, totals_of_operands])
+def test_totals_have_the_bits_of_the_reducing_kernels(totals, dtype, axis, monkeypatch):
+    long_lines = pick([(2, 70_001), (1500, 40)], [])
+    operands = [(random(shape, dtype), random(shape[1:], dtype, 1)) for shape in [*SHAPES, *long_lines]]
     fused = pk.fuse(totals)
     expected = without_stretches(monkeypatch, lambda: [fused(x, y, axis) for x, y in operands])
     for (x, y), apart in zip(operands, expected, strict=True):

@@ -57,6 +57,7 @@ cdef Stretch* new_stretch(given, const Instruction* instruction, const Slot* slo
     memset(&stretch, 0, sizeof(Stretch))  # the uop after the last has the code that ends a block
     stretch.inputs, stretch.totals, stretch.operands = given.inputs, len(given.reductions), instruction.arity
     stretch.outputs, stretch.lanes = len(given.outs) - stretch.totals, given.lanes
+    stretch.only_reduces = given.only_reduces
     for k in range(stretch.inputs + stretch.outputs + stretch.totals):
         stretch.size[k] = slots[instruction.arg[k]].size
     for k in range(stretch.totals):

@@ -42,6 +42,8 @@ class Reduction(Formula):
         if self.kind == "nans":
             return graph.reduce("sum", "nan_or_zero", x)[0]
         term = graph.producer(x)
+        if self.kind == "max" and term and term.name == "negative" and term.args[0].level == TILE:  # a minimum
+            return graph.reduce("max", "negative", *term.args)[0]
         gap = graph.producer(term.args[0]) if term and term.name == "square" else None
         if self.kind == "sum" and gap and gap.name == "subtract" and gap.args[0].level == TILE:
             kernel = "squared_difference" if gap.args[1].level == TILE else "squared_gap"

@@ -49,6 +49,7 @@ class Stretch(NamedTuple):
     inputs: int  # the instruction's first arguments; its others are scalars
     outs: tuple[Value, ...]  # the outputs, and then each reduction's terms
     reductions: tuple[str, ...]
+    only_reduces: bool
     cost: float
 
 

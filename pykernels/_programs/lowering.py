@@ -186,6 +186,8 @@ def _assign(path: Path, slots: _Slots, broadcastable: set[Value], spreads: bool)
         if inst.stretch:  # its reductions follow it, and release their own totals
             args[inst.stretch.inputs : inst.stretch.inputs] = [*map(slots.find, inst.stretch.outs), *totals]
             totals = []
+            if inst.stretch.only_reduces:  # nothing reads its terms
+                late = [*late, *inst.stretch.outs]
         slots.release(late + [value for value in inst.writes if value not in last_read and not inst.stretch])
         if may_shrink:
             broadcastable.update(inst.writes)

@@ -184,14 +184,16 @@ def _joined(members: list[Instruction], reads: defaultdict[Value, int]) -> list[
     access = 1 / lanes  # the cost of a kernel's loads and stores, which a uop saves
     cost = sum(max(kernels.choose(inst)[0].cost - access, 0) for inst in members) + access
     kinds = tuple(inst.reduces for inst in reductions)
-    stretch = Stretch(module, lanes, uops, len(inputs), (*outputs, *terms), kinds, cost)
+    only_reduces = len(reductions) == len(members)
+    stretch = Stretch(module, lanes, uops, len(inputs), (*outputs, *terms), kinds, only_reduces, cost)
     name = ">".join(inst.reduces or inst.name for inst in members)
+    of_terms = [
+        Instruction("identity", (term,), None, flush, inst.reduces, inst.totals)
+        for inst, term in zip(reductions, terms, strict=True)
+    ]
     return [
         Instruction(name, (*inputs, *scalars), stretch.outs[-1], flush, totals=tuple(totals), stretch=stretch),
-        *(
-            Instruction("identity", (term,), None, flush, inst.reduces, inst.totals, in_stretch=True)
-            for inst, term in zip(reductions, terms, strict=True)
-        ),
+        *(inst._replace(in_stretch=True) for inst in (members if only_reduces else of_terms)),
     ]
 
 

@@ -111,6 +111,7 @@ def real_rows(single: bool) -> list[Row]:
         row("softmax", "vuu", 16, flush=True, reduces="sum", loop="softmax_lines"),
         row("identity", "v", 1, "", reduces="max"),
         row("identity", "v", 1, "v", reduces="max"),
+        row("negative", "v", 2, "", reduces="max"),
         row("identity", "v", 1, "", reduces="sum"),
         row("nan_or_zero", "v", 2, "", reduces="sum"),
         row("identity", "vu", 3, "", reduces="across", loop="sum_across"),

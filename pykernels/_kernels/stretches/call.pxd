@@ -26,6 +26,7 @@ cdef struct Stretch:
     # The kernel's arguments are the inputs, the outputs, each total's terms, the totals, and then the scalars.
     # Where lines are rows, the machine makes the totals. Where they are columns it stores the terms instead.
     int inputs, outputs, totals, operands
+    bint only_reduces           # then it is not run on columns, whose own kernels read its inputs
     int lanes                   # of a vector
     uint8_t size[MOST_ARRAYS]   # of each input's, output's and term's items
     uint8_t is_max[MOST_TOTALS]
