@@ -200,6 +200,12 @@ def test_a_columns_sum_does_not_depend_on_its_place(rows, dtype):
         assert abs(totals[0] - math.fsum(column[:, 0])) <= 4 * np.finfo(dtype).eps * abs(column).sum()
 
 
+@pytest.mark.parametrize("width", pick([5000, 17_000, 40_000], [17_000]))
+def test_a_rows_sum_does_not_depend_on_its_batch(width):
+    x, summed = random((9, width)), pk.fuse(lambda x: x.sum(-1))
+    ref.assert_same_bits(summed(x), np.concatenate([summed(row[None]) for row in x]))
+
+
 # Shapes
 
 VIEWS = {

@@ -72,6 +72,7 @@ cdef struct Code:
     int early           # a temporary that may live in the first result's memory
     int length          # the scalar that receives a line's length
     int tile_items
+    int most_items  # to which a tile of few lines may grow
     bint along_axis
     bint writes_tiles   # some result has one value an element
     bint rows_only      # an instruction has limits, or sums across the lines

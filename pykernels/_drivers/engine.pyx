@@ -117,6 +117,7 @@ cdef class Routine:
         code.slot_count, code.path_count = len(listing.slots), len(listing.path_starts) - 1
         code.split_path, code.early, code.length = listing.split_path, listing.early, listing.length
         code.tile_items, code.lanes, code.nanoseconds = listing.tile_items, listing.lanes, listing.nanoseconds
+        code.most_items = listing.most_items
         code.line_parts, code.rows_only = listing.line_parts, code.rows_only or listing.line_parts
         passes = sum([bool(listed.reduction) and not listed.shares_pass for listed in listing.instructions])
         code.needs_one_pass = passes == 1 and not (code.writes_tiles or code.rows_only)

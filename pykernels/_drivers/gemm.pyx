@@ -39,8 +39,9 @@ cdef enum:
     MOST_DOT_ROWS = 2048
     SMALL_WEIGHT_BYTES = 1 << 20  # for which the CPU's own prefetching is enough, while they are in its last cache
 
-cdef double kept_bytes = last_cache_size() / 4  # of other weights, after which some are taken to have left the cache
-cdef double bytes_read = 0
+# Weights count as cached until this many bytes of others have been read. Other cores use the cache too.
+cdef double cached_for = last_cache_size() / 4
+cdef double bytes_read = 0  # of weights, by all calls so far
 
 
 cdef struct PackedPart:
@@ -78,10 +79,10 @@ cdef inline double bytes_in(const Panels* weights) noexcept:
     return <double>weights.panel_bytes * weights.outputs / PANEL
 
 
-cdef bint are_cached(Panels* weights) noexcept:
-    # It also notes that they are read now. In a large model even the small layers come from memory.
+cdef bint note_reading(Panels* weights) noexcept:
+    # Returns whether they need no prefetching. In a large model even the small layers come from memory.
     global bytes_read
-    cdef bint are_recent = weights.read_at and bytes_read - weights.read_at <= kept_bytes
+    cdef bint are_recent = weights.read_at and bytes_read - weights.read_at <= cached_for
     bytes_read += bytes_in(weights)
     weights.read_at = bytes_read
     return are_recent and bytes_in(weights) <= SMALL_WEIGHT_BYTES
@@ -214,7 +215,7 @@ cdef class GemmDriver(Driver):
         gemm.weights, gemm.widen, gemm.quantizes = weights, self.widen, self.quantizes
         gemm.lhs_bytes, gemm.sum_bytes, gemm.long_sum = self.lhs_bytes, self.real_bytes, long_sum_for(weights.inputs)
         gemm.piece, gemm.skips, gemm.row_axis, gemm.lanes = 0, False, 0, OUTPUTS
-        gemm.has_cached_weights = are_cached(<Panels*>weights)
+        gemm.has_cached_weights = note_reading(<Panels*>weights)  # under the GIL, and no kernel reads `read_at`
         job.layer, job.gemm, job.kernel = call, gemm, self.kernel
 
     cdef int drive(self, LayerCall* call) except -1:

@@ -14,6 +14,7 @@ cdef enum:
     LONG_RUN_BYTES = 256         # a contiguous run that repays a kernel's row overhead
     WHOLE_COLUMN_ITEMS = 1024
     SPLIT_ITEMS = 8192
+    FEW_LINES = 8                # with fewer in a tile, the wait for the instructions on their totals shows
     SINGLE_KERNEL_ITEMS = 1 << 14
     ADDED_AXES = 4               # that a driver's layout may have beyond the call's
 
@@ -148,9 +149,9 @@ cdef void cut_along_axis(Layout* layout, const Code* code, const Work* work, Py_
     else:
         layout.split = length * side_by_side > (WHOLE_ROW_ITEMS if side_by_side == 1 else 4 * SPLIT_ITEMS)
         layout.split |= code.needs_one_pass and length > 2 * SPLIT_ITEMS  # it loses nothing, and its tiles stay small
-        lines = max(min(code.tile_items // length, 64), side_by_side)
-        if not code.single_line:  # each tile waits for the instructions on its totals, so one of few lines is doubled
-            lines = max(lines, min(2 * code.tile_items // length, 8))
+        lines = max(min(code.tile_items // length, 64), min(code.most_items // length, FEW_LINES), side_by_side)
+        if layout.split:  # so that where a line is cut does not depend on the others
+            lines = side_by_side
         if lines > 4 and side_by_side == 1 and not code.line_parts:  # the register machine takes four rows at a time
             lines -= lines % 4
     layout.split |= layout.empty

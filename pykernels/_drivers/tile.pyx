@@ -124,7 +124,7 @@ cdef int run_instruction(Worker* w, const Instruction* instruction) noexcept nog
     cdef Py_ssize_t any_pitch = 0, any_stride = 0
     cdef bint flat = instruction.out >= 0 and not instruction.reduction
     cdef int k, inputs = stretch.inputs if stretch else instruction.arity
-    if instruction.in_stretch and not call.columns or stretch and stretch.only_reduces and call.columns:
+    if (instruction.in_stretch and not call.columns) or (stretch and stretch.only_reduces and call.columns):
         return 0
     call.rows = w.rows if instruction.level == TILE else 1
     call.width = w.width if instruction.level == TILE else w.lines

@@ -110,7 +110,7 @@ cdef bint is_basic(key) noexcept:
     return PyLong_CheckExact(key) or PySlice_Check(key) or key is None or key is ... or isinstance(key, numpy_integer)
 
 
-cdef bint hold_no_array(values) except -1:
+cdef bint are_numbers_or_basic(values) except -1:
     for value in values:
         if not (is_basic(value) or is_number(value)):
             return False
@@ -509,14 +509,14 @@ cdef class JitRecorder(Recorder):
             return self.call_numpy(function, arguments, named, True)
         if function in self.WITHOUT_STEPS or has_steps and self.has_large(arguments):
             return self.other_function(function, arguments, named)
-        return self.call_numpy(function, arguments, named, False)
+        return self.call_numpy(function, arguments, named)
 
     cdef bint is_one_small_array(self, tuple arguments, dict named) except -1:
         # Whether the first has memory and is too small to fuse, and no other holds an array.
         array = (<LazyArray>arguments[0])._array if arguments and self.owns(arguments[0]) else None
         if not cnp.PyArray_CheckExact(array) or cnp.PyArray_SIZE(<cnp.ndarray>array) >= fuse_from:
             return False
-        return hold_no_array(arguments[1:]) and hold_no_array(named.values())
+        return are_numbers_or_basic(arguments[1:]) and are_numbers_or_basic(named.values())
 
     cdef bint has_large(self, tuple arguments) except -1:
         # Whether some may be pending, or give a large result together.
@@ -526,10 +526,10 @@ cdef class JitRecorder(Recorder):
             bound *= cnp.PyArray_SIZE(<cnp.ndarray>each) if cnp.PyArray_CheckExact(each) else 1
         return self.first != NULL or bound >= fuse_from
 
-    cdef object call_numpy(self, function, tuple arguments, dict named, bint only_reads):
+    cdef object call_numpy(self, function, tuple arguments, dict named, bint only_reads=False):
         # A call on plain arrays that gives a new one needs `hand_over`'s care only if it may write while a step waits.
         arrays = None if self.first and not only_reads else self.arrays_in_memory(arguments)
-        if arrays is None or named and not hold_no_array(named.values()):
+        if arrays is None or named and not are_numbers_or_basic(named.values()):
             return self.hand_over(function, arguments, named)
         self.note(function)
         result = function(*arrays, **named)
@@ -558,7 +558,7 @@ cdef class JitRecorder(Recorder):
         if lazy._array is None or not is_basic(key):
             is_by_integers = (self.owns(key) or cnp.PyArray_CheckExact(key)) and key.dtype.kind != "b"
             if is_by_integers and not self.first:
-                return self.call_numpy(getitem, (lazy, key), {}, True)
+                return self.call_numpy(getitem, (lazy, key), {})
             result = self.other_getitem(lazy, key)
         else:
             self.gain -= INDEX_COST

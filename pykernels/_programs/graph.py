@@ -49,7 +49,7 @@ class Stretch(NamedTuple):
     inputs: int  # the instruction's first arguments; its others are scalars
     outs: tuple[Value, ...]  # the outputs, and then each reduction's terms
     reductions: tuple[str, ...]
-    only_reduces: bool
+    only_reduces: bool  # each of its instructions is a reduction
     cost: float
 
 

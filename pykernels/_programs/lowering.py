@@ -54,6 +54,7 @@ class Listing(NamedTuple):
     early: int
     length: int
     tile_items: int
+    most_items: int
     line_parts: int
     lanes: int
     nanoseconds: float
@@ -250,6 +251,7 @@ def lower(graph: Graph, build: Callable[[Graph], list[Value]]) -> Listing:
     temporary_bytes = sum(size for level, size, _ in temporaries if level == TILE)  # the fallbacks' too
     most = min(MOST_TILE_BYTES // sum(sizes.values()), MOST_TEMPORARY_BYTES // max(temporary_bytes, 1))
     fewest = min(fewest, most // 512 * 512 or FEWEST_ITEMS)
+    tile_items = max(tile_bytes // sum(sizes.values()) // 512 * 512, fewest)
     return Listing(
         instructions=prologue + [inst for instructions in bodies for inst in instructions],
         slots=slots.table,
@@ -259,7 +261,8 @@ def lower(graph: Graph, build: Callable[[Graph], list[Value]]) -> Listing:
         split_path=split_path,
         early=early,
         length=-1 if graph.length.constant else slots.of.get(graph.length, -1),
-        tile_items=max(tile_bytes // sum(sizes.values()) // 512 * 512, fewest),
+        tile_items=tile_items,
+        most_items=min(2 * tile_items, most) if len(on_tiles) > 1 else tile_items,
         line_parts=graph.line_parts,
         lanes=kernels.vector_bytes() // max(4, *sizes.values()),
         nanoseconds=NANOSECONDS_AN_OPERATION * cost + NANOSECONDS_A_BYTE * moved,

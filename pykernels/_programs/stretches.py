@@ -160,7 +160,7 @@ def _joined(members: list[Instruction], reads: defaultdict[Value, int]) -> list[
     module, size, flush = machine
     inner_reads = _counts(value for inst in members for value in inst.reads)
     outputs = [inst.out for inst in members if inst.out and reads[inst.out] > inner_reads[inst.out]]
-    # A reduction gets a place for its terms, which the ordinary kernel adds up where lines are columns.
+    # Where lines are columns, ordinary kernels make the totals: from stored terms, unless every member is a reduction.
     with_terms = [inst._replace(out=Value(module, TILE)) if inst.reduces else inst for inst in members]
     reductions = [inst for inst in with_terms if inst.reduces]
     terms = [inst.out for inst in reductions if inst.out]

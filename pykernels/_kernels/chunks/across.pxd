@@ -9,6 +9,10 @@ cdef enum:
     ABREAST = 4  # vectors of columns
 
 
+cdef inline void clear_block(int v, vec* blocks) noexcept nogil:
+    blocks[v] = splat(0)
+
+
 cdef inline void add_entries(int v, vec* blocks, const char* x, Py_ssize_t count) noexcept nogil:
     blocks[v] = blocks[v] + load_some(REAL, x + v * sizeof(vec), count)
 
@@ -28,7 +32,7 @@ cdef inline void add_columns(
     cdef const char* x = call.arg[0].data + column * sizeof(real)
     cdef vec[ABREAST] blocks
     cdef Py_ssize_t row, width = call.width
-    blocks[0] = blocks[1] = blocks[2] = blocks[3] = splat(0)
+    for_each(vectors, clear_block, &blocks[0])
     for row in range(first_row, min(first_row + BLOCK, call.rows)):
         for_each(vectors, add_entries, &blocks[0], x + row * call.arg[0].pitch, count)
     for_each(vectors, join_block, &blocks[0], sums + column, width, count)

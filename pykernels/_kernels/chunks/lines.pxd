@@ -1,4 +1,4 @@
-# A reducing kernel. All arguments but `call` are constants, which reduce.pxd describes.
+# A reducing kernel. All arguments but `call` are constants, which real.pyx.in takes from the kernel's row of table.py.
 from pykernels._kernels.chunks.access cimport Formula
 from pykernels._kernels.chunks.call cimport KernelCall
 from pykernels._kernels.chunks.columns cimport STRIP, reduce_strip

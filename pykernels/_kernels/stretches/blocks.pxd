@@ -330,7 +330,7 @@ cdef inline void add_rest(Sum* total, const real* terms, Py_ssize_t count, bint 
 
 
 cdef inline void reduce_rows(Machine* m, const KernelCall* call, Run run, Py_ssize_t row, int rows) noexcept nogil:
-    # The terms are added in the order of `reduce_lines`, so the totals have its bits.
+    # The terms are added in the order of `reduce_row`, so the totals have its bits.
     cdef const Stretch* stretch = m.stretch
     cdef Py_ssize_t count, unit = PART * LANES * (parts() if rows == 1 else 1), most = BLOCK * PART * LANES
     cdef Piece piece = Piece(row, 0, call.width, rows)

@@ -24,9 +24,10 @@ cdef struct Uop:
 
 cdef struct Stretch:
     # The kernel's arguments are the inputs, the outputs, each total's terms, the totals, and then the scalars.
-    # Where lines are rows, the machine makes the totals. Where they are columns it stores the terms instead.
+    # Where lines are rows, the machine makes the totals. Where they are columns it stores the terms instead;
+    # or, if it `only_reduces`, it is not run, and the reducing kernels read its inputs.
     int inputs, outputs, totals, operands
-    bint only_reduces           # then it is not run on columns, whose own kernels read its inputs
+    bint only_reduces
     int lanes                   # of a vector
     uint8_t size[MOST_ARRAYS]   # of each input's, output's and term's items
     uint8_t is_max[MOST_TOTALS]
