@@ -52,6 +52,7 @@ cdef struct Operand:
 
 cdef struct LinkedUop:
     # A uop that holds all that it needs. Looking its code and operands up in tables would take a third of its time.
+    # The next one starts after the operands that it has.
     const void* code
     Operand operand[UOP_OPERANDS]
 
@@ -69,11 +70,13 @@ cdef struct Machine:
     bint streams    # the output is written past the caches
     const char* next[STREAMS]
     Py_ssize_t next_stride, fetched
+    # A load waits for a recent store that has the same offset in its page. So what each block stores lies close to the
+    # uops that it loads, within one page's length if it can.
+    vec temporaries[MOST_TEMPORARIES][REGISTERS >> 1]  # a block each
+    LinkedUop uops[MOST_UOPS + MOST_ARRAYS]
     KernelCall joined  # the call, as one row
     Sum sums[MOST_TOTALS][MOST_PARTS]
     vec copies[MOST_ARRAYS][MOST_PARTS * PART]
-    vec temporaries[MOST_TEMPORARIES][MOST_PARTS * PART]
-    LinkedUop uops[MOST_UOPS + MOST_ARRAYS]
 
 # It counts blocks from where the operands were aimed. With no blocks to run, it links the uops instead.
 ctypedef void (*Run)(Machine* machine, Py_ssize_t first, Py_ssize_t blocks) noexcept nogil
@@ -85,6 +88,10 @@ cdef inline Py_ssize_t part_bytes(const Machine* m, int k) noexcept nogil:
 
 
 # What the uops are made of. `p`, `v`, `kind` and `is_max` are constants.
+
+cdef inline LinkedUop* after(const LinkedUop* uop, int operands) noexcept nogil:
+    return <LinkedUop*>(&uop.operand[0] + operands)
+
 
 cdef inline Operand placed(Operand x, Py_ssize_t done, Kind kind) noexcept nogil:
     x.at += (done & x.moving) * size_of(kind)
@@ -201,7 +208,7 @@ cdef inline void link_uops(Machine* m, const void** codes) noexcept nogil:
             for i in range(uop.arity):
                 k = uop.operand[i]
                 linked.operand[i].next_use, m.first_use[k] = m.first_use[k], &linked.operand[i]
-            linked += 1
+            linked = after(linked, 2 if uop.code == PREFETCH else uop.arity)
         uop += 1
     linked.code = codes[END]
 
