@@ -10,7 +10,7 @@ from pykernels._kernels.simd.simd cimport LANES, prefetch, real, splat, vec
 
 
 cdef enum:
-    STRIP = 32  # vectors, whose sums are kept at once
+    MOST_SUMS = 32  # vectors of columns that are reduced at once
 
 
 cdef struct Cursor:
@@ -84,13 +84,13 @@ cdef inline void prefetch_rows(const KernelCall* call, Py_ssize_t row, Py_ssize_
         prefetch(call.ahead[k].data + (row + r) * call.ahead[k].pitch + column * sizeof(real))
 
 
-cdef inline void reduce_strip(
+cdef inline void reduce_columns(
     const KernelCall* call, Py_ssize_t column,
     Terms terms, Formula then, int streams, int arity, bint is_max, int sums, bint stores, bint costly,
 ) noexcept nogil:
-    cdef Sum[STRIP] first, second
+    cdef Sum[MOST_SUMS] first, second
     cdef Cursor c
-    cdef Py_ssize_t v, row, rows, count, width = min(call.width - column, <Py_ssize_t>STRIP * LANES)
+    cdef Py_ssize_t v, row, rows, count, width = min(call.width - column, <Py_ssize_t>MOST_SUMS * LANES)
     cdef Py_ssize_t vectors = <size_t>(width + LANES - 1) // LANES, length = call.rows
     for v in range(vectors):
         first[v] = second[v] = empty_sum(is_max)
