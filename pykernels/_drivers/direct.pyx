@@ -1,7 +1,7 @@
 """A convolution as a GEMM, whose rows are the windows in a patch. A task is a box, a group and a strip."""
 from pykernels._arrays.axes cimport divide_up
 from pykernels._arrays.codes cimport F32, F64
-from pykernels._drivers.gemm cimport row_number, rows_for, run_strips, segment_for, share_out
+from pykernels._drivers.gemm cimport bytes_in, row_number, rows_for, run_strips, segment_for, share_out
 from pykernels._drivers.images cimport (
     choose_box, count_pixels, count_taps, find_patch, lay_out_images, open_box, patch_bytes,
 )
@@ -173,7 +173,7 @@ cdef int run_direct(
         new_inputs *= slides[a].window if gemm.gathers else min(slides[a].stride, slides[a].window)
     cdef double sums = count_pixels(images) * groups * outputs
     cdef double nanoseconds = sums * layer.epilogue.nanoseconds + estimate_nanoseconds(
-        sums * inputs, <double>weights.panel_bytes * weights.outputs / PANEL + sums / outputs * new_inputs * 2
+        sums * inputs, bytes_in(weights) + sums / outputs * new_inputs * 2
     )
     # Strips are equally wide, since a narrow one keeps the kernel less busy.
     cdef Py_ssize_t panels = divide_up(outputs, divide_up(outputs, STRIP) * PANEL)

@@ -3,7 +3,7 @@ from libc.stdint cimport uint8_t
 from pykernels._drivers.layer cimport Driver, LayerCall
 from pykernels._drivers.tile cimport Worker
 from pykernels._kernels.gemm.call cimport Gemm, GemmKernel, Tile, Widen
-from pykernels._kernels.panels cimport Panels
+from pykernels._kernels.panels cimport PANEL, Panels
 
 
 cdef struct GemmJob:
@@ -31,6 +31,10 @@ cdef char* share_out(const GemmJob* job, Tile* tile, char* free) noexcept nogil
 cdef Py_ssize_t rows_for(Py_ssize_t row_bytes, Py_ssize_t inputs, Py_ssize_t most) noexcept
 cdef Py_ssize_t segment_for(const Gemm* gemm, Py_ssize_t rows) noexcept
 cdef int run_strips(void* given, Py_ssize_t first, Py_ssize_t stop, uint8_t[::1] scratch) noexcept nogil
+
+
+cdef inline double bytes_in(const Panels* weights) noexcept:
+    return <double>weights.panel_bytes * weights.outputs / PANEL
 
 
 cdef inline Py_ssize_t row_number(const Worker* w) noexcept nogil:

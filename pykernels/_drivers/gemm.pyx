@@ -75,10 +75,6 @@ cdef char* share_out(const GemmJob* job, Tile* tile, char* free) noexcept nogil:
     return free
 
 
-cdef inline double bytes_in(const Panels* weights) noexcept:
-    return <double>weights.panel_bytes * weights.outputs / PANEL
-
-
 cdef bint note_reading(Panels* weights) noexcept:
     # Returns whether they need no prefetching. In a large model even the small layers come from memory.
     global bytes_read

@@ -2,15 +2,12 @@
 from pykernels._kernels.chunks.access cimport REAL, for_each, load_some, store_some
 from pykernels._kernels.chunks.call cimport KernelCall
 from pykernels._kernels.chunks.reduce cimport BLOCK, Sum, close_block
-from pykernels._kernels.simd.simd cimport LANES, equal, keep, real, splat, vec
+from pykernels._kernels.outer cimport clear_row
+from pykernels._kernels.simd.simd cimport LANES, equal, keep, real, vec
 
 
 cdef enum:
     ABREAST = 4  # vectors of columns
-
-
-cdef inline void clear_block(int v, vec* blocks) noexcept nogil:
-    blocks[v] = splat(0)
 
 
 cdef inline void add_entries(int v, vec* blocks, const char* x, Py_ssize_t count) noexcept nogil:
@@ -32,7 +29,7 @@ cdef inline void add_columns(
     cdef const char* x = call.arg[0].data + column * sizeof(real)
     cdef vec[ABREAST] blocks
     cdef Py_ssize_t row, width = call.width
-    for_each(vectors, clear_block, &blocks[0])
+    clear_row(0, blocks, vectors)
     for row in range(first_row, min(first_row + BLOCK, call.rows)):
         for_each(vectors, add_entries, &blocks[0], x + row * call.arg[0].pitch, count)
     for_each(vectors, join_block, &blocks[0], sums + column, width, count)

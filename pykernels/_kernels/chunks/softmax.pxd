@@ -6,7 +6,7 @@ from libc.math cimport INFINITY
 
 from pykernels._kernels.chunks.access cimport REAL, load_some, prefetch_ahead, store_some, unlikely
 from pykernels._kernels.chunks.call cimport KernelCall
-from pykernels._kernels.chunks.reduce cimport BLOCK, Sum, close_block, settle
+from pykernels._kernels.chunks.reduce cimport BLOCK, Sum, close_block, empty_sum, settle
 from pykernels._kernels.math.constants cimport by_width, clamp, power_of_two, rounder
 from pykernels._kernels.math.exponential cimport exp2_near_zero
 from pykernels._kernels.simd.simd cimport (
@@ -59,10 +59,9 @@ cdef inline vec store_terms(
     # Returns their total, in every lane of a row.
     cdef Py_ssize_t at = 0, stop, out_stride = line.out_stride
     cdef char* out = line.out
-    cdef Sum total
+    cdef Sum total = empty_sum(False)
     cdef vec a, b, c, d
     cdef int k
-    total.block = total.total = total.lost = splat(0)
     while True:
         stop = min(at + 4 * BLOCK, line.full)
         while at + 4 <= stop:
